@@ -1,0 +1,63 @@
+//! The command line. Each family of subcommands has a folder with its arguments and its work.
+
+mod compare;
+mod daemon;
+mod doctor;
+mod manual;
+mod recording;
+mod run;
+mod snapshot;
+mod traces;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Replays memory traces at full speed and says where the time went.
+#[derive(Parser)]
+#[command(name = "faultline", version, max_term_width = 110, after_help = EXAMPLES)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  faultline gen exec -o exec.bin          write a workload
+  faultline stat exec.bin                 replay it and see where the time went
+  faultline doctor                        see what can be measured on this machine";
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    #[command(flatten)]
+    Run(run::Command),
+    #[command(flatten)]
+    Recording(recording::Command),
+    #[command(flatten)]
+    Compare(compare::Command),
+    #[command(flatten)]
+    Traces(traces::Command),
+    #[command(flatten)]
+    Snapshot(snapshot::Command),
+    #[command(flatten)]
+    Daemon(daemon::Command),
+    #[command(flatten)]
+    Doctor(doctor::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Run(command) => command.run(),
+            Self::Recording(command) => command.run(),
+            Self::Compare(command) => command.run(),
+            Self::Traces(command) => command.run(),
+            Self::Snapshot(command) => command.run(),
+            Self::Daemon(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            Self::Manual(command) => command.run(),
+        }
+    }
+}

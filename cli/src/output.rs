@@ -1,0 +1,162 @@
+//! Where results, remarks and errors go: results to standard output or, atomically, to a file; the rest to
+//! standard error.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use atomic_write_file::AtomicWriteFile;
+use faultline_report::text::printable;
+use serde::Serialize;
+
+/// The version of every `--json` object.
+const SCHEMA: u32 = 1;
+
+/// A mistake in the arguments that the parser could not see. It ends the program with status 2.
+#[derive(Debug)]
+pub(crate) struct Usage(pub(crate) String);
+
+impl Display for Usage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// The reader of standard output went away, as `head` does. That is no failure.
+#[derive(Debug)]
+struct ReaderGone;
+
+impl Display for ReaderGone {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("standard output was closed")
+    }
+}
+
+impl std::error::Error for ReaderGone {}
+
+/// Prints `error` with its causes and gives the exit status for it.
+pub(crate) fn report_error(error: &anyhow::Error) -> ExitCode {
+    if error.is::<ReaderGone>() {
+        return ExitCode::SUCCESS;
+    }
+    remark(format_args!("{error:#}"));
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+/// Prints a remark on standard error, with control characters made visible.
+pub(crate) fn remark(text: impl Display) {
+    let lines: Vec<String> = text.to_string().lines().map(printable).collect();
+    // Nowhere is left to report a failure to.
+    let _ = writeln!(io::stderr(), "faultline: {}", lines.join("\n  "));
+}
+
+/// Writes to standard output. A closed pipe becomes an error that ends the program quietly.
+pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// `value`, which serializes as an object, on one line with the `schema` key in front.
+pub(crate) fn json_line(value: &impl Serialize) -> Result<String> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        schema: u32,
+        #[serde(flatten)]
+        value: &'a T,
+    }
+    Ok(serde_json::to_string(&Versioned { schema: SCHEMA, value })? + "\n")
+}
+
+/// Prints [`json_line`].
+pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
+    print(json_line(value)?)
+}
+
+/// Whether standard output may be coloured.
+pub(crate) fn colour() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// A file being written. It takes its name, whole and durable, at [`Draft::commit`], or never.
+///
+/// `-`, a device or a named pipe is written in place, since it cannot be replaced.
+pub(crate) struct Draft {
+    path: PathBuf,
+    target: Target,
+}
+
+enum Target {
+    Replace(AtomicWriteFile),
+    InPlace(File),
+}
+
+impl Draft {
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        let open = || -> io::Result<Target> {
+            if path == Path::new("-") {
+                return Ok(Target::InPlace(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into()));
+            }
+            if path.metadata().is_ok_and(|found| !found.is_file()) {
+                return File::options().write(true).open(path).map(Target::InPlace);
+            }
+            // Through a symbolic link, replace the file that it names.
+            let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+            AtomicWriteFile::options().read(true).open(real).map(Target::Replace)
+        };
+        let target = open().with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self { path: path.to_owned(), target })
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        match &self.target {
+            Target::Replace(draft) => draft.as_file(),
+            Target::InPlace(file) => file,
+        }
+    }
+
+    pub(crate) fn commit(self) -> Result<()> {
+        match self.target {
+            Target::Replace(draft) => draft.commit().with_context(|| format!("cannot write {}", self.path.display())),
+            Target::InPlace(_) => Ok(()),
+        }
+    }
+}
+
+/// Writes `path` through a [`Draft`]: if `fill` fails, what was there stays.
+pub(crate) fn write_file<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<T> {
+    let draft = Draft::create(path)?;
+    let mut writer = Noting { inner: BufWriter::with_capacity(1 << 20, draft.file()), failure: None };
+    let filled = fill(&mut writer).and_then(|value| Ok(writer.flush().map(|()| value)?));
+    let failure = writer.failure;
+    drop(writer);
+    match (filled, failure) {
+        (Ok(value), _) => draft.commit().map(|()| value),
+        (Err(_), Some(io::ErrorKind::BrokenPipe)) if path == Path::new("-") => Err(ReaderGone.into()),
+        (Err(error), Some(_)) => Err(error.context(format!("cannot write {}", path.display()))),
+        (Err(error), None) => Err(error),
+    }
+}
+
+/// Remembers that writing failed, so that only such errors are blamed on the output file.
+struct Noting<W> {
+    inner: W,
+    failure: Option<io::ErrorKind>,
+}
+
+impl<W: Write> Write for Noting<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.inner.write(bytes).inspect_err(|error| self.failure = Some(error.kind()))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush().inspect_err(|error| self.failure = Some(error.kind()))
+    }
+}

@@ -1,0 +1,62 @@
+//! Parsers for the values that several commands take.
+
+use std::time::Duration;
+
+/// A size in bytes: `4096`, `512M`, `2GiB`. Every suffix is a power of 1024.
+pub(crate) fn size(text: &str) -> Result<u64, String> {
+    parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .map_err(|error| format!("{error}; write a size like 4096, 512M or 2GiB"))
+}
+
+/// A count: `1000`, `1_000`, `30M`, `4.2G`. Every suffix is a power of 1000.
+pub(crate) fn count(text: &str) -> Result<u64, String> {
+    parse_size::Config::new()
+        .with_decimal()
+        .with_byte_suffix(parse_size::ByteSuffix::Deny)
+        .parse_size(text)
+        .map_err(|error| format!("{error}; write a number like 1000, 30M or 4.2G"))
+}
+
+/// A length of time: `50us`, `10ms`, `1.5s`, `2m`. A bare number is seconds.
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
+    };
+    parsed.map_err(|error| format!("{error}; write a time like 50us, 10ms or 2m"))
+}
+
+/// A guest address: hexadecimal after `0x`, else decimal.
+pub(crate) fn address(text: &str) -> Result<u64, String> {
+    let digits = text.replace('_', "").to_ascii_lowercase();
+    match digits.strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16),
+        None => digits.parse(),
+    }
+    .map_err(|error| format!("{error}; write an address like 4096 or 0x7fff0000"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_and_counts_decimal() {
+        assert_eq!(size("512M"), Ok(512 << 20));
+        assert_eq!(size("2GiB"), Ok(2 << 30));
+        assert_eq!(size("1.5 kb"), Ok(1536));
+        assert_eq!(count("4.2G"), Ok(4_200_000_000));
+        assert!(size("lots").is_err() && size("-1").is_err() && size("99999E").is_err());
+    }
+
+    #[test]
+    fn durations_and_addresses() {
+        assert_eq!(duration("50us"), Ok(Duration::from_micros(50)));
+        assert_eq!(duration("1.5"), Ok(Duration::from_millis(1500)));
+        assert!(duration("-1").is_err() && duration("nan").is_err());
+        assert_eq!(address("0XFF"), Ok(255));
+        assert!(address("0x1_0000_0000_0000_0000").is_err());
+    }
+}

@@ -1,0 +1,1 @@
+//! One replay with its options and measurement.

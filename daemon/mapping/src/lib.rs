@@ -1,0 +1,1 @@
+//! The one owner of mmap, munmap and madvise.

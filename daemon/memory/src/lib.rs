@@ -1,0 +1,1 @@
+//! A paged emulator of a 2^64-byte memory.

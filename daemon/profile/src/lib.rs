@@ -1,0 +1,1 @@
+//! Measuring: the virtual clock, the sampler, symbols and phase rules.

@@ -1,0 +1,1 @@
+//! The loops that run a trace against a memory.

@@ -1,0 +1,1 @@
+//! The daemon: its queue, API, client and metrics.

@@ -1,0 +1,1 @@
+//! Readers, generators and statistics for memory traces.

@@ -1,0 +1,2 @@
+//! Builds the probes.
+fn main() {}
