@@ -1,1 +1,3 @@
 //! Measuring: the virtual clock, the sampler, symbols and phase rules.
+
+pub mod stacks;

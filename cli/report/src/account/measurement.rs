@@ -1,0 +1,342 @@
+//! All that `stat` adds to the result of a replay.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Account, Accuracy, Histogram, Method, Row};
+
+/// What measured the kernel's side.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Probes {
+    /// The eBPF probes.
+    Ebpf,
+    /// What needs no privilege: CPU clocks, the scheduler's statistics and rusage.
+    #[default]
+    Fallback,
+}
+
+impl fmt::Display for Probes {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Ebpf => "ebpf",
+            Self::Fallback => "fallback",
+        })
+    }
+}
+
+/// The clock behind `virtual_ns`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum VirtualClock {
+    /// The virtual TSC: it runs only while the program's own code does.
+    VirtualTsc,
+    /// The thread's CPU clock less tier time. It also runs during faults and system calls.
+    #[default]
+    ThreadCpu,
+}
+
+/// What a thread is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ThreadRole {
+    /// It replays accesses.
+    #[default]
+    Replay,
+    /// It works ahead for a replay thread. Its idle waits are left out of the account.
+    Helper,
+    /// It belongs to a command or process that the user named.
+    Program,
+}
+
+/// One thread's part of the account.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    /// The thread's name. That of a command's thread is a user's text.
+    pub name: String,
+    /// Its process, as faultline's PID namespace numbers it.
+    pub pid: u32,
+    /// Its id, likewise. Zero for an entry that sums up threads which have ended.
+    pub tid: u32,
+    /// What it is for.
+    pub role: ThreadRole,
+    /// For how long it was measured: its account and `idle_ns` together.
+    pub span_ns: u64,
+    /// A helper's idle waits, which are in no row.
+    pub idle_ns: u64,
+    /// Time on its virtual clock.
+    pub virtual_ns: Option<u64>,
+    /// The page faults that it took outside populate calls.
+    pub faults: Option<u64>,
+    /// Where its time went.
+    pub account: Account,
+}
+
+/// Page faults: how many, where, and how long they took.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Faults {
+    /// Faults that the probes saw complete. The fallback gives `rusage_count` less `populated`.
+    pub count: Option<u64>,
+    /// Faults taken inside calls that populate memory, which raise no events.
+    pub populated: Option<u64>,
+    /// The kernel's own count for the same threads and span: the sum of those two.
+    pub rusage_count: Option<u64>,
+    /// Faults that waited for I/O.
+    pub major: Option<u64>,
+    /// The part of `count` behind the row `fault_trace`.
+    pub trace: Option<u64>,
+    /// The part of `count` behind the row `fault_guest`.
+    pub guest: Option<u64>,
+    /// The part of `count` behind the row `fault_other`.
+    pub other: Option<u64>,
+    /// The median latency, from the kernel's entry hook to its completion hook.
+    pub p50_ns: Option<u64>,
+    /// The 99th percentile.
+    pub p99_ns: Option<u64>,
+    /// The longest fault.
+    pub max_ns: Option<u64>,
+    /// Every fault's latency.
+    pub histogram: Option<Histogram>,
+}
+
+impl Faults {
+    /// Sets the histogram and the latencies that follow from it. No fault took longer than `max_ns`.
+    pub fn set_latencies(&mut self, histogram: Histogram, max_ns: u64) {
+        [self.p50_ns, self.p99_ns, self.max_ns] =
+            [0.5, 0.99, 1.0].map(|share| histogram.quantile(share).map(|ns| ns.min(max_ns)));
+        self.histogram = Some(histogram);
+    }
+}
+
+/// The calls of one system call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Calls {
+    /// How many were made.
+    pub count: Option<u64>,
+    /// The bytes that they covered; for `read`, the bytes that they returned.
+    pub bytes: Option<u64>,
+    /// The time from entry to return, with any faults and sleeps inside.
+    pub ns: Option<u64>,
+}
+
+/// The system calls that map, unmap and read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Syscalls {
+    /// `mmap`.
+    pub mmap: Calls,
+    /// `munmap`.
+    pub munmap: Calls,
+    /// `madvise`.
+    pub madvise: Calls,
+    /// `read` and `pread64`.
+    pub read: Calls,
+}
+
+/// Stalls of one kind. Their time is also in the row of the fault or call around them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stall {
+    /// How many there were.
+    pub count: u64,
+    /// How long they took together.
+    pub ns: u64,
+}
+
+/// The times that a thread had to make memory free before it could have any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stalls {
+    /// Direct compaction.
+    pub compaction: Option<Stall>,
+    /// Direct reclaim.
+    pub reclaim: Option<Stall>,
+}
+
+/// Hardware counters, where the host has them. They count user code only.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counters {
+    /// CPU cycles.
+    pub cycles: Option<u64>,
+    /// Instructions retired.
+    pub instructions: Option<u64>,
+    /// Loads that looked in the data TLB.
+    pub dtlb_loads: Option<u64>,
+    /// Loads that missed it.
+    pub dtlb_misses: Option<u64>,
+}
+
+/// Second opinions, from sources other than the probes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Witness {
+    /// The threads' CPU clocks. The rows other than `runqueue` and `blocked` should add up to this.
+    pub cpu_ns: Option<u64>,
+    /// Samples that found a thread in user code.
+    pub user_samples: u64,
+    /// Samples that found a thread in the kernel, if the sampler can see there.
+    pub kernel_samples: Option<u64>,
+}
+
+/// Everything measured about a run so far. No key clashes with one of a replay's result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measurement {
+    /// What measured the kernel's side.
+    pub probes: Probes,
+    /// CLOCK_MONOTONIC when measuring began. An event's `wall_ns` counts from here.
+    pub origin_ns: u64,
+    /// The wall time that this covers. After a late attach it is less than the run's.
+    pub span_ns: u64,
+    /// Where the time went, summed over `threads`.
+    pub account: Account,
+    /// How each measured row was found, and how uncertain it is.
+    pub accuracy: BTreeMap<Row, Accuracy>,
+    /// Time on the virtual clock: the largest among threads that are not helpers.
+    pub virtual_ns: Option<u64>,
+    /// `virtual_ns` may be off by this much either way.
+    pub virtual_error_ns: Option<u64>,
+    /// The clock behind `virtual_ns`.
+    pub virtual_clock: VirtualClock,
+    /// Page faults.
+    pub faults: Faults,
+    /// Mapping calls and reads.
+    pub syscalls: Syscalls,
+    /// Compaction and reclaim.
+    pub stalls: Stalls,
+    /// Hardware counters.
+    pub counters: Counters,
+    /// Second opinions.
+    pub witness: Witness,
+    /// Events, samples and threads that any buffer or map dropped.
+    pub lost_events: u64,
+    /// Each thread's own account.
+    pub threads: Vec<Thread>,
+    /// What is missing or doubtful, and why: one sentence or two each.
+    pub caveats: Vec<String>,
+}
+
+impl Measurement {
+    /// The share (0 to 1) of all the threads' time that is in `row`.
+    pub fn share(&self, row: &Row) -> Option<f64> {
+        let total_ns = self.account.total_ns();
+        self.account.get(row).filter(|_| total_ns > 0).map(|ns| ns as f64 / total_ns as f64)
+    }
+
+    /// What happened between `earlier` and this. The longest fault is known only to within its bucket.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        let threads = self.threads.iter().map(|thread| {
+            let before = earlier.threads.iter().find(|old| (old.tid, &old.name) == (thread.tid, &thread.name));
+            let renamed = || earlier.threads.iter().find(|old| old.tid == thread.tid);
+            before.or_else(renamed).map_or_else(|| thread.clone(), |before| thread.since(before))
+        });
+        let (now, then) = (&self.syscalls, &earlier.syscalls);
+        Self {
+            span_ns: self.span_ns.saturating_sub(earlier.span_ns),
+            account: self.account.since(&earlier.account),
+            accuracy: self
+                .accuracy
+                .iter()
+                .map(|(row, now)| (row.clone(), now.since(earlier.accuracy.get(row))))
+                .collect(),
+            virtual_ns: less(self.virtual_ns, earlier.virtual_ns),
+            virtual_error_ns: less(self.virtual_error_ns, earlier.virtual_error_ns),
+            faults: self.faults.since(&earlier.faults),
+            syscalls: Syscalls {
+                mmap: now.mmap.since(then.mmap),
+                munmap: now.munmap.since(then.munmap),
+                madvise: now.madvise.since(then.madvise),
+                read: now.read.since(then.read),
+            },
+            stalls: Stalls {
+                compaction: self.stalls.compaction.map(|stall| stall.since(earlier.stalls.compaction)),
+                reclaim: self.stalls.reclaim.map(|stall| stall.since(earlier.stalls.reclaim)),
+            },
+            counters: Counters {
+                cycles: less(self.counters.cycles, earlier.counters.cycles),
+                instructions: less(self.counters.instructions, earlier.counters.instructions),
+                dtlb_loads: less(self.counters.dtlb_loads, earlier.counters.dtlb_loads),
+                dtlb_misses: less(self.counters.dtlb_misses, earlier.counters.dtlb_misses),
+            },
+            witness: Witness {
+                cpu_ns: less(self.witness.cpu_ns, earlier.witness.cpu_ns),
+                user_samples: self.witness.user_samples.saturating_sub(earlier.witness.user_samples),
+                kernel_samples: less(self.witness.kernel_samples, earlier.witness.kernel_samples),
+            },
+            lost_events: self.lost_events.saturating_sub(earlier.lost_events),
+            threads: threads.collect(),
+            caveats: self.caveats.clone(),
+            ..*self
+        }
+    }
+}
+
+impl Accuracy {
+    fn since(self, earlier: Option<&Self>) -> Self {
+        let (now, then) = (self.error_ns as f64, earlier.map_or(0.0, |earlier| earlier.error_ns as f64));
+        // The variances of independent samples add up; an error per event grows with the events.
+        let error = if self.method == Method::Sampled { (now * now - then * then).max(0.0).sqrt() } else { now - then };
+        Self { error_ns: error as u64, ..self }
+    }
+}
+
+impl Thread {
+    fn since(&self, earlier: &Self) -> Self {
+        Self {
+            name: self.name.clone(),
+            span_ns: self.span_ns.saturating_sub(earlier.span_ns),
+            idle_ns: self.idle_ns.saturating_sub(earlier.idle_ns),
+            virtual_ns: less(self.virtual_ns, earlier.virtual_ns),
+            faults: less(self.faults, earlier.faults),
+            account: self.account.since(&earlier.account),
+            ..*self
+        }
+    }
+}
+
+impl Faults {
+    fn since(&self, earlier: &Self) -> Self {
+        let mut faults = Self {
+            count: less(self.count, earlier.count),
+            populated: less(self.populated, earlier.populated),
+            rusage_count: less(self.rusage_count, earlier.rusage_count),
+            major: less(self.major, earlier.major),
+            trace: less(self.trace, earlier.trace),
+            guest: less(self.guest, earlier.guest),
+            other: less(self.other, earlier.other),
+            ..Self::default()
+        };
+        if let Some(now) = &self.histogram {
+            let added = earlier.histogram.as_ref().map_or_else(|| now.clone(), |then| now.since(then));
+            faults.set_latencies(added, self.max_ns.unwrap_or(u64::MAX));
+        }
+        faults
+    }
+}
+
+impl Calls {
+    fn since(self, earlier: Self) -> Self {
+        Self {
+            count: less(self.count, earlier.count),
+            bytes: less(self.bytes, earlier.bytes),
+            ns: less(self.ns, earlier.ns),
+        }
+    }
+}
+
+impl Stall {
+    fn since(self, earlier: Option<Self>) -> Self {
+        let earlier = earlier.unwrap_or_default();
+        Self { count: self.count.saturating_sub(earlier.count), ns: self.ns.saturating_sub(earlier.ns) }
+    }
+}
+
+fn less(now: Option<u64>, then: Option<u64>) -> Option<u64> {
+    now.map(|now| now.saturating_sub(then.unwrap_or(0)))
+}

@@ -1,0 +1,1 @@
+//! Samplers, symbols and phase rules.
