@@ -1,0 +1,152 @@
+//! A cursor over the fields of one line. Blanks before a field are skipped, and letter case never matters.
+
+use crate::error::Flaw;
+
+#[derive(Clone)]
+pub(crate) struct Fields<'a> {
+    rest: &'a [u8],
+    /// The base of addresses without `0x`.
+    radix: u32,
+    /// The last address, as written.
+    address_text: &'a [u8],
+}
+
+impl<'a> Fields<'a> {
+    pub(crate) fn new(line: &'a [u8], radix: u32) -> Self {
+        Self { rest: line, radix, address_text: &[] }
+    }
+
+    /// What is left of the line.
+    #[inline]
+    pub(crate) fn rest(&mut self) -> &'a [u8] {
+        // Besides ASCII blanks: a no-break space from a web page, and the byte-order mark of each joined file.
+        while let [b' ' | b'\t' | 0x0b | 0x0c, rest @ ..] | [0xc2, 0xa0, rest @ ..] | [0xef, 0xbb, 0xbf, rest @ ..] =
+            self.rest
+        {
+            self.rest = rest;
+        }
+        self.rest
+    }
+
+    pub(crate) fn at_end(&mut self) -> bool {
+        self.rest().is_empty()
+    }
+
+    /// The next run of letters, digits and underscores, which may be empty.
+    #[inline]
+    pub(crate) fn word(&mut self) -> &'a [u8] {
+        let rest = self.rest();
+        let length = rest.iter().position(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_');
+        let word;
+        (word, self.rest) = rest.split_at(length.unwrap_or(rest.len()));
+        word
+    }
+
+    pub(crate) fn peek_word(&self) -> &'a [u8] {
+        self.clone().word()
+    }
+
+    /// The next word in lower case, if it is one character long.
+    #[inline]
+    pub(crate) fn letter(&mut self) -> Option<u8> {
+        match self.word() {
+            [letter] => Some(letter.to_ascii_lowercase()),
+            _ => None,
+        }
+    }
+
+    /// Steps over `mark` if it comes next.
+    #[inline]
+    pub(crate) fn eat(&mut self, mark: u8) -> bool {
+        let found = self.rest().first() == Some(&mark);
+        self.rest = &self.rest[usize::from(found)..];
+        found
+    }
+
+    /// Whether the next word is meant as a number, even a mistyped one, and is not prose such as `add` or `face`.
+    pub(crate) fn number_ahead(&self) -> bool {
+        let mut ahead = self.clone();
+        ahead.eat(b'-');
+        let word = ahead.word();
+        let has_digit = word.iter().any(u8::is_ascii_digit);
+        word.first().is_some_and(u8::is_ascii_digit)
+            || (is_hex(word) && has_digit)
+            || ((is_hex(word) || has_digit) && ahead.at_end())
+    }
+
+    /// An address: hexadecimal after `0x`, else in the trace's base.
+    #[inline]
+    pub(crate) fn address(&mut self) -> Result<u64, Flaw> {
+        self.address_text = self.word();
+        match number(self.address_text, self.radix) {
+            // `1.5E+10` is what a spreadsheet makes of an address.
+            Some(address) if !matches!(self.rest, [b'.' | b'+', b'0'..=b'9', ..]) => Ok(address),
+            _ if self.radix == 16 => Err(Flaw::Expected("a hexadecimal address of at most 64 bits")),
+            _ => Err(Flaw::Expected("a decimal address of at most 64 bits (--radix 16 reads hexadecimal)")),
+        }
+    }
+
+    pub(crate) fn address_text(&self) -> &'a [u8] {
+        self.address_text
+    }
+
+    /// A number: hexadecimal after `0x`, else in `radix`. `what` names it in the error.
+    #[inline]
+    pub(crate) fn number(&mut self, radix: u32, what: &'static str) -> Result<u64, Flaw> {
+        number(self.word(), radix).ok_or(Flaw::Expected(what))
+    }
+
+    /// A decimal size. Text may follow without a blank, unless the whole could be a hexadecimal size.
+    #[inline]
+    pub(crate) fn size(&mut self) -> Result<u64, Flaw> {
+        let start = self.rest();
+        let mut word = self.word();
+        if !is_hex(word) {
+            (word, self.rest) = start.split_at(word.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        }
+        number(word, 10).ok_or(Flaw::Expected("a decimal size"))
+    }
+}
+
+/// The digits of `word` after `0x`, if it starts so.
+#[inline]
+pub(crate) fn after_0x(word: &[u8]) -> Option<&[u8]> {
+    match word {
+        [b'0', b'x' | b'X', digits @ ..] => Some(digits),
+        _ => None,
+    }
+}
+
+/// Whether `word` is hexadecimal digits, with or without `0x`.
+#[inline]
+pub(crate) fn is_hex(word: &[u8]) -> bool {
+    let digits = after_0x(word).unwrap_or(word);
+    !digits.is_empty() && digits.iter().all(u8::is_ascii_hexdigit)
+}
+
+/// `word` as a number: hexadecimal after `0x`, else in `radix`.
+#[inline]
+pub(crate) fn number(word: &[u8], radix: u32) -> Option<u64> {
+    let (digits, radix) = after_0x(word).map_or((word, radix), |digits| (digits, 16));
+    if digits.is_empty() {
+        return None;
+    }
+    digits.iter().try_fold(0u64, |value, &byte| {
+        let digit = DIGITS[usize::from(byte)];
+        (u32::from(digit) < radix).then_some(())?;
+        value.checked_mul(radix.into())?.checked_add(digit.into())
+    })
+}
+
+/// The value of each byte as a digit. A table, since the mix of figures and letters defeats branch prediction.
+const DIGITS: [u8; 256] = {
+    let mut table = [u8::MAX; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        if let Some(digit) = (byte as u8 as char).to_digit(16) {
+            table[byte] = digit as u8;
+        }
+        byte += 1;
+    }
+    table
+};

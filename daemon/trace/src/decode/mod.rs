@@ -1,0 +1,22 @@
+//! What all formats share: the drivers that walk lines and binary records, and the sink that they fill.
+
+mod fields;
+mod sink;
+mod text;
+
+pub(crate) use self::fields::{Fields, after_0x, is_hex, number};
+pub(crate) use self::sink::Sink;
+pub(crate) use self::text::{Base, Line, Syntax, TextDecoder, classify, lines};
+use crate::error::Result;
+
+/// Turns the bytes of a trace into records.
+pub(crate) trait Decoder: Send {
+    /// Does a bounded amount of work, which may add no record to `sink`. Gives false once the trace has ended.
+    fn decode(&mut self, sink: &mut Sink) -> Result<bool>;
+
+    /// How many bytes of the files, as stored, have been read.
+    fn bytes_done(&self) -> u64;
+
+    /// What the user should know about the part read so far.
+    fn remarks(&self) -> Vec<String>;
+}

@@ -1,0 +1,124 @@
+//! Where decoders put records: cuts them into accesses, gives stores their values and writes raw records.
+
+use crate::access::{Access, MAX_RECORD, mix};
+use crate::error::Flaw;
+use crate::record::{Kind, Record};
+use crate::{MAX_ACCESS_SIZE, ReadOptions, Values};
+
+/// A batch is full at this many bytes, which a core's own cache holds until the replay has read them.
+const BATCH_BYTES: usize = 64 << 10;
+const BATCH_RECORDS: usize = 4096;
+
+pub(crate) struct Sink {
+    /// Raw records up to `filled`, and room beyond.
+    bytes: Vec<u8>,
+    filled: usize,
+    /// When set, records are collected here uncut, and no bytes are written.
+    uncut: Option<Vec<Record>>,
+    /// The number of accesses so far.
+    position: u64,
+    skip_fetches: bool,
+    /// All ones, or zero for `--values zero`.
+    value_mask: u64,
+    size: Option<u64>,
+    made_up: bool,
+}
+
+impl Sink {
+    pub(crate) fn new(options: &ReadOptions) -> Self {
+        Self {
+            bytes: Vec::new(),
+            filled: 0,
+            uncut: None,
+            position: 0,
+            skip_fetches: options.skip_fetches,
+            value_mask: if options.values == Values::Zero { 0 } else { u64::MAX },
+            size: options.size,
+            made_up: false,
+        }
+    }
+
+    /// From now on, collects records as they are.
+    pub(crate) fn keep_uncut(&mut self) {
+        self.uncut = Some(Vec::new());
+    }
+
+    pub(crate) fn drain_uncut(&mut self) -> impl Iterator<Item = Record> {
+        self.uncut.iter_mut().flat_map(|records| records.drain(..))
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.filled]
+    }
+
+    /// Forgets the first `count` bytes.
+    pub(crate) fn discard(&mut self, count: usize) {
+        self.bytes.copy_within(count..self.filled, 0);
+        self.filled -= count;
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.filled >= BATCH_BYTES || self.uncut.as_ref().is_some_and(|records| records.len() >= BATCH_RECORDS)
+    }
+
+    pub(crate) fn values_made_up(&self) -> bool {
+        self.made_up
+    }
+
+    /// The size of a record that gives none: the user's, else the tool's `convention`.
+    pub(crate) fn size_or(&self, convention: u64) -> u64 {
+        self.size.unwrap_or(convention)
+    }
+
+    /// Adds a record without a value.
+    #[inline]
+    pub(crate) fn push(&mut self, kind: Kind, address: u64, size: u64) -> Result<(), Flaw> {
+        self.push_with(kind, address, size, None)
+    }
+
+    /// Adds a record. A store takes its bytes from `value`, which is little-endian, if that has enough of them.
+    #[inline]
+    pub(crate) fn push_with(&mut self, kind: Kind, address: u64, size: u64, value: Option<&[u8]>) -> Result<(), Flaw> {
+        if size > MAX_ACCESS_SIZE {
+            return Err(Flaw::TooLarge(size));
+        }
+        if address.checked_add(size.saturating_sub(1)).is_none() {
+            return Err(Flaw::PastTheEnd { address, size });
+        }
+        let record = Record { kind, address, size };
+        let value = value.and_then(|bytes| bytes.get(..size as usize));
+        self.made_up |= kind == Kind::Store && value.is_none();
+        if let Some(records) = &mut self.uncut {
+            records.push(record);
+        } else if kind != Kind::Fetch || !self.skip_fetches {
+            self.cut(record, value);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn cut(&mut self, record: Record, value: Option<&[u8]>) {
+        self.make_room((record.size as usize / 8 + 3) * MAX_RECORD);
+        for (address, width) in record.pieces() {
+            self.position += 1;
+            let access = match (record.kind, value) {
+                (Kind::Store, None) => Access::store(address, width, mix(self.position) & self.value_mask),
+                (Kind::Store, Some(bytes)) => {
+                    let piece = &bytes[(address - record.address) as usize..][..usize::from(width)];
+                    Access::store(address, width, piece.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+                }
+                _ => Access::load(address, width),
+            };
+            self.bytes[self.filled..][..MAX_RECORD].copy_from_slice(&access.padded());
+            self.filled += access.encoded_len();
+        }
+    }
+
+    #[inline]
+    fn make_room(&mut self, bytes: usize) {
+        if self.bytes.len() < self.filled + bytes {
+            self.bytes.resize(self.filled + bytes + BATCH_BYTES, 0);
+        }
+    }
+}

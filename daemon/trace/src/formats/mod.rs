@@ -1,0 +1,78 @@
+//! The table of formats. To add one, write its file and give it a line in [`TABLE`].
+
+mod detect;
+mod lackey;
+mod radix;
+mod raw;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub(crate) use self::detect::{Found, detect};
+use crate::decode::Syntax;
+
+/// How the records of a format are laid out.
+#[derive(Clone, Copy)]
+pub(crate) enum Layout {
+    Raw,
+    Text(&'static Syntax),
+}
+
+/// Lines with one name are a tool's dialects, told apart by content. Where two fit alike, the earlier wins.
+const TABLE: &[(Format, Layout)] = &[
+    (Format::RAW, Layout::Raw),
+    (Format("lackey"), Layout::Text(&lackey::SYNTAX)),
+];
+
+/// A trace format, known by the name that `--format` takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Format(&'static str);
+
+impl Format {
+    /// The format that is replayed without decoding, and that the generators write.
+    pub const RAW: Self = Self("raw");
+
+    /// Every format.
+    pub fn all() -> impl Iterator<Item = Self> {
+        TABLE.chunk_by(|one, next| one.0 == next.0).map(|dialects| dialects[0].0)
+    }
+
+    /// The name, in lower case.
+    pub fn name(self) -> &'static str {
+        self.0
+    }
+
+    fn names() -> String {
+        Self::all().map(Self::name).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.0)
+    }
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::all()
+            .find(|format| format.0.eq_ignore_ascii_case(name))
+            .ok_or_else(|| format!("unknown format {name:?}; the formats are {}", Self::names()))
+    }
+}
+
+impl Serialize for Format {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Format {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}

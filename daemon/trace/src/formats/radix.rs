@@ -1,0 +1,44 @@
+//! The base of addresses that are written without `0x`.
+
+use std::collections::BTreeSet;
+
+use crate::decode::{Base, after_0x, number};
+
+/// A hexadecimal digit is a figure ten times in sixteen, so this many figures and no letter is under 1% likely.
+const CONVINCING_FIGURES: usize = 10;
+
+/// The likelier base of a sample's `addresses`, and a warning if it is a guess.
+pub(super) fn choose(base: Base, addresses: &[&[u8]]) -> (u32, Option<String>) {
+    let bare: Vec<&[u8]> = addresses.iter().copied().filter(|word| after_0x(word).is_none()).collect();
+    let has_letters = bare.iter().any(|word| word.iter().any(u8::is_ascii_alphabetic));
+    match base {
+        Base::Hex => (16, None),
+        Base::Decimal => (10, None),
+        _ if has_letters => (16, None),
+        Base::UsuallyDecimal => (10, None),
+        Base::UsuallyHex if bare.iter().all(|word| number(word, 10) == number(word, 16)) => (16, None),
+        Base::UsuallyHex => {
+            let (radix, name, other) = if looks_decimal(&bare) { (10, "decimal", 16) } else { (16, "hexadecimal", 10) };
+            let warning = format!(
+                "the first addresses have neither 0x nor a letter, so their base is unclear; \
+                 reading them as {name} (--radix {radix} confirms that, --radix {other} changes it)"
+            );
+            (radix, Some(warning))
+        }
+    }
+}
+
+fn looks_decimal(words: &[&[u8]]) -> bool {
+    // Tools pad hexadecimal with zeros, and not decimal.
+    if words.iter().any(|word| matches!(word, [b'0', _, ..])) {
+        return false;
+    }
+    let aligned = |radix| words.iter().all(|word| number(word, radix).is_some_and(|address| address % 4 == 0));
+    if aligned(10) != aligned(16) {
+        return aligned(10);
+    }
+    // Addresses repeat and share their high digits, so each figure counts once in each place.
+    let figures: BTreeSet<(usize, u8)> =
+        words.iter().flat_map(|word| word.iter().copied().rev().enumerate()).filter(|&(_, digit)| digit != b'0').collect();
+    figures.len() >= CONVINCING_FIGURES
+}

@@ -1,0 +1,65 @@
+//! How to read a trace.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, TraceError};
+use crate::{Format, MAX_ACCESS_SIZE, MAX_BUFFER};
+
+/// How to read a trace. The default finds everything out from the content.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReadOptions {
+    /// The format, where the content does not settle it.
+    pub format: Option<Format>,
+    /// How bytes are fetched. By default a file is mapped, unless `buffer` is set, and anything else is read.
+    pub input: Option<Input>,
+    /// The bytes asked of each `read` call.
+    pub buffer: Option<u64>,
+    /// Drop instruction fetches instead of replaying them as loads.
+    pub skip_fetches: bool,
+    /// What stores write where the trace has no values.
+    pub values: Values,
+    /// The size of an access where the trace gives none, in place of the format's convention.
+    pub size: Option<u64>,
+    /// The base, 10 or 16, of addresses written without `0x`.
+    pub radix: Option<u32>,
+    /// Refuse lines that are not records, and text after a record's last field.
+    pub strict: bool,
+}
+
+impl ReadOptions {
+    /// Refuses values outside their limits. Opening a reader does this too.
+    pub fn check(&self) -> Result<()> {
+        let problem = if self.buffer.is_some_and(|bytes| !(1..=MAX_BUFFER).contains(&bytes)) {
+            format!("--buffer must be from 1 byte to {} GiB", MAX_BUFFER >> 30)
+        } else if self.size.is_some_and(|bytes| !(1..=MAX_ACCESS_SIZE).contains(&bytes)) {
+            format!("--size must be from 1 to {MAX_ACCESS_SIZE} bytes")
+        } else if self.radix.is_some_and(|radix| radix != 10 && radix != 16) {
+            "--radix must be 10 or 16".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(TraceError::Options(problem))
+    }
+}
+
+/// How the bytes of a file are fetched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Input {
+    /// Through a mapped window that slides over the file.
+    Mmap,
+    /// By `read` calls into a buffer.
+    Read,
+}
+
+/// What a store writes where the trace has no value for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Values {
+    /// The low bytes of one SplitMix64 step from the access's position.
+    #[default]
+    Mix,
+    /// Zeros.
+    Zero,
+}

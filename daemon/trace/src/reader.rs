@@ -1,0 +1,196 @@
+//! One trace of any format, handed out as chunks of raw records.
+
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use faultline_mapping::Mapper;
+
+use crate::access::{Access, MAX_RECORD};
+use crate::decode::{Decoder, Sink};
+use crate::error::{Flaw, Result, TraceError};
+use crate::formats::{Found, detect};
+use crate::source::{Source, Stop};
+use crate::{Format, ReadOptions, folder};
+
+/// Reads a trace once, from start to end, in bounded memory.
+///
+/// [`for_each`](Self::for_each) is the plain way. A replay loop that decodes raw records itself calls
+/// [`fill`](Self::fill) and [`consume`](Self::consume) in turn, and [`reject`](Self::reject) on a bad record.
+/// After an error, only [`progress`](Self::progress) and the other questions about the trace make sense.
+pub struct Reader {
+    format: Format,
+    engine: Engine,
+    bytes_total: Option<u64>,
+    remarks: Vec<String>,
+}
+
+enum Engine {
+    Raw(Source),
+    Decoded(Decoded),
+}
+
+struct Decoded {
+    decoder: Box<dyn Decoder>,
+    sink: Sink,
+    /// How many of the sink's bytes are consumed.
+    used: usize,
+    ended: bool,
+    /// An error that waits until the records before it are consumed.
+    failure: Option<TraceError>,
+    stop: Stop,
+}
+
+impl Reader {
+    /// Opens a file, a pipe or a DynamoRIO folder, and reads enough to know the format.
+    ///
+    /// A regular file is read from the descriptor's position, which is left as it is.
+    pub fn open(file: File, options: &ReadOptions, mapper: &Mapper) -> Result<Self> {
+        Self::open_files(folder::expand(file)?, options, mapper, Arc::default())
+    }
+
+    /// Opens one trace from the files that [`open_path`](crate::open_path) gave. It opens nothing itself and
+    /// refuses a directory, so it reads only what the giver of the descriptors could.
+    ///
+    /// Within 100 ms of `stop` being set, a call that waits for input fails with [`TraceError::Interrupted`].
+    pub fn open_files(files: Vec<File>, options: &ReadOptions, mapper: &Mapper, stop: Arc<AtomicBool>) -> Result<Self> {
+        options.check()?;
+        for file in &files {
+            if file.metadata()?.is_dir() {
+                return Err(TraceError::Directory("pass the descriptors of its thread files".into()));
+            }
+        }
+        let stop = Stop::new(stop);
+        let mut remarks = Vec::new();
+        let Ok([file]) = <[File; 1]>::try_from(files) else {
+            return Err(TraceError::NotATrace("it is not one file".into()));
+        };
+        let source = Source::open(file, options, mapper, &stop, &mut remarks)?;
+        let bytes_total = source.stored_bytes();
+        let (format, engine) = match detect(source, options, &mut remarks)? {
+            Found::Raw(source) => (Format::RAW, Engine::Raw(source)),
+            Found::Other(format, decoder) => {
+                let sink = Sink::new(options);
+                (format, Engine::Decoded(Decoded { decoder, sink, used: 0, ended: false, failure: None, stop }))
+            }
+        };
+        Ok(Self { format, engine, bytes_total, remarks })
+    }
+
+    /// The unconsumed raw records at hand, unchecked: a few tens of MiB at most.
+    ///
+    /// The chunk starts with a record and may end inside one. It is shorter than [`MAX_RECORD`] only at the end
+    /// of the trace, and the trace is known to be whole only once a chunk is empty.
+    pub fn fill(&mut self) -> Result<&[u8]> {
+        match &mut self.engine {
+            Engine::Raw(source) => source.want(MAX_RECORD)?,
+            Engine::Decoded(decoded) => decoded.fill()?,
+        }
+        Ok(self.chunk())
+    }
+
+    fn chunk(&self) -> &[u8] {
+        match &self.engine {
+            Engine::Raw(source) => source.bytes(),
+            Engine::Decoded(decoded) => &decoded.sink.bytes()[decoded.used..],
+        }
+    }
+
+    /// Marks the first `bytes` of the chunk, which are whole records, as done.
+    pub fn consume(&mut self, bytes: usize) {
+        match &mut self.engine {
+            Engine::Raw(source) => source.consume(bytes),
+            Engine::Decoded(decoded) => decoded.used += bytes,
+        }
+    }
+
+    /// The error for the record that starts `offset` bytes after the last consumed one, which the caller found
+    /// bad, cut off or past the end of the address space.
+    pub fn reject(&self, offset: usize) -> TraceError {
+        let flaw = Access::decode(self.chunk().get(offset..).unwrap_or_default()).err();
+        let flaw = flaw.unwrap_or(Flaw::Other("it changed while it was being read"));
+        let error = |start: u64| TraceError::Record { format: self.format, offset: start + offset as u64, flaw };
+        match &self.engine {
+            Engine::Raw(source) => source.explain(error(source.offset())),
+            Engine::Decoded(decoded) => error(decoded.decoder.bytes_done()),
+        }
+    }
+
+    /// Calls `visit` with each access that is left.
+    pub fn for_each(&mut self, mut visit: impl FnMut(Access)) -> Result<()> {
+        while self.next_batch(|access| {
+            visit(access);
+            ControlFlow::Continue(())
+        })? {}
+        Ok(())
+    }
+
+    /// Calls `visit` with the next accesses, a bounded number of them. Gives false if the trace has ended or
+    /// `visit` broke off; the access at which it did counts as read.
+    pub fn next_batch(&mut self, mut visit: impl FnMut(Access) -> ControlFlow<()>) -> Result<bool> {
+        const BATCH_BYTES: usize = 1 << 20;
+        let chunk = self.fill()?;
+        let mut used = 0;
+        let mut more = !chunk.is_empty();
+        while more && used < chunk.len().min(BATCH_BYTES) {
+            match Access::decode(&chunk[used..]) {
+                Ok(access) => {
+                    used += access.encoded_len();
+                    more = visit(access).is_continue();
+                }
+                Err(Flaw::CutOff) if used > 0 => break,
+                Err(_) => return Err(self.reject(used)),
+            }
+        }
+        self.consume(used);
+        Ok(more)
+    }
+
+    /// The bytes read so far and, if the input has a length, in all. Both count the files as they are stored.
+    pub fn progress(&self) -> (u64, Option<u64>) {
+        let done = match &self.engine {
+            Engine::Raw(source) => source.bytes_done(),
+            Engine::Decoded(decoded) => decoded.decoder.bytes_done(),
+        };
+        (done, self.bytes_total.map(|total| total.max(done)))
+    }
+
+    /// The format being read.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Whether a store so far had no value in the trace and was given one.
+    pub fn values_made_up(&self) -> bool {
+        matches!(&self.engine, Engine::Decoded(decoded) if decoded.sink.values_made_up())
+    }
+
+    /// What the user should be told about the part read so far: guesses made and lines skipped.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = self.remarks.clone();
+        if let Engine::Decoded(decoded) = &self.engine {
+            remarks.extend(decoded.decoder.remarks());
+        }
+        remarks
+    }
+}
+
+impl Decoded {
+    fn fill(&mut self) -> Result<()> {
+        if self.sink.bytes().len() - self.used >= MAX_RECORD {
+            return Ok(());
+        }
+        self.sink.discard(std::mem::take(&mut self.used));
+        while self.sink.bytes().len() < MAX_RECORD && !self.ended {
+            match self.stop.check().and_then(|()| self.decoder.decode(&mut self.sink)) {
+                Ok(more) => self.ended = !more,
+                Err(error) => (self.ended, self.failure) = (true, Some(error)),
+            }
+        }
+        match self.failure.take_if(|_| self.sink.bytes().is_empty()) {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! A record as a tool wrote it, before it is cut into accesses.
+
+use serde::Serialize;
+
+/// What a record does. A modify is two records: a load, then a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Fetch,
+    Load,
+    Store,
+}
+
+/// A range of bytes that lies inside the address space and may be empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub(crate) kind: Kind,
+    pub(crate) address: u64,
+    pub(crate) size: u64,
+}
+
+impl Record {
+    /// The address and width of each access: from the low end, the largest of 8, 4, 2 and 1 bytes that fits.
+    #[inline]
+    pub(crate) fn pieces(self) -> impl Iterator<Item = (u64, u8)> {
+        let mut done = 0;
+        std::iter::from_fn(move || {
+            let width = 1u8 << (self.size - done).min(8).checked_ilog2()?;
+            let address = self.address + done;
+            done += u64::from(width);
+            Some((address, width))
+        })
+    }
+}
+
+/// Records as the file has them, before any is cut or dropped. A modify is a load and a store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct RecordCounts {
+    /// Instruction fetches.
+    pub fetches: u64,
+    /// Data loads.
+    pub loads: u64,
+    /// Data stores.
+    pub stores: u64,
+}
+
+impl RecordCounts {
+    pub(crate) fn add(&mut self, kind: Kind) {
+        match kind {
+            Kind::Fetch => self.fetches += 1,
+            Kind::Load => self.loads += 1,
+            Kind::Store => self.stores += 1,
+        }
+    }
+}

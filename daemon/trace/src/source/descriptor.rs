@@ -1,0 +1,104 @@
+//! Reads a descriptor of any kind without ever waiting long, so that a raised stop flag is seen.
+
+use std::fs::File;
+use std::io::Seek;
+use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use crate::error::{Result, TraceError};
+
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+/// The largest pipe that Linux gives a user by default.
+const PIPE_BYTES: usize = 1 << 20;
+
+/// Says when to give up: at the caller's flag, or once the reader is gone, for its helper threads.
+#[derive(Clone, Default)]
+pub(crate) struct Stop {
+    asked: Arc<AtomicBool>,
+    abandoned: Arc<AtomicBool>,
+}
+
+impl Stop {
+    pub(crate) fn new(asked: Arc<AtomicBool>) -> Self {
+        Self { asked, abandoned: Arc::default() }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let stop = self.asked.load(Ordering::Relaxed) || self.abandoned.load(Ordering::Relaxed);
+        if stop { Err(TraceError::Interrupted) } else { Ok(()) }
+    }
+}
+
+/// The part of a regular file that is the trace: from the descriptor's position to the end.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    pub(super) start: u64,
+    pub(super) end: u64,
+}
+
+impl Extent {
+    /// `None` for what is not a regular file, and for those that claim to be empty, as in `/proc`.
+    pub(super) fn of(mut file: &File) -> Result<Option<Self>> {
+        let metadata = file.metadata()?;
+        if !metadata.is_file() || metadata.len() == 0 {
+            return Ok(None);
+        }
+        Ok(Some(Self { start: file.stream_position()?.min(metadata.len()), end: metadata.len() }))
+    }
+}
+
+pub(super) struct Descriptor {
+    file: File,
+    extent: Option<Extent>,
+    done: u64,
+    stop: Stop,
+}
+
+impl Descriptor {
+    pub(super) fn new(file: File, extent: Option<Extent>, stop: Stop) -> Self {
+        if file.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo()) {
+            // A larger pipe means fewer wake-ups. Where the system refuses, the small one works too.
+            let _ = rustix::pipe::fcntl_setpipe_size(&file, PIPE_BYTES);
+        }
+        Self { file, extent, done: 0, stop }
+    }
+
+    /// Reads at least one byte, or none at the end.
+    pub(super) fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        let count = match self.extent {
+            Some(extent) => self.read_file(extent, buffer)?,
+            None => self.read_stream(buffer)?,
+        };
+        self.done += count as u64;
+        Ok(count)
+    }
+
+    /// Leaves the descriptor's position alone, since other jobs may share it.
+    fn read_file(&self, extent: Extent, buffer: &mut [u8]) -> Result<usize> {
+        let offset = extent.start + self.done;
+        loop {
+            self.stop.check()?;
+            return match self.file.read_at(buffer, offset) {
+                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
+                Ok(0) if offset < extent.end => Err(TraceError::CutShort { had: extent.end, mapped: false }),
+                result => Ok(result?),
+            };
+        }
+    }
+
+    fn read_stream(&self, buffer: &mut [u8]) -> Result<usize> {
+        loop {
+            self.stop.check()?;
+            let ready = poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&POLL_INTERVAL));
+            let read = |ready| if ready == 0 { Err(Errno::AGAIN) } else { rustix::io::read(&self.file, &mut *buffer) };
+            match ready.and_then(read) {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                result => return Ok(result?),
+            }
+        }
+    }
+}
