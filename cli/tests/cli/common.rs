@@ -1,0 +1,90 @@
+//! Running the binary and reading what it printed.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_faultline");
+
+/// A scratch folder in which commands run.
+pub(crate) struct Scratch(TempDir);
+
+impl Scratch {
+    pub(crate) fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.dir().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// `faultline` with `arguments`, split as a shell would split them.
+    pub(crate) fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(shlex::split(arguments).unwrap()).current_dir(self.dir());
+        command.env_remove("FAULTLINE_SOCKET").stdin(Stdio::null());
+        command
+    }
+
+    pub(crate) fn run(&self, arguments: &str) -> Output {
+        self.command(arguments).output().unwrap()
+    }
+
+    /// The standard output of a command that must succeed.
+    #[track_caller]
+    pub(crate) fn ok(&self, arguments: &str) -> String {
+        succeeded(&self.run(arguments))
+    }
+
+    /// The JSON of a command that must succeed. `--json` goes after the first word of `arguments`, unless it is there.
+    #[track_caller]
+    pub(crate) fn json(&self, arguments: &str) -> Value {
+        let (first, rest) = arguments.split_once(' ').unwrap_or((arguments, ""));
+        let flag = if arguments.contains("--json") { "" } else { "--json" };
+        serde_json::from_str(&self.ok(&format!("{first} {flag} {rest}"))).unwrap()
+    }
+
+    /// The standard error of a command that must end with `status`.
+    #[track_caller]
+    pub(crate) fn fails(&self, status: i32, arguments: &str) -> String {
+        failed(status, &self.run(arguments))
+    }
+}
+
+#[track_caller]
+pub(crate) fn succeeded(output: &Output) -> String {
+    assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+#[track_caller]
+pub(crate) fn failed(status: i32, output: &Output) -> String {
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(status), "{stderr}");
+    assert!(!stderr.contains("panicked"), "{stderr}");
+    stderr
+}
+
+/// Polls `check` until it gives a value. The limit only keeps a broken test from hanging.
+#[track_caller]
+pub(crate) fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,10 @@
+//! Tests that drive the real binary. They share one test program, since linking is slow.
+
+mod account;
+mod common;
+mod compare;
+mod daemon;
+mod live;
+mod recording;
+mod replay;
+mod traces;
