@@ -33,7 +33,9 @@ pub(crate) fn expand(file: File) -> Result<Vec<File>> {
         files = thread_files(&inner.into())?;
     }
     if files.is_empty() {
-        return Err(TraceError::Directory("it holds no DynamoRIO thread files (*.trace, *.trace.gz, *.trace.zip)".into()));
+        return Err(TraceError::Directory(
+            "it holds no DynamoRIO thread files (*.trace, *.trace.gz, *.trace.zip)".into(),
+        ));
     }
     Ok(files)
 }
@@ -54,7 +56,11 @@ fn thread_files(folder: &File) -> Result<Vec<File>> {
     let open = |name: &std::ffi::CString| -> Result<File> {
         // Without NONBLOCK, opening a named pipe would wait for a writer.
         let file = File::from(openat(folder, name, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty())?);
-        if file.metadata()?.is_file() { Ok(file) } else { Err(TraceError::NotATrace("it is not a regular file".into())) }
+        if file.metadata()?.is_file() {
+            Ok(file)
+        } else {
+            Err(TraceError::NotATrace("it is not a regular file".into()))
+        }
     };
     let named = |name: &std::ffi::CString, error| TraceError::Thread { name: name.to_string_lossy().into(), error };
     names.iter().map(|name| open(name).map_err(|error| named(name, Box::new(error)))).collect()

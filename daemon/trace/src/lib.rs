@@ -1,1 +1,32 @@
-//! Readers, generators and statistics for memory traces.
+//! Memory traces: readers for the formats that tools write, seeded generators, and statistics.
+//!
+//! Every format is told apart by its content and decoded to the records of the raw format, so one replay loop
+//! serves them all. See [`Reader`].
+
+mod access;
+mod decode;
+mod error;
+mod folder;
+mod formats;
+pub mod generate;
+mod options;
+mod reader;
+mod record;
+mod source;
+
+pub use access::{Access, LOAD, MAX_RECORD, RECORD_HEAD, STORE};
+pub use error::{Flaw, Result, TraceError};
+pub use folder::open_path;
+pub use formats::Format;
+pub use options::{Input, ReadOptions, Values};
+pub use reader::Reader;
+pub use record::RecordCounts;
+
+/// The longest line of a text trace, in bytes.
+pub const MAX_LINE: usize = 64 << 10;
+/// The largest access that a record may describe, in bytes.
+pub const MAX_ACCESS_SIZE: u64 = 64 << 10;
+/// The largest read buffer, in bytes.
+pub const MAX_BUFFER: u64 = 1 << 30;
+/// The most thread files in a DynamoRIO folder.
+pub const MAX_THREAD_FILES: usize = 1000;

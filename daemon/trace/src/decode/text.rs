@@ -8,13 +8,15 @@ use crate::{Format, MAX_LINE};
 /// The text handled by one call of `decode`, at most.
 const STEP: usize = 1 << 20;
 
+/// Reads whole lines in the tool's exact spelling, with hexadecimal addresses, as [`Syntax::line`] would but
+/// quicker. Gives the bytes and the lines that it read.
+type ReadExact = fn(&[u8], &mut Sink) -> (usize, u64);
+
 /// What a text format tells the driver.
 pub(crate) struct Syntax {
     /// Reads one line that is neither blank nor a comment, and stops after the record's last field.
     pub(crate) line: fn(&mut Fields, &mut Sink) -> Result<Line, Flaw>,
-    /// Reads whole lines in the tool's exact spelling, with hexadecimal addresses, as `line` would but quicker.
-    /// Gives the bytes and the lines that it read.
-    pub(crate) exact: Option<fn(&[u8], &mut Sink) -> (usize, u64)>,
+    pub(crate) exact: Option<ReadExact>,
     pub(crate) base: Base,
     /// What to tell the user whose log holds no accesses.
     pub(crate) no_accesses: &'static str,

@@ -50,7 +50,8 @@ pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Ve
             best.format, rival.format
         ));
     }
-    let (radix, warning) = options.radix.map_or_else(|| radix::choose(best.syntax.base, &best.addresses), |radix| (radix, None));
+    let (radix, warning) =
+        options.radix.map_or_else(|| radix::choose(best.syntax.base, &best.addresses), |radix| (radix, None));
     remarks.extend(warning);
     let (format, syntax) = (best.format, best.syntax);
     Ok(Found::Other(format, Box::new(TextDecoder::new(source, format, syntax, radix, options.strict))))
@@ -86,8 +87,17 @@ struct Trial<'a> {
 impl<'a> Trial<'a> {
     fn run(format: Format, syntax: &'static Syntax, sample: &'a [u8], whole: bool, options: &ReadOptions) -> Self {
         let is_binary = sample.contains(&0);
-        let mut trial =
-            Self { format, syntax, exact: 0, loose: 0, banners: 0, broken: 0, foreign: 0, is_binary, addresses: vec![] };
+        let mut trial = Self {
+            format,
+            syntax,
+            exact: 0,
+            loose: 0,
+            banners: 0,
+            broken: 0,
+            foreign: 0,
+            is_binary,
+            addresses: vec![],
+        };
         let radix = options.radix.unwrap_or(if syntax.base == Base::Decimal { 10 } else { 16 });
         let mut sink = Sink::new(options);
         sink.keep_uncut();

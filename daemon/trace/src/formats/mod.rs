@@ -21,10 +21,7 @@ pub(crate) enum Layout {
 }
 
 /// Lines with one name are a tool's dialects, told apart by content. Where two fit alike, the earlier wins.
-const TABLE: &[(Format, Layout)] = &[
-    (Format::RAW, Layout::Raw),
-    (Format("lackey"), Layout::Text(&lackey::SYNTAX)),
-];
+const TABLE: &[(Format, Layout)] = &[(Format::RAW, Layout::Raw), (Format("lackey"), Layout::Text(&lackey::SYNTAX))];
 
 /// A trace format, known by the name that `--format` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -38,7 +38,10 @@ fn looks_decimal(words: &[&[u8]]) -> bool {
         return aligned(10);
     }
     // Addresses repeat and share their high digits, so each figure counts once in each place.
-    let figures: BTreeSet<(usize, u8)> =
-        words.iter().flat_map(|word| word.iter().copied().rev().enumerate()).filter(|&(_, digit)| digit != b'0').collect();
+    let figures: BTreeSet<(usize, u8)> = words
+        .iter()
+        .flat_map(|word| word.iter().copied().rev().enumerate())
+        .filter(|&(_, digit)| digit != b'0')
+        .collect();
     figures.len() >= CONVINCING_FIGURES
 }

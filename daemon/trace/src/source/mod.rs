@@ -68,7 +68,8 @@ impl Source {
                 Err((unmappable, _)) => file = unmappable,
             },
             None if options.input == Some(Input::Mmap) && !file.metadata()?.is_file() => {
-                remarks.push("only a regular file can be mapped, so this trace was read despite --input mmap".to_owned());
+                remarks
+                    .push("only a regular file can be mapped, so this trace was read despite --input mmap".to_owned());
             }
             _ => {}
         }
