@@ -1,1 +1,156 @@
-//! Samplers, symbols and phase rules.
+//! Where a thread spends its time: samplers, unwinding, symbols and phase rules.
+//!
+//! A sample passes through three stages, so that the sampled thread pays only for the first:
+//!
+//! 1. A source (`perf`, or `timer` without privilege) copies the registers and the top of the stack.
+//! 2. The sampler's own thread unwinds that into places in binaries (`collector`, `space`).
+//! 3. Whoever asks for a [`Tally`] or reads a [`Feed`] turns places into names and phases (`resolver`). Reading debug
+//!    info can take longer than a source's buffer lasts, which is why stage 2 does not do it.
+
+mod arch;
+mod binary;
+mod collector;
+mod kernel;
+mod names;
+mod perf;
+mod resolver;
+mod ring;
+mod rules;
+mod sampler;
+mod space;
+mod symbols;
+#[cfg(test)]
+mod tests;
+mod timer;
+
+use std::collections::BTreeMap;
+use std::io;
+
+pub use rules::{MappingRow, Rules, RulesError};
+pub use sampler::{Feed, Sampler};
+
+/// The phase of user code that no rule matches.
+pub const UNMATCHED_PHASE: &str = "user_other";
+
+/// The phase of tier work, which is timed and so belongs in no share of the user time.
+pub const TIER_PHASE: &str = "tier";
+
+/// How to sample.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Samples a second of each thread's CPU time.
+    pub frequency_hz: u32,
+    /// What turns stacks into phases.
+    pub rules: Rules,
+    /// Which methods may be tried.
+    pub access: Access,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        // Not a round number, so that sampling does not fall in step with the program or the kernel's tick.
+        Self { frequency_hz: 1999, rules: Rules::default(), access: Access::Best }
+    }
+}
+
+/// Which methods a sampler may try. It takes the first that the host allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// All of them.
+    Best,
+    /// [`Method::PerfUserOnly`], then [`Method::Timer`].
+    Unprivileged,
+    /// [`Method::Timer`].
+    TimerOnly,
+}
+
+impl Access {
+    fn methods(self) -> &'static [Method] {
+        match self {
+            Self::Best => &[Method::Perf, Method::PerfUserOnly, Method::Timer],
+            Self::Unprivileged => &[Method::PerfUserOnly, Method::Timer],
+            Self::TimerOnly => &[Method::Timer],
+        }
+    }
+}
+
+/// How samples are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// The kernel's cpu-clock event, in user and kernel mode.
+    Perf,
+    /// The cpu-clock event in user mode only, which `perf_event_paranoid=2` allows.
+    PerfUserOnly,
+    /// `SIGPROF` from a timer, for threads of this process. It makes calls that cannot restart fail with `EINTR`.
+    Timer,
+}
+
+/// When sampling of a process begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// At its next `exec`: for a child that is being held.
+    AtExec,
+    /// At once.
+    Now,
+}
+
+/// The samples so far, by thread and phase.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    /// How they were taken; `None` until something is sampled.
+    pub method: Option<Method>,
+    /// The CPU time that one sample stands for.
+    pub period_ns: u64,
+    /// Samples that a full buffer dropped.
+    pub lost: u64,
+    /// What limits the phases, such as missing debug info, and how to mend it.
+    pub remarks: Vec<String>,
+    /// Each thread that was sampled at least once, by its id.
+    pub threads: BTreeMap<u32, ThreadTally>,
+}
+
+/// One thread's samples.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ThreadTally {
+    /// Samples in user mode, by phase.
+    pub phases: BTreeMap<String, u64>,
+    /// Samples in the kernel; `None` if the method cannot see them.
+    pub kernel: Option<u64>,
+}
+
+/// Why a thread or process cannot be sampled.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot sample {id}: {cause}{}", advice(.cause))]
+pub struct SamplerError {
+    id: u32,
+    cause: io::Error,
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) => {
+            "; that needs CAP_PERFMON, or your own process and perf_event_paranoid <= 2"
+        }
+        Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
+        _ => "",
+    }
+}
+
+/// Whether this program has the debug info that tells its inlined phases apart.
+pub fn own_debug_info() -> bool {
+    space::own().binaries().any(|binary| binary.is_this_program() && binary.symbols().has_debug_info())
+}
+
+fn monotonic_ns() -> u64 {
+    clock_ns(rustix::time::ClockId::Monotonic)
+}
+
+fn clock_ns(clock: rustix::time::ClockId) -> u64 {
+    let time = rustix::time::clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Locks `mutex`. What the locks here guard are counts and caches, which stay usable after a panic.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
