@@ -1,1 +1,57 @@
-//! The html model.
+//! The shell of every page: one file that needs no network, and in which users' text stays text.
+
+use serde::Serialize;
+
+use crate::text::printable;
+
+const STYLE: &str = include_str!("page.css");
+
+/// A whole page. `title` is plain text and becomes its heading; `body` is finished HTML.
+pub fn page(title: &str, body: &str) -> String {
+    let title = escape(title);
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" \
+         content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n\
+         <title>{title}</title>\n<style>\n{STYLE}</style>\n</head>\n<body>\n<main>\n\
+         <p class=\"brand\">faultline</p>\n<h1>{title}</h1>\n{body}\n</main>\n</body>\n</html>\n"
+    )
+}
+
+/// `text` as the content of an element or of a quoted attribute, in HTML or SVG.
+pub fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in printable(text).chars() {
+        match character {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '"' => escaped.push_str("&quot;"),
+            '\'' => escaped.push_str("&#39;"),
+            other => escaped.push(other),
+        }
+    }
+    escaped
+}
+
+/// An element that holds `value` for a script to read with `JSON.parse`. No string in it can end the element.
+pub fn data(id: &str, value: &impl Serialize) -> serde_json::Result<String> {
+    let json = serde_json::to_string(value)?.replace('<', "\\u003c");
+    Ok(format!("<script type=\"application/json\" id=\"{}\">{json}</script>", escape(id)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn markup_in_text_stays_text() {
+        let name = "</script><script>alert('&\"')</script><!--";
+        let html = page(name, &data("names", &[name]).unwrap());
+        assert_eq!((html.matches("<script").count(), html.matches("</script").count()), (1, 1));
+        assert!(
+            html.contains("<h1>&lt;/script&gt;&lt;script&gt;alert(&#39;&amp;&quot;&#39;)") && !html.contains("<!--")
+        );
+    }
+}
