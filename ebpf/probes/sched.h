@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only */
+/*
+ * Spells off the CPU.
+ *
+ * Hooks: sched_switch, sched_wakeup.
+ * Gives: the rows runqueue and blocked, helpers' idle time, and the kernel's CPU clock as a witness.
+ */
+#pragma once
+
+#include "tasks.h"
+
+static __always_inline void switch_out(struct fl_thread *thread, bool preempted)
+{
+	__u32 state = bpf_get_current_task_btf()->__state;
+	__u64 now_ns;
+
+	if (state & TASK_DEAD) {
+		end_thread(thread);
+		return;
+	}
+	if (thread->state != FL_STATE_LIVE)
+		return;
+	now_ns = bpf_ktime_get_ns();
+	compare_clocks(thread, now_ns);
+	bpf_get_current_comm(thread->name, sizeof(thread->name));
+	thread->runnable_since_ns = preempted || state == TASK_RUNNING ? now_ns : 0;
+	FRESH(thread->off_since_ns) = now_ns;
+}
+
+static __always_inline void switch_in(struct fl_thread *thread)
+{
+	__u64 since_ns = thread->off_since_ns, runnable_ns = thread->runnable_since_ns, now_ns;
+
+	if (!since_ns)
+		return;
+	now_ns = bpf_ktime_get_ns();
+	if (runnable_ns < since_ns)
+		runnable_ns = now_ns;
+	FRESH(thread->off_since_ns) = 0;
+	if (thread->activity == FL_ACTIVITY_IDLE)
+		thread->slept_idle_ns += runnable_ns - since_ns;
+	else
+		thread->spent_ns[FL_ROW_BLOCKED] += runnable_ns - since_ns;
+	thread->spent_ns[FL_ROW_RUNQUEUE] += positive(now_ns - runnable_ns);
+	thread->off_ns += now_ns - since_ns;
+}
+
+SEC("raw_tp/sched_switch")
+int fl_switch(struct raw_context *context)
+{
+	struct fl_thread *thread = enrolled(context->args[1]);
+
+	if (thread)
+		switch_out(thread, (__u8)context->args[0]);
+	thread = live(context->args[2]);
+	if (thread)
+		switch_in(thread);
+	return 0;
+}
+
+SEC("raw_tp/sched_wakeup")
+int fl_wakeup(struct raw_context *context)
+{
+	struct fl_thread *thread = live(context->args[0]);
+
+	if (thread && thread->off_since_ns && !thread->runnable_since_ns)
+		thread->runnable_since_ns = bpf_ktime_get_ns();
+	return 0;
+}

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only */
+/*
+ * The times that a thread must make memory free before it can have any.
+ *
+ * Hooks: mm_compaction_begin and _end; mm_vmscan_direct_reclaim_ and mm_vmscan_memcg_reclaim_begin and _end.
+ * Gives: count and time of each kind, their share of the fault or call around them, stall events.
+ *
+ * A stall has no row: its time stays in the row of that fault or call.
+ */
+#pragma once
+
+#include "events.h"
+
+SEC("raw_tp")
+int fl_stall_begin(void)
+{
+	struct fl_thread *thread = live(bpf_get_current_task());
+	struct moment at;
+
+	if (!thread)
+		return 0;
+	at = read_clock(thread);
+	thread->stall_since_ns = at.now_ns;
+	thread->stall_stamp_ns = stamp(thread, at.raw_ns);
+	return 0;
+}
+
+static __always_inline int end_stall(enum fl_stall stall, __u8 kind)
+{
+	struct fl_thread *thread = live(bpf_get_current_task());
+	struct fl_event event = { .kind = kind, .region = FL_REGION_UNKNOWN };
+
+	if (!thread || !thread->stall_since_ns)
+		return 0;
+	event.start_ns = thread->stall_since_ns;
+	event.virtual_ns = thread->stall_stamp_ns;
+	event.duration_ns = bpf_ktime_get_ns() - event.start_ns;
+	event.pid = thread->pid;
+	event.tid = thread->tid;
+	thread->stall_since_ns = 0;
+	thread->stalls[stall].count++;
+	thread->stalls[stall].ns += event.duration_ns;
+	/* A bracket clears these when it opens, so adding to a closed one does no harm. */
+	thread->call.stalled_ns[stall] += event.duration_ns;
+	thread->fault.stalled_ns[stall] += event.duration_ns;
+	if (thread->fault.since_ns) {
+		event.address = thread->fault.address;
+		event.region = thread->fault.region;
+	}
+	fl_publish(&event, thread->session);
+	return 0;
+}
+
+SEC("raw_tp")
+int fl_compact_end(void)
+{
+	return end_stall(FL_STALL_COMPACTION, FL_KIND_COMPACTION);
+}
+
+SEC("raw_tp")
+int fl_reclaim_end(void)
+{
+	return end_stall(FL_STALL_RECLAIM, FL_KIND_RECLAIM);
+}

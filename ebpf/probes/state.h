@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only */
+/*
+ * The maps, and the clock that every hook reads.
+ *
+ * User space maps the arrays and reads them with no system call. That is not only faster: while a map's system call
+ * is preempted, the kernel skips the fault programs on that CPU.
+ */
+#pragma once
+
+#include "kernel.h"
+
+#define SHARED_ARRAY(name, record, entries)        \
+	struct {                                   \
+		__uint(type, BPF_MAP_TYPE_ARRAY);  \
+		__uint(map_flags, BPF_F_MMAPABLE); \
+		__uint(max_entries, entries);      \
+		__type(key, __u32);                \
+		__type(value, record);             \
+	} name SEC(".maps")
+
+SHARED_ARRAY(fl_control, struct fl_control, 1);
+SHARED_ARRAY(fl_sessions, struct fl_session, FL_MAX_SESSIONS);
+SHARED_ARRAY(fl_threads, struct fl_thread, FL_MAX_THREADS);
+SHARED_ARRAY(fl_ranges, struct fl_ranges, 2);
+
+/* The slot of each enrolled task, by the address of its task_struct. No hook records a task that is not here. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, FL_MAX_THREADS);
+	__type(key, __u64);
+	__type(value, __u32);
+} fl_tasks SEC(".maps");
+
+#define FRESH(field) (*(volatile typeof(field) *)&(field))
+
+static __always_inline void *element(void *array, __u32 index)
+{
+	return bpf_map_lookup_elem(array, &index);
+}
+
+static __always_inline struct fl_thread *enrolled(__u64 task)
+{
+	__u32 *slot = bpf_map_lookup_elem(&fl_tasks, &task);
+
+	return slot ? bpf_map_lookup_elem(&fl_threads, slot) : NULL;
+}
+
+static __always_inline struct fl_thread *live(__u64 task)
+{
+	struct fl_thread *thread = enrolled(task);
+
+	return thread && thread->state == FL_STATE_LIVE ? thread : NULL;
+}
+
+static __always_inline __u64 positive(__u64 difference)
+{
+	return difference & ~((__s64)difference >> 63);
+}
+
+struct moment {
+	__u64 now_ns;
+	__u64 raw_ns;
+};
+
+/* The time, and the running thread's raw virtual time. A switch between the two readings would skew them. */
+static __always_inline struct moment read_clock(struct fl_thread *thread)
+{
+	__u64 off_ns = FRESH(thread->off_ns);
+	__u64 now_ns = bpf_ktime_get_ns();
+
+	if (off_ns != FRESH(thread->off_ns)) {
+		off_ns = FRESH(thread->off_ns);
+		now_ns = bpf_ktime_get_ns();
+	}
+	return (struct moment){ now_ns, now_ns - thread->start_ns - off_ns - thread->kernel_ns };
+}
+
+/* The virtual time to put on an event. Calibrated costs can be too high, so it is kept from stepping back. */
+static __always_inline __u64 stamp(struct fl_thread *thread, __u64 raw_ns)
+{
+	if (thread->fault.since_ns || thread->call.since_ns)
+		return thread->last_stamp_ns;
+	if (thread->activity == FL_ACTIVITY_IDLE || thread->activity == FL_ACTIVITY_TIER)
+		raw_ns = thread->paused_at_ns;
+	thread->last_stamp_ns += positive(raw_ns - thread->idle_ns - thread->tier_ns - thread->last_stamp_ns);
+	return thread->last_stamp_ns;
+}
+
+static __always_inline void open_bracket(struct fl_thread *thread, struct fl_bracket *bracket, struct moment at)
+{
+	bracket->stamp_ns = stamp(thread, at.raw_ns);
+	bracket->raw_ns = at.raw_ns;
+	bracket->stalled_ns[FL_STALL_COMPACTION] = 0;
+	bracket->stalled_ns[FL_STALL_RECLAIM] = 0;
+	FRESH(bracket->since_ns) = at.now_ns;
+}
+
+/*
+ * Charges a bracket's own time to its row, and gives what it charged.
+ *
+ * Sleeps and inner faults have stopped the raw virtual clock already, so the innermost wins with no stack kept.
+ */
+static __always_inline __u64 close_bracket(struct fl_thread *thread, struct fl_bracket *bracket, struct moment at,
+					   const struct fl_cost *cost)
+{
+	__u64 whole_ns = positive(at.raw_ns - bracket->raw_ns) + cost->outside_ns;
+	__u64 charged_ns = positive(whole_ns - cost->probe_ns);
+	__u64 row = bracket->row;
+
+	FRESH(bracket->since_ns) = 0;
+	if (row < FL_ROWS)
+		thread->spent_ns[row] += charged_ns;
+	thread->spent_ns[FL_ROW_PROBE] += whole_ns - charged_ns;
+	thread->kernel_ns += whole_ns;
+	return charged_ns;
+}
+
+/* Copies the kernel's own fault counts, and gives how many of those faults are not yet accounted for. */
+static __always_inline __u64 unseen_faults(struct fl_thread *thread, __u64 minor, __u64 major)
+{
+	thread->rusage_faults = minor + major - thread->rusage_base;
+	thread->major_faults = major - thread->major_base;
+	return positive(thread->rusage_faults - thread->faults[0] - thread->faults[1] - thread->faults[2] -
+			thread->populated - thread->missed_faults);
+}
+
+static __always_inline __u64 log2_floor(__u64 value)
+{
+	__u64 log = 0;
+
+#pragma unroll
+	for (__u64 step = 32; step; step /= 2) {
+		/* `step` if any bit is set above it. A branch here would multiply the verifier's work. */
+		__u64 shift = ((__s64)-(value >> step) >> 63) & step;
+
+		asm volatile("" : "+r"(shift));
+		value >>= shift;
+		log |= shift;
+	}
+	return log;
+}

@@ -1,0 +1,215 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only */
+/*
+ * Who is measured.
+ *
+ * Hooks: sched_process_fork, _exec, _exit and _free; and two programs that user space runs directly.
+ *
+ * A task is named by a perf event that the loader holds on it, never by its id. Ids differ between PID namespaces and
+ * are reused, and opening the event is where the kernel checks that the loader may look at the task.
+ */
+#pragma once
+
+#include "calls.h"
+
+/* Slots that user space has read for the last time. */
+struct {
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__uint(max_entries, FL_MAX_THREADS);
+	__type(value, __u32);
+} fl_free_slots SEC(".maps");
+
+/* A task's id in the loader's PID namespace, which is its own or one above it. */
+static __always_inline __u32 visible_id(struct task_struct *task, __u64 level)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	__u64 numbers = __builtin_preserve_field_info(pid->numbers, BPF_FIELD_BYTE_OFFSET);
+	struct upid *upid = (void *)pid + numbers + level * bpf_core_type_size(struct upid);
+
+	return BPF_CORE_READ(upid, nr);
+}
+
+static __always_inline void identify(struct fl_thread *thread, struct task_struct *task)
+{
+	struct fl_control *control = element(&fl_control, 0);
+
+	if (!control)
+		return;
+	thread->tid = visible_id(task, control->pid_level);
+	thread->pid = visible_id(BPF_CORE_READ(task, group_leader), control->pid_level);
+	bpf_core_read(thread->name, sizeof(thread->name), &task->comm);
+}
+
+static __always_inline void start_thread(struct fl_thread *thread, struct task_struct *task)
+{
+	thread->major_base = BPF_CORE_READ(task, maj_flt);
+	thread->rusage_base = BPF_CORE_READ(task, min_flt) + thread->major_base;
+	thread->cpu_base_ns = BPF_CORE_READ(task, se.sum_exec_runtime);
+	thread->start_ns = bpf_ktime_get_ns();
+	FRESH(thread->state) = FL_STATE_LIVE;
+}
+
+/* Notes the kernel's CPU clock beside the probes' own. It is up to date only at a switch, or just after a reading. */
+static __always_inline void compare_clocks(struct fl_thread *thread, __u64 now_ns)
+{
+	thread->cpu_clock_ns = bpf_get_current_task_btf()->se.sum_exec_runtime - thread->cpu_base_ns;
+	thread->cpu_probed_ns = now_ns - thread->start_ns - thread->off_ns;
+}
+
+/* Stops a thread's account. What is open stays open, and user space closes it as of `end_ns`. */
+static __always_inline void end_thread(struct fl_thread *thread)
+{
+	__u64 key = thread->task;
+	struct task_struct *task = (struct task_struct *)key;
+
+	if (bpf_map_delete_elem(&fl_tasks, &key))
+		return;
+	if (thread->state == FL_STATE_LIVE) {
+		thread->end_ns = bpf_ktime_get_ns();
+		unseen_faults(thread, BPF_CORE_READ(task, min_flt), BPF_CORE_READ(task, maj_flt));
+		if (key == bpf_get_current_task())
+			compare_clocks(thread, thread->end_ns);
+	}
+	FRESH(thread->state) = FL_STATE_ENDED;
+}
+
+/* Gives a task a slot, in the state FL_STATE_AWAITING_EXEC. The result is the slot or an fl_refusal. */
+static __always_inline __u32 admit(__u64 task, __u32 session)
+{
+	struct fl_control *control = element(&fl_control, 0);
+	struct fl_thread *thread;
+	__u32 slot = FL_MAX_THREADS;
+	long error;
+
+	if (!control)
+		return FL_REFUSED_FULL;
+	if (control->fresh_slot < FL_MAX_THREADS)
+		slot = __sync_fetch_and_add(&control->fresh_slot, 1);
+	if (slot >= FL_MAX_THREADS && bpf_map_pop_elem(&fl_free_slots, &slot))
+		return FL_REFUSED_FULL;
+	thread = element(&fl_threads, slot);
+	if (!thread)
+		return FL_REFUSED_FULL;
+	__builtin_memset(thread, 0, sizeof(*thread));
+	thread->session = session;
+	thread->task = task;
+	identify(thread, (struct task_struct *)task);
+	error = bpf_map_update_elem(&fl_tasks, &task, &slot, BPF_NOEXIST);
+	if (error) {
+		bpf_map_push_elem(&fl_free_slots, &slot, 0);
+		return error == -EEXIST ? FL_REFUSED_TAKEN : FL_REFUSED_FULL;
+	}
+	FRESH(thread->state) = FL_STATE_AWAITING_EXEC;
+	return slot;
+}
+
+/* Run by user space. Arguments: the descriptor of a perf event on the task, the session, whether to await an exec. */
+SEC("raw_tp")
+int fl_enrol(struct raw_context *context)
+{
+	struct task_struct *loader = (struct task_struct *)bpf_get_current_task(), *task;
+	struct file **files = BPF_CORE_READ(loader, files, fdt, fd), *file = NULL;
+	struct fl_control *control = element(&fl_control, 0);
+	struct fl_thread *thread;
+	struct perf_event *event;
+	__u8 on_cpu = 0;
+	__u32 slot;
+
+	bpf_probe_read_kernel(&file, sizeof(file), files + context->args[0]);
+	event = BPF_CORE_READ(file, private_data);
+	task = BPF_CORE_READ(event, hw.target);
+	if (!control || !task || BPF_CORE_READ(task, __state) & TASK_DEAD)
+		return FL_REFUSED_GONE;
+	control->pid_level = BPF_CORE_READ(loader, thread_pid, level);
+	slot = admit((__u64)task, context->args[1]);
+	thread = element(&fl_threads, slot);
+	if (!thread || context->args[2])
+		return slot;
+	start_thread(thread, task);
+	bpf_core_read(&on_cpu, sizeof(on_cpu), &task->on_cpu);
+	if (!on_cpu && !thread->off_since_ns) {
+		__u32 state = BPF_CORE_READ(task, __state);
+
+		thread->runnable_since_ns = state == TASK_RUNNING ? thread->start_ns : 0;
+		thread->off_since_ns = thread->start_ns;
+		if (state & TASK_DEAD)
+			end_thread(thread);
+	}
+	return slot;
+}
+
+/* Run by user space. Argument: the slot. */
+SEC("raw_tp")
+int fl_retire(struct raw_context *context)
+{
+	struct fl_thread *thread = element(&fl_threads, context->args[0]);
+
+	if (thread && (thread->state == FL_STATE_LIVE || thread->state == FL_STATE_AWAITING_EXEC))
+		end_thread(thread);
+	return 0;
+}
+
+SEC("raw_tp/sched_process_fork")
+int fl_fork(struct raw_context *context)
+{
+	struct fl_thread *parent = live(context->args[0]), *child;
+	struct fl_session *session;
+
+	if (!parent)
+		return 0;
+	session = element(&fl_sessions, parent->session);
+	if (!session || !session->foreign)
+		return 0;
+	child = element(&fl_threads, admit(context->args[1], parent->session));
+	if (!child) {
+		__sync_fetch_and_add(&session->lost_threads, 1);
+		return 0;
+	}
+	start_thread(child, (struct task_struct *)context->args[1]);
+	child->runnable_since_ns = child->start_ns;
+	child->off_since_ns = child->start_ns;
+	/* If the session has just stopped, user space may have looked for its threads before this one was there. */
+	if (FRESH(parent->state) != FL_STATE_LIVE)
+		end_thread(child);
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exec")
+int fl_exec(struct raw_context *context)
+{
+	struct task_struct *task = (struct task_struct *)context->args[0];
+	struct fl_thread *thread = enrolled((__u64)task);
+
+	if (!thread)
+		return 0;
+	identify(thread, task);
+	thread->area = (struct fl_area){};
+	if (thread->state == FL_STATE_AWAITING_EXEC) {
+		start_thread(thread, task);
+		enter_kernel(thread, FL_ROW_KERNEL_OTHER);
+	}
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exit")
+int fl_exit(struct raw_context *context)
+{
+	struct fl_thread *thread = live(context->args[0]);
+
+	if (!thread)
+		return 0;
+	/* The name that the thread gave itself. */
+	bpf_get_current_comm(thread->name, sizeof(thread->name));
+	enter_kernel(thread, FL_ROW_MUNMAP);
+	return 0;
+}
+
+/* A thread ends at its last switch. This makes sure that no stranger ever inherits its address and so its slot. */
+SEC("raw_tp/sched_process_free")
+int fl_free(struct raw_context *context)
+{
+	struct fl_thread *thread = enrolled(context->args[0]);
+
+	if (thread)
+		end_thread(thread);
+	return 0;
+}
