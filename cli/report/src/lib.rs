@@ -5,8 +5,10 @@
 
 pub mod account;
 pub mod comparison;
+mod document;
 pub mod html;
 pub mod live;
+pub mod machine;
 pub mod outcome;
 pub mod recording;
 pub mod text;

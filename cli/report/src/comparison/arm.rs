@@ -1,0 +1,169 @@
+//! One side of a comparison, and its runs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::statistics::{Ratio, median};
+use crate::account::Measurement;
+
+/// What an arm runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    /// Unique within a comparison. It is a user's text.
+    pub name: String,
+    /// The value of each varied option.
+    pub settings: BTreeMap<String, String>,
+    /// The options of the replay, or the words of the command.
+    pub arguments: Vec<String>,
+    /// The THP setting, varied or not.
+    pub thp: String,
+}
+
+/// One side of a comparison. The figures are medians over the timed runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Arm {
+    /// What it runs.
+    #[serde(flatten)]
+    pub setup: Setup,
+    /// The wall time of its run in each round.
+    pub runs_ns: Vec<u64>,
+    /// The median of those.
+    pub median_ns: Option<u64>,
+    /// Its speed against the first arm's: that arm's time over its own. The first arm has none.
+    pub speed: Option<Ratio>,
+    /// Guest memory that the kernel backed with huge pages; for a command, anonymous memory.
+    pub huge_bytes: Option<u64>,
+    /// Page faults, by the kernel's count.
+    pub fault_count: Option<u64>,
+    /// Peak resident memory.
+    pub peak_resident_bytes: Option<u64>,
+    /// The run before the timed ones, which counts for nothing.
+    pub warm_up: Option<Run>,
+    /// The timed runs, by round.
+    pub runs: Vec<Run>,
+    /// The probed runs, which explain the verdict and have no part in it.
+    pub probed: Vec<ProbedRun>,
+}
+
+impl Arm {
+    /// An arm that has not run yet.
+    pub fn new(setup: Setup) -> Self {
+        Self { setup, ..Self::default() }
+    }
+
+    /// Adds the timed run of the next round.
+    pub fn push(&mut self, run: Run) {
+        self.runs_ns.push(run.wall_ns);
+        self.runs.push(run);
+        self.median_ns = median(self.runs_ns.iter().copied());
+        self.huge_bytes = self.median_of(|run| run.huge_bytes);
+        self.fault_count = self.median_of(|run| run.fault_count);
+        self.peak_resident_bytes = self.median_of(|run| run.peak_resident_bytes);
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.setup.name
+    }
+
+    /// The median of a figure, over the timed runs that have it.
+    pub(super) fn median_of(&self, figure: impl Fn(&Run) -> Option<u64>) -> Option<u64> {
+        median(self.runs.iter().filter_map(figure))
+    }
+
+    /// The sum of a figure, if every timed run has it.
+    pub(super) fn total_of(&self, figure: impl Fn(&Run) -> Option<u64>) -> Option<u64> {
+        self.runs.iter().map(figure).sum::<Option<u64>>().filter(|_| !self.runs.is_empty())
+    }
+
+    /// The probed run of middling length. Showing one whole run keeps the rows adding up.
+    pub(super) fn typical_probed(&self) -> Option<&ProbedRun> {
+        let mut runs: Vec<&ProbedRun> = self.probed.iter().collect();
+        runs.sort_by_key(|run| run.wall_ns);
+        runs.get(runs.len().checked_sub(1)? / 2).copied()
+    }
+
+    pub(super) fn flagged(&self, flag: Flag) -> usize {
+        self.runs.iter().filter(|run| run.flags.contains(&flag)).count()
+    }
+}
+
+/// One unprobed run, in a process of its own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    /// Its place in its round, from 0.
+    pub position: usize,
+    /// The replay's own `wall_ns`; for a command, from its start through its exit.
+    pub wall_ns: u64,
+    /// CPU time, over all threads.
+    pub cpu_ns: Option<u64>,
+    /// Page faults, by the kernel's count.
+    pub fault_count: Option<u64>,
+    /// Those that waited for I/O.
+    pub major_fault_count: Option<u64>,
+    /// Guest memory that the kernel backed with huge pages. For a command, the most anonymous memory seen so.
+    pub huge_bytes: Option<u64>,
+    /// Guest memory that was resident at the end.
+    pub guest_resident_bytes: Option<u64>,
+    /// Peak resident memory.
+    pub peak_resident_bytes: Option<u64>,
+    /// The mappings, by what they are for.
+    pub mappings: BTreeMap<String, Footprint>,
+    /// The replay's checksum, unless its backend keeps nothing.
+    pub load_checksum: Option<String>,
+    /// The share (0 to 1) of the trace that was in the page cache at the start.
+    pub trace_cached: Option<f64>,
+    /// CPU time that other processes and the hypervisor took meanwhile.
+    pub others_cpu_ns: Option<u64>,
+    /// For how long its first thread waited for a CPU.
+    pub runqueue_ns: Option<u64>,
+    /// Faults anywhere on the host that meanwhile wanted a huge page and got a small one.
+    pub host_fallbacks: Option<u64>,
+    /// Times that any process on the host meanwhile stalled to compact memory.
+    pub host_compaction_stalls: Option<u64>,
+    /// Why it deserves doubt. A flagged run counts like any other.
+    pub flags: Vec<Flag>,
+}
+
+/// The memory of the mappings that serve one purpose.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Footprint {
+    /// Address space.
+    pub size_bytes: u64,
+    /// What was resident.
+    pub resident_bytes: u64,
+    /// What was in huge pages.
+    pub huge_bytes: u64,
+}
+
+/// A reason to doubt a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Flag {
+    /// Part of its input came from the disk.
+    Cold,
+    /// Other work competed for the machine.
+    Busy,
+}
+
+impl Flag {
+    pub(super) const ALL: [Self; 2] = [Self::Cold, Self::Busy];
+
+    pub(super) fn key(self) -> &'static str {
+        match self {
+            Self::Cold => "cold",
+            Self::Busy => "busy",
+        }
+    }
+}
+
+/// One run under `stat`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProbedRun {
+    /// Its wall time, the probes' cost included.
+    pub wall_ns: u64,
+    /// What `stat` measured.
+    #[serde(flatten)]
+    pub measurement: Measurement,
+}

@@ -1,0 +1,197 @@
+//! What the timed runs show, in numbers and in a sentence.
+
+use serde::{Deserialize, Serialize};
+
+use super::statistics::{Ratio, Stop, ranking};
+use super::{Arm, Flag, HugePageHost};
+use crate::account::Row;
+use crate::text::duration;
+
+/// The kind of answer that a comparison gave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    /// One arm is faster than every other.
+    Winner,
+    /// The fastest arm could not be told from another.
+    NoDifference,
+    /// There were too few rounds for an interval.
+    TooFewRounds,
+    /// An arm did not get the huge pages that it asked for.
+    HugePagesDenied,
+    /// The runs did not all compute the same thing.
+    ChecksumsDiffer,
+}
+
+/// The answer of a comparison.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    /// The name of the arm that is faster than every other.
+    pub winner: Option<String>,
+    /// The time of `slower` over that of `faster`, paired by round.
+    pub ratio: Option<f64>,
+    /// The 95% interval of `ratio`.
+    pub interval: Option<[f64; 2]>,
+    /// The answer as a sentence.
+    pub reason: String,
+    /// The kind of answer.
+    pub finding: Finding,
+    /// The arm that was fastest, whether or not that shows anything.
+    pub faster: Option<String>,
+    /// Its closest rival.
+    pub slower: Option<String>,
+    /// The smallest difference between those two that these runs could have shown, as a fraction.
+    pub detectable: Option<f64>,
+}
+
+impl Verdict {
+    pub(super) fn of(arms: &[Arm], stop: Stop, host: &HugePageHost) -> Self {
+        if let Some(reason) = checksum_conflict(arms) {
+            return Self::withheld(Finding::ChecksumsDiffer, &reason);
+        }
+        if let Some(reason) = host.objection(arms) {
+            return Self::withheld(Finding::HugePagesDenied, &reason);
+        }
+        let ranking = ranking(&arms.iter().map(|arm| arm.runs_ns.as_slice()).collect::<Vec<_>>());
+        let against_fastest = |&index: &usize| {
+            let ratio = Ratio::paired(&arms[index].runs_ns, &arms[ranking[0]].runs_ns, arms.len(), stop)?;
+            Some((arms[index].name(), ratio))
+        };
+        let (beaten, level): (Vec<_>, Vec<_>) =
+            ranking.iter().skip(1).filter_map(against_fastest).partition(|(_, ratio)| ratio.is_above_one());
+        let Some(&(rival, ratio)) = level.first().or(beaten.first()) else {
+            return Self::withheld(Finding::TooFewRounds, "no round was completed");
+        };
+        let fastest = arms[ranking[0]].name();
+        let (finding, reason) = match (ratio.interval, ratio.detectable()) {
+            (Some(interval), _) if level.is_empty() => {
+                let next = if arms.len() > 2 { ", the next fastest" } else { "" };
+                let (ratio, interval) = (factor(ratio.ratio), span(interval));
+                (Finding::Winner, format!("{fastest} is {ratio}x as fast as {rival}{next} (95% interval {interval})."))
+            }
+            (Some(interval), Some(detectable)) => {
+                let (ratio, interval, least) = (factor(ratio.ratio), span(interval), percent(detectable));
+                let mut reason = format!(
+                    "No difference shown between {fastest} and {rival} (ratio {ratio}, 95% interval {interval}). \
+                     These runs could have shown one of {least} or more."
+                );
+                if !beaten.is_empty() {
+                    let names: Vec<&str> = beaten.iter().map(|(name, _)| *name).collect();
+                    reason += &format!(" {fastest} is faster than {}.", names.join(", "));
+                }
+                (Finding::NoDifference, reason)
+            }
+            _ => (Finding::TooFewRounds, "No verdict: too few rounds for an interval; allow more.".to_owned()),
+        };
+        Self {
+            winner: (finding == Finding::Winner).then(|| fastest.to_owned()),
+            ratio: Some(ratio.ratio),
+            interval: ratio.interval,
+            reason,
+            finding,
+            faster: Some(fastest.to_owned()),
+            slower: Some(rival.to_owned()),
+            detectable: ratio.detectable(),
+        }
+    }
+
+    fn withheld(finding: Finding, reason: &str) -> Self {
+        Self {
+            winner: None,
+            ratio: None,
+            interval: None,
+            reason: format!("No verdict: {reason}."),
+            finding,
+            faster: None,
+            slower: None,
+            detectable: None,
+        }
+    }
+
+    /// What explains the verdict, and what casts doubt on it.
+    pub(super) fn notes(&self, arms: &[Arm]) -> Vec<String> {
+        let named = |name: &Option<String>| arms.iter().find(|arm| Some(arm.name()) == name.as_deref());
+        let mut notes = Vec::new();
+        if let Some((faster, slower)) = named(&self.faster).zip(named(&self.slower)) {
+            notes.extend(self.winner.as_ref().and_then(|_| leading_row(faster, slower)));
+            notes.extend(self.tail(faster, slower));
+        }
+        let runs: usize = arms.iter().map(|arm| arm.runs.len()).sum();
+        for flag in Flag::ALL {
+            let flagged: usize = arms.iter().map(|arm| arm.flagged(flag)).sum();
+            let met = match flag {
+                Flag::Cold => "read part of their input from the disk",
+                Flag::Busy => "met a busy machine",
+            };
+            if flagged > 0 {
+                notes.push(format!("{flagged} of {runs} timed runs {met}. They are flagged, and count like the rest."));
+            }
+        }
+        notes
+    }
+
+    /// The ratio is that of a typical round, so rare stalls need a word of their own.
+    fn tail(&self, faster: &Arm, slower: &Arm) -> Option<String> {
+        let total = |arm: &Arm| arm.runs_ns.iter().sum::<u64>() as f64;
+        let (by_total, [low, high]) = (total(slower) / total(faster), self.interval?);
+        let stalled = match by_total {
+            _ if by_total < low => faster,
+            _ if by_total > high => slower,
+            _ => return None,
+        };
+        Some(format!(
+            "A few slow runs of {} (up to {}) put the ratio of total times at {}, outside the interval.",
+            stalled.name(),
+            duration(*stalled.runs_ns.iter().max()?),
+            factor(by_total)
+        ))
+    }
+}
+
+/// Names two runs that computed different things, if there are any.
+pub fn checksum_conflict(arms: &[Arm]) -> Option<String> {
+    let mut checksums = arms.iter().flat_map(|arm| {
+        arm.warm_up.iter().chain(&arm.runs).filter_map(|run| Some((arm.name(), run.load_checksum.as_ref()?)))
+    });
+    let (first, expected) = checksums.next()?;
+    let (other, found) = checksums.find(|(_, found)| *found != expected)?;
+    Some(if first == other {
+        format!("the checksum of {first} changed from {expected} to {found}; is the trace being written to?")
+    } else {
+        format!("the arms did different work: the checksum of {first} is {expected}, and that of {other} is {found}")
+    })
+}
+
+/// The row of the account in which the probed runs differ most in the winner's favour.
+fn leading_row(faster: &Arm, slower: &Arm) -> Option<String> {
+    let [quick, slow] = [faster.typical_probed()?, slower.typical_probed()?].map(|run| &run.measurement);
+    let (row, slow_ns, quick_ns) = slow
+        .account
+        .measured()
+        .filter(|(row, _)| **row != Row::Probe)
+        .filter_map(|(row, ns)| Some((row, ns, quick.account.get(row)?)))
+        .max_by_key(|(_, slow_ns, quick_ns)| slow_ns.saturating_sub(*quick_ns))?;
+    let error_ns: u64 = [quick, slow].iter().filter_map(|run| run.accuracy.get(row)).map(|row| row.error_ns).sum();
+    (slow_ns > quick_ns + error_ns).then(|| {
+        let (slow_ns, quick_ns, slower, faster) = (duration(slow_ns), duration(quick_ns), slower.name(), faster.name());
+        format!("The probed runs differ most in {row}: {slow_ns} for {slower}, {quick_ns} for {faster}.")
+    })
+}
+
+/// A ratio, with a third decimal where it is close to 1.
+pub(super) fn factor(ratio: f64) -> String {
+    let decimals = match ratio {
+        ..1.1 => 3,
+        ..10.0 => 2,
+        _ => 1,
+    };
+    format!("{ratio:.decimals$}")
+}
+
+pub(super) fn span([low, high]: [f64; 2]) -> String {
+    format!("{} to {}", factor(low), factor(high))
+}
+
+pub(super) fn percent(fraction: f64) -> String {
+    if fraction > 0.0 && fraction < 0.0005 { "under 0.1%".to_owned() } else { format!("{:.1}%", fraction * 100.0) }
+}

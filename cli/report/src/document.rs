@@ -1,0 +1,134 @@
+//! A report as paragraphs and tables, from which the terminal's, Markdown's and HTML's forms are all written.
+//!
+//! Every string is plain text here and is escaped on the way out.
+
+use crate::html::escape;
+use crate::text::printable;
+
+/// Where a terminal's paragraphs wrap.
+const WRAP: usize = 100;
+
+pub(crate) enum Block {
+    Heading(String),
+    /// The sentence that the reader came for.
+    Verdict(String),
+    Paragraph(String),
+    Notes(Vec<String>),
+    Table(Table),
+    /// Finished SVG. Only a page shows it.
+    Figure(String),
+}
+
+/// Columns of words on the left, then columns of figures. The first row is the header.
+pub(crate) struct Table {
+    pub(crate) word_columns: usize,
+    pub(crate) rows: Vec<Vec<String>>,
+}
+
+pub(crate) fn text(blocks: &[Block], colour: bool) -> String {
+    let bold = |text: String| if colour { format!("\x1b[1m{text}\x1b[0m") } else { text };
+    let parts = blocks.iter().filter_map(|block| match block {
+        Block::Heading(text) => Some(bold(printable(text))),
+        Block::Verdict(text) => Some(bold(wrap(text, "  ", "  "))),
+        Block::Paragraph(text) => Some(wrap(text, "  ", "  ")),
+        Block::Notes(notes) => Some(lines(notes.iter().map(|note| wrap(note, "  - ", "    ")))),
+        Block::Table(table) => {
+            Some(lines(table.padded(printable).iter().map(|row| format!("  {}", row.join("  ").trim_end()))))
+        }
+        Block::Figure(_) => None,
+    });
+    parts.collect::<Vec<_>>().join("\n\n") + "\n"
+}
+
+pub(crate) fn markdown(blocks: &[Block]) -> String {
+    let parts = blocks.iter().filter_map(|block| match block {
+        Block::Heading(text) => Some(format!("### {}", markdown_text(text))),
+        Block::Verdict(text) => Some(format!("**{}**", markdown_text(text))),
+        Block::Paragraph(text) => Some(markdown_text(text)),
+        Block::Notes(notes) => Some(lines(notes.iter().map(|note| format!("- {}", markdown_text(note))))),
+        Block::Table(table) => {
+            let mut rows = table.padded(markdown_text);
+            let rule = rows[0].iter().enumerate().map(|(column, header)| {
+                let dashes = "-".repeat(header.chars().count().max(2) - 1);
+                if column < table.word_columns { dashes + "-" } else { dashes + ":" }
+            });
+            rows.insert(1, rule.collect());
+            Some(lines(rows.iter().map(|row| format!("| {} |", row.join(" | ")))))
+        }
+        Block::Figure(_) => None,
+    });
+    parts.collect::<Vec<_>>().join("\n\n") + "\n"
+}
+
+pub(crate) fn html(blocks: &[Block]) -> String {
+    let element = |tag: &str, class: &str, text: &str| format!("<{tag} class=\"{class}\">{}</{tag}>", escape(text));
+    lines(blocks.iter().map(|block| match block {
+        Block::Heading(text) => element("h2", "heading", text),
+        Block::Verdict(text) => element("p", "verdict", text),
+        Block::Paragraph(text) => element("p", "detail", text),
+        Block::Notes(notes) => format!("<ul>{}</ul>", lines(notes.iter().map(|note| element("li", "finding", note)))),
+        Block::Table(table) => {
+            let rows = table.rows.iter().enumerate().map(|(index, row)| {
+                let cells = row.iter().enumerate().map(|(column, cell)| {
+                    let class = if column < table.word_columns { "word" } else { "figure" };
+                    element(if index == 0 { "th" } else { "td" }, class, cell)
+                });
+                format!("<tr>{}</tr>", cells.collect::<String>())
+            });
+            format!("<table>{}</table>", lines(rows))
+        }
+        Block::Figure(svg) => svg.clone(),
+    }))
+}
+
+impl Table {
+    /// The cells, escaped by `escape` and padded to the width of their columns.
+    fn padded(&self, escape: fn(&str) -> String) -> Vec<Vec<String>> {
+        let mut rows: Vec<Vec<String>> =
+            self.rows.iter().map(|row| row.iter().map(|cell| escape(cell)).collect()).collect();
+        for column in 0..rows[0].len() {
+            let width = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+            for cell in rows.iter_mut().map(|row| &mut row[column]) {
+                *cell = if column < self.word_columns { format!("{cell:<width$}") } else { format!("{cell:>width$}") };
+            }
+        }
+        rows
+    }
+}
+
+fn lines(lines: impl Iterator<Item = String>) -> String {
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+fn wrap(text: &str, first_indent: &str, indent: &str) -> String {
+    let mut wrapped = first_indent.to_owned();
+    let mut column = first_indent.len();
+    for (index, word) in printable(text).split(' ').enumerate() {
+        let width = word.chars().count();
+        if index > 0 && column + 1 + width > WRAP {
+            wrapped += &format!("\n{indent}");
+            column = indent.len();
+        } else if index > 0 {
+            wrapped.push(' ');
+            column += 1;
+        }
+        wrapped += word;
+        column += width;
+    }
+    wrapped
+}
+
+fn markdown_text(text: &str) -> String {
+    let characters: Vec<char> = printable(text).chars().collect();
+    let in_word = |index: usize| characters.get(index).is_some_and(|character| character.is_alphanumeric());
+    let mut escaped = String::new();
+    for (index, &character) in characters.iter().enumerate() {
+        let special = match character {
+            '_' => !(in_word(index.wrapping_sub(1)) && in_word(index + 1)),
+            '#' | '-' | '+' => index == 0,
+            _ => "\\`*[]<>|&~$".contains(character),
+        };
+        escaped.extend(special.then_some('\\').into_iter().chain([character]));
+    }
+    escaped
+}
