@@ -116,6 +116,12 @@ impl Session {
     /// Ends every thread's account and lets go of the tracepoints. The slots can still be read.
     pub fn stop(&self) {
         let Some(hooks) = lock(&self.hooks).take() else { return };
+        self.retire_all();
+        Hooks::release(self.probes, hooks);
+    }
+
+    /// Ends every thread's account.
+    pub fn retire_all(&self) {
         // A thread can fork while the others are being retired.
         for _ in 0..FL_MAX_THREADS {
             let running: Vec<Slot> = self.slots().into_iter().filter(|slot| !slot.has_ended()).collect();
@@ -124,7 +130,6 @@ impl Session {
             }
             running.into_iter().for_each(|slot| self.retire(slot));
         }
-        Hooks::release(self.probes, hooks);
     }
 
     fn slot(&self, index: u32) -> Slot {
@@ -184,13 +189,13 @@ impl Slot {
                 self.shared.set(total, self.shared.get(total).wrapping_add(paused_ns));
             }
         }
-        self.presume_activity(activity, region);
-    }
-
-    /// Says what a thread was in the middle of when it was enrolled. Any thread may, before that one has the slot.
-    pub fn presume_activity(&self, activity: fl_activity, region: fl_region) {
         self.shared.set(offset_of!(fl_thread, activity_region), region.into());
         self.shared.set(offset_of!(fl_thread, activity), activity.into());
+    }
+
+    /// Says that the thread was idle when it was enrolled. Any thread may, before that one has the slot.
+    pub fn presume_idle(&self) {
+        self.shared.set(offset_of!(fl_thread, activity), FL_ACTIVITY_IDLE.into());
     }
 
     /// The field that the present span adds to, if the virtual clock stands still during it.

@@ -1,0 +1,190 @@
+//! Another program: a command that we started, or a process that the user named.
+
+mod followed;
+mod polled;
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use faultline_report::account::Counters;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
+
+use self::followed::Followed;
+use self::polled::Polled;
+use crate::counters::{Scope, ThreadCounters};
+use crate::reading::{Readings, add_counters};
+use crate::stacks::Start;
+use crate::tools::{Meter, Tools};
+use crate::{ProfileError, Settings, lock, procfs};
+
+/// How often the threads are looked at, unless that would take more than a twentieth of a core.
+const UPKEEP: Duration = Duration::from_millis(20);
+
+pub(crate) struct Process {
+    pid: u32,
+    /// Unlike the id, this never comes to mean another process.
+    handle: OwnedFd,
+    is_held: AtomicBool,
+}
+
+impl Process {
+    /// Our own child, which waits before its exec.
+    pub(crate) fn held(pid: u32) -> Result<Self, ProfileError> {
+        Self::open(pid, true)
+    }
+
+    pub(crate) fn running(pid: u32) -> Result<Self, ProfileError> {
+        if !procfs::is_ours() {
+            return Err(ProfileError::ForeignProc);
+        }
+        // Each thread that exists already needs several descriptors. A refusal shows when they run out.
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        Self::open(pid, false)
+    }
+
+    fn open(pid: u32, is_held: bool) -> Result<Self, ProfileError> {
+        let id = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(ProfileError::NoProcess { pid })?;
+        let handle = pidfd_open(id, PidfdFlags::empty()).map_err(|error| match error {
+            Errno::SRCH | Errno::INVAL | Errno::NOENT => ProfileError::NoProcess { pid },
+            error => ProfileError::trying("get a handle on the process")(error),
+        })?;
+        Ok(Self { pid, handle, is_held: AtomicBool::new(is_held) })
+    }
+
+    pub(crate) fn mark_released(&self) {
+        self.is_held.store(false, Relaxed);
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ends_within(Duration::ZERO)
+    }
+
+    fn ends_within(&self, time: Duration) -> bool {
+        let timeout = Timespec::try_from(time).unwrap_or_default();
+        poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&timeout)).is_ok_and(|ready| ready > 0)
+    }
+
+    pub(crate) fn attach(self: &Arc<Self>, settings: &Settings) -> Result<Arc<dyn Meter>, ProfileError> {
+        let tools = Tools::for_process(settings)?;
+        // Calibrating took a while, and the id is the process's only for as long as that lives.
+        if self.has_ended() {
+            return Err(ProfileError::NoProcess { pid: self.pid });
+        }
+        let is_held = self.is_held.load(Relaxed);
+        let (family, start, scope) = match is_held {
+            true => (vec![(self.pid, vec![self.pid])], Start::AtExec, Scope::DescendantsAtExec),
+            false => (procfs::family(self.pid), Start::Now, Scope::Descendants),
+        };
+        let tids = family.iter().flat_map(|(_, tids)| tids);
+        let counters = tids.map(|&tid| ThreadCounters::open(tid, scope)).collect();
+        for (pid, _) in &family {
+            if let Some(Err(error)) = tools.sampler.as_ref().map(|sampler| sampler.add_process(*pid, start)) {
+                tools.caveat(format!("User time has no phases: {error}."));
+            }
+        }
+        if !is_held {
+            tools.span.open();
+        }
+        let threads = match tools.session() {
+            Ok(session) if is_held => Threads::Followed(Followed::from_exec(session.clone(), self.pid)?),
+            Ok(session) => Threads::Followed(Followed::from_now(session.clone(), self.pid, &tools)?),
+            Err(_) if procfs::is_ours() => Threads::Polled(Polled::start(self.pid)),
+            Err(_) => return Err(ProfileError::ForeignProc),
+        };
+        let state = Mutex::new(State { threads, counters, last: None });
+        let meter = Arc::new(ProcessMeter { process: self.clone(), tools, state });
+        let (process, kept) = (self.clone(), Arc::downgrade(&meter));
+        let upkeep = std::thread::Builder::new().name("upkeep".to_owned()).spawn(move || keep_up(&process, &kept));
+        upkeep.map_err(ProfileError::trying("start a thread"))?;
+        Ok(meter)
+    }
+}
+
+enum Threads {
+    Followed(Followed),
+    Polled(Polled),
+}
+
+struct ProcessMeter {
+    process: Arc<Process>,
+    tools: Tools,
+    state: Mutex<State>,
+}
+
+struct State {
+    threads: Threads,
+    counters: Vec<ThreadCounters>,
+    /// The readings when the measurement ended.
+    last: Option<(Readings, Counters)>,
+}
+
+impl State {
+    fn read(&mut self, tools: &Tools) -> (Readings, Counters) {
+        let mut counters = Counters::default();
+        self.counters.iter().for_each(|thread| add_counters(&mut counters, thread.read()));
+        let readings = match &mut self.threads {
+            Threads::Followed(followed) => followed.read(&tools.rules),
+            Threads::Polled(polled) => polled.read(),
+        };
+        (readings, counters)
+    }
+}
+
+/// Looks after the threads until the process ends or the meter stops.
+fn keep_up(process: &Process, meter: &Weak<ProcessMeter>) {
+    let mut pause = UPKEEP;
+    loop {
+        let has_ended = process.ends_within(pause);
+        let Some(meter) = meter.upgrade().filter(|meter| !meter.tools.span.has_ended()) else { return };
+        if has_ended {
+            return meter.stop();
+        }
+        let started = Instant::now();
+        match &mut lock(&meter.state).threads {
+            Threads::Followed(followed) => followed.collect_ended(),
+            Threads::Polled(polled) => polled.poll(),
+        }
+        pause = (started.elapsed() * 20).clamp(UPKEEP, Duration::from_secs(1));
+    }
+}
+
+impl Meter for ProcessMeter {
+    fn tools(&self) -> &Tools {
+        &self.tools
+    }
+
+    fn read(&self) -> (Readings, Counters) {
+        let mut state = lock(&self.state);
+        match &state.last {
+            Some(last) => last.clone(),
+            None if self.tools.span.origin_ns() == 0 => Default::default(),
+            None => state.read(&self.tools),
+        }
+    }
+
+    fn stop(&self) {
+        let mut state = lock(&self.state);
+        if state.last.is_some() {
+            return;
+        }
+        if let Threads::Followed(followed) = &mut state.threads {
+            followed.stop(self.process.has_ended().then_some(self.process.pid));
+        }
+        let end_ns = faultline_ebpf::now_ns();
+        state.last = Some(state.read(&self.tools));
+        state.counters.clear();
+        self.tools.stop_as_of(end_ns);
+    }
+
+    fn command_starts(&self) {
+        if let Threads::Polled(polled) = &mut lock(&self.state).threads {
+            *polled = Polled::start(self.process.pid);
+        }
+        self.tools.span.open();
+    }
+}
