@@ -37,6 +37,9 @@ pub enum TraceError {
     /// The content fits no format.
     #[error("not a trace: {0}")]
     NotATrace(String),
+    /// The content is known, but is a variant or a wrapping that is not read.
+    #[error("{0}")]
+    Unsupported(String),
     /// A tool's log that records no access.
     #[error("this {format} log holds no accesses: {advice}")]
     NoAccesses {
@@ -70,7 +73,7 @@ pub enum TraceError {
     /// A compressed stream or an archive that is cut off, damaged or of a kind that is not read.
     #[error("the {container} data {problem}")]
     Archive {
-        /// `gzip`, `zstd`, `xz` or `zip`.
+        /// `gzip`, `zstd`, `xz`, `zip` or `UTF-16`.
         container: &'static str,
         /// What is wrong with it.
         problem: String,

@@ -9,7 +9,8 @@ use rustix::fs::{Dir, Mode, OFlags, openat};
 use crate::MAX_THREAD_FILES;
 use crate::error::{Result, TraceError};
 
-const ENDINGS: [&str; 5] = [".trace", ".trace.gz", ".trace.zip", ".trace.zst", ".trace.xz"];
+/// The last two are not read, but are listed so that they are refused by name and not passed over.
+const ENDINGS: [&str; 7] = [".trace", ".trace.gz", ".trace.zip", ".trace.zst", ".trace.xz", ".trace.lz4", ".trace.sz"];
 
 /// Opens the files of the trace at `path`, for [`Reader::open_files`](crate::Reader::open_files).
 /// `-` is standard input, and a DynamoRIO folder gives its thread files in the order of their names.

@@ -13,6 +13,8 @@ mod options;
 mod reader;
 mod record;
 mod source;
+mod stats;
+mod unpack;
 
 pub use access::{Access, LOAD, MAX_RECORD, RECORD_HEAD, STORE};
 pub use error::{Flaw, Result, TraceError};
@@ -21,6 +23,9 @@ pub use formats::Format;
 pub use options::{Input, ReadOptions, Values};
 pub use reader::Reader;
 pub use record::RecordCounts;
+pub use stats::{
+    Bucket, CacheCounts, CacheShape, HotPage, Inspection, PageCacheRate, TlbMisses, Width, inspect, simulate_tlb,
+};
 
 /// The longest line of a text trace, in bytes.
 pub const MAX_LINE: usize = 64 << 10;
@@ -28,5 +33,7 @@ pub const MAX_LINE: usize = 64 << 10;
 pub const MAX_ACCESS_SIZE: u64 = 64 << 10;
 /// The largest read buffer, in bytes.
 pub const MAX_BUFFER: u64 = 1 << 30;
+/// The most memory that a compressed trace may need for its window or dictionary, in bytes.
+pub const MAX_DECOMPRESSOR_MEMORY: u64 = 256 << 20;
 /// The most thread files in a DynamoRIO folder.
 pub const MAX_THREAD_FILES: usize = 1000;

@@ -10,9 +10,10 @@ use faultline_mapping::Mapper;
 use crate::access::{Access, MAX_RECORD};
 use crate::decode::{Decoder, Sink};
 use crate::error::{Flaw, Result, TraceError};
-use crate::formats::{Found, detect};
+use crate::formats::{Found, detect, merge};
+use crate::record::{Kind, Record};
 use crate::source::{Source, Stop};
-use crate::{Format, ReadOptions, folder};
+use crate::{Format, ReadOptions, folder, unpack};
 
 /// Reads a trace once, from start to end, in bounded memory.
 ///
@@ -24,6 +25,7 @@ pub struct Reader {
     engine: Engine,
     bytes_total: Option<u64>,
     remarks: Vec<String>,
+    stop: Stop,
 }
 
 enum Engine {
@@ -39,7 +41,6 @@ struct Decoded {
     ended: bool,
     /// An error that waits until the records before it are consumed.
     failure: Option<TraceError>,
-    stop: Stop,
 }
 
 impl Reader {
@@ -63,19 +64,19 @@ impl Reader {
         }
         let stop = Stop::new(stop);
         let mut remarks = Vec::new();
-        let Ok([file]) = <[File; 1]>::try_from(files) else {
-            return Err(TraceError::NotATrace("it is not one file".into()));
+        let source = match <[File; 1]>::try_from(files) {
+            Ok([file]) => unpack::open(file, options, mapper, &stop, &mut remarks)?,
+            Err(files) => merge(files, mapper, &stop)?,
         };
-        let source = Source::open(file, options, mapper, &stop, &mut remarks)?;
         let bytes_total = source.stored_bytes();
         let (format, engine) = match detect(source, options, &mut remarks)? {
             Found::Raw(source) => (Format::RAW, Engine::Raw(source)),
             Found::Other(format, decoder) => {
                 let sink = Sink::new(options);
-                (format, Engine::Decoded(Decoded { decoder, sink, used: 0, ended: false, failure: None, stop }))
+                (format, Engine::Decoded(Decoded { decoder, sink, used: 0, ended: false, failure: None }))
             }
         };
-        Ok(Self { format, engine, bytes_total, remarks })
+        Ok(Self { format, engine, bytes_total, remarks, stop })
     }
 
     /// The unconsumed raw records at hand, unchecked: a few tens of MiB at most.
@@ -85,7 +86,7 @@ impl Reader {
     pub fn fill(&mut self) -> Result<&[u8]> {
         match &mut self.engine {
             Engine::Raw(source) => source.want(MAX_RECORD)?,
-            Engine::Decoded(decoded) => decoded.fill()?,
+            Engine::Decoded(decoded) => decoded.fill(&self.stop)?,
         }
         Ok(self.chunk())
     }
@@ -130,6 +131,7 @@ impl Reader {
     /// `visit` broke off; the access at which it did counts as read.
     pub fn next_batch(&mut self, mut visit: impl FnMut(Access) -> ControlFlow<()>) -> Result<bool> {
         const BATCH_BYTES: usize = 1 << 20;
+        self.stop.check()?;
         let chunk = self.fill()?;
         let mut used = 0;
         let mut more = !chunk.is_empty();
@@ -145,6 +147,26 @@ impl Reader {
         }
         self.consume(used);
         Ok(more)
+    }
+
+    /// Calls `visit` with the next records as the file has them, and gives false at the end.
+    /// A reader is read either this way or by accesses.
+    pub(crate) fn next_records(&mut self, mut visit: impl FnMut(Record)) -> Result<bool> {
+        let Engine::Decoded(Decoded { decoder, sink, .. }) = &mut self.engine else {
+            return self.next_batch(|Access { address, width, value }| {
+                visit(Record { kind: value.map_or(Kind::Load, |_| Kind::Store), address, size: width.into() });
+                ControlFlow::Continue(())
+            });
+        };
+        self.stop.check()?;
+        sink.keep_uncut();
+        let more = decoder.decode(sink)?;
+        sink.drain_uncut().for_each(visit);
+        Ok(more)
+    }
+
+    pub(crate) fn skips_fetches(&self) -> bool {
+        matches!(&self.engine, Engine::Decoded(decoded) if decoded.sink.skips_fetches())
     }
 
     /// The bytes read so far and, if the input has a length, in all. Both count the files as they are stored.
@@ -170,20 +192,20 @@ impl Reader {
     pub fn remarks(&self) -> Vec<String> {
         let mut remarks = self.remarks.clone();
         if let Engine::Decoded(decoded) = &self.engine {
-            remarks.extend(decoded.decoder.remarks());
+            remarks.extend(decoded.decoder.remarks().into_iter().chain(decoded.sink.remark()));
         }
         remarks
     }
 }
 
 impl Decoded {
-    fn fill(&mut self) -> Result<()> {
+    fn fill(&mut self, stop: &Stop) -> Result<()> {
         if self.sink.bytes().len() - self.used >= MAX_RECORD {
             return Ok(());
         }
         self.sink.discard(std::mem::take(&mut self.used));
         while self.sink.bytes().len() < MAX_RECORD && !self.ended {
-            match self.stop.check().and_then(|()| self.decoder.decode(&mut self.sink)) {
+            match stop.check().and_then(|()| self.decoder.decode(&mut self.sink)) {
                 Ok(more) => self.ended = !more,
                 Err(error) => (self.ended, self.failure) = (true, Some(error)),
             }

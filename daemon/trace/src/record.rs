@@ -2,6 +2,9 @@
 
 use serde::Serialize;
 
+use crate::MAX_ACCESS_SIZE;
+use crate::error::Flaw;
+
 /// What a record does. A modify is two records: a load, then a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -19,6 +22,15 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// Refuses a range that no record may have.
+    #[inline]
+    pub(crate) fn check(address: u64, size: u64) -> Result<(), Flaw> {
+        if size > MAX_ACCESS_SIZE {
+            return Err(Flaw::TooLarge(size));
+        }
+        address.checked_add(size.saturating_sub(1)).map(drop).ok_or(Flaw::PastTheEnd { address, size })
+    }
+
     /// The address and width of each access: from the low end, the largest of 8, 4, 2 and 1 bytes that fits.
     #[inline]
     pub(crate) fn pieces(self) -> impl Iterator<Item = (u64, u8)> {

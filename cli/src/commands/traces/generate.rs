@@ -1,6 +1,5 @@
 //! `faultline gen`: writes a seeded workload.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -101,19 +100,11 @@ impl Args {
         let length = workload.length().map_err(|error| Usage(error.to_string()))?;
         let encoding = if self.format == FormatName::Raw { Encoding::Raw } else { Encoding::Lackey };
         if encoding == Encoding::Raw {
-            refuse_terminal(&self.output)?;
+            super::refuse_terminal(&self.output)?;
         }
         // In a pipeline, the command at the other end shows the progress.
         let mut meter = (self.output != Path::new("-")).then(|| Meter::new("writing"));
         let mut progress = |done| meter.iter_mut().for_each(|meter| meter.show((done, Some(length))));
         output::write_file(&self.output, |out| Ok(workload.write(encoding, out, &mut progress)?))
     }
-}
-
-/// Keeps a binary trace off the terminal.
-pub(super) fn refuse_terminal(output: &Path) -> Result<()> {
-    if output == Path::new("-") && std::io::stdout().is_terminal() {
-        return Err(Usage("a raw trace is binary; name a file after -o, or pipe it into a command".into()).into());
-    }
-    Ok(())
 }

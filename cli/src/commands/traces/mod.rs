@@ -1,22 +1,73 @@
 //! The commands that work on traces without replaying them.
 
+mod convert;
 mod generate;
+mod inspect;
 mod meter;
+#[path = "../../trace_options.rs"]
+mod trace_options;
 
+use std::io::IsTerminal;
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Context, Result};
+use faultline_mapping::Mapper;
+use faultline_trace::Reader;
+
+use self::trace_options::TraceArgs;
+use crate::output::{self, Usage};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Write a seeded workload as a trace
     #[command(after_help = generate::EXAMPLES)]
     Gen(generate::Args),
+    /// Write a trace of any format, or a range of it, as a raw trace
+    #[command(after_help = convert::EXAMPLES)]
+    Convert(convert::Args),
+    /// Describe what a trace does: its accesses, pages, locality and cache behaviour
+    #[command(after_help = inspect::EXAMPLES)]
+    Inspect(inspect::Args),
 }
 
 impl Command {
-    pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Gen(args) => args.run()?,
+            Self::Gen(args) => args.run().map(|()| ExitCode::SUCCESS),
+            Self::Convert(args) => args.run().map(|()| ExitCode::SUCCESS),
+            Self::Inspect(args) => args.run(),
         }
-        Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A trace being read, with the name that its errors and remarks carry.
+struct Opened {
+    name: String,
+    reader: Reader,
+}
+
+impl Opened {
+    fn new(path: &Path, args: &TraceArgs, stop: Arc<AtomicBool>) -> Result<Self> {
+        let options = args.read_options()?;
+        let name = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
+        let reader = faultline_trace::open_path(path)
+            .and_then(|files| Reader::open_files(files, &options, &Mapper::default(), stop))
+            .with_context(|| name.clone())?;
+        Ok(Self { name, reader })
+    }
+
+    fn print_remarks(&self) {
+        self.reader.remarks().iter().for_each(|remark| output::remark(format_args!("{}: {remark}", self.name)));
+    }
+}
+
+/// Keeps a binary trace off the terminal.
+fn refuse_terminal(output: &Path) -> Result<()> {
+    if output == Path::new("-") && std::io::stdout().is_terminal() {
+        return Err(Usage("a raw trace is binary; name a file after -o, or pipe it into a command".into()).into());
+    }
+    Ok(())
 }

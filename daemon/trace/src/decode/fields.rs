@@ -63,15 +63,42 @@ impl<'a> Fields<'a> {
         found
     }
 
-    /// Whether the next word is meant as a number, even a mistyped one, and is not prose such as `add` or `face`.
-    pub(crate) fn number_ahead(&self) -> bool {
+    /// Steps over `text`, in either case, if it comes next.
+    pub(crate) fn eat_text(&mut self, text: &[u8]) -> bool {
+        let found = self.rest().get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text));
+        self.rest = &self.rest[if found { text.len() } else { 0 }..];
+        found
+    }
+
+    /// Takes the next word if `read` makes something of it.
+    #[inline]
+    pub(crate) fn optional<T>(&mut self, read: impl FnOnce(&'a [u8]) -> Option<T>) -> Option<T> {
         let mut ahead = self.clone();
-        ahead.eat(b'-');
+        read(ahead.word()).inspect(|_| *self = ahead)
+    }
+
+    /// Whether the next word is meant as a number, even a mistyped one, and is not prose such as `add` or `face`.
+    #[inline]
+    pub(crate) fn number_ahead(&mut self) -> bool {
+        const LONGER_THAN_PROSE: usize = 7;
+        if let [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..] = self.rest() {
+            return true;
+        }
+        let mut ahead = self.clone();
         let word = ahead.word();
         let has_digit = word.iter().any(u8::is_ascii_digit);
-        word.first().is_some_and(u8::is_ascii_digit)
-            || (is_hex(word) && has_digit)
-            || ((is_hex(word) || has_digit) && ahead.at_end())
+        let is_last = matches!(ahead.rest(), [] | [b'#' | b';' | b'/', ..]);
+        if is_hex(word) { has_digit || is_last || word.len() >= LONGER_THAN_PROSE } else { has_digit && is_last }
+    }
+
+    /// Whether, after a record's first field, the rest has the shape of a record: a number, one word or nothing.
+    #[inline]
+    pub(crate) fn operand_ahead(&mut self) -> bool {
+        let mut ahead = self.clone();
+        self.number_ahead() || {
+            ahead.word();
+            ahead.at_end()
+        }
     }
 
     /// An address: hexadecimal after `0x`, else in the trace's base.

@@ -1,9 +1,11 @@
 //! What all formats share: the drivers that walk lines and binary records, and the sink that they fill.
 
+mod binary;
 mod fields;
 mod sink;
 mod text;
 
+pub(crate) use self::binary::{Binary, BinaryDecoder, Fit, Records};
 pub(crate) use self::fields::{Fields, after_0x, is_hex, number};
 pub(crate) use self::sink::Sink;
 pub(crate) use self::text::{Base, Line, Syntax, TextDecoder, classify, lines};

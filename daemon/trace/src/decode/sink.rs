@@ -3,7 +3,7 @@
 use crate::access::{Access, MAX_RECORD, mix};
 use crate::error::Flaw;
 use crate::record::{Kind, Record};
-use crate::{MAX_ACCESS_SIZE, ReadOptions, Values};
+use crate::{ReadOptions, Values};
 
 /// A batch is full at this many bytes, which a core's own cache holds until the replay has read them.
 const BATCH_BYTES: usize = 64 << 10;
@@ -22,6 +22,8 @@ pub(crate) struct Sink {
     value_mask: u64,
     size: Option<u64>,
     made_up: bool,
+    has_records: bool,
+    left_out: u64,
 }
 
 impl Sink {
@@ -35,12 +37,14 @@ impl Sink {
             value_mask: if options.values == Values::Zero { 0 } else { u64::MAX },
             size: options.size,
             made_up: false,
+            has_records: false,
+            left_out: 0,
         }
     }
 
     /// From now on, collects records as they are.
     pub(crate) fn keep_uncut(&mut self) {
-        self.uncut = Some(Vec::new());
+        self.uncut.get_or_insert_default();
     }
 
     pub(crate) fn drain_uncut(&mut self) -> impl Iterator<Item = Record> {
@@ -71,21 +75,47 @@ impl Sink {
         self.size.unwrap_or(convention)
     }
 
-    /// Adds a record without a value.
+    pub(crate) fn skips_fetches(&self) -> bool {
+        self.skip_fetches
+    }
+
+    pub(crate) fn has_records(&self) -> bool {
+        self.has_records
+    }
+
+    /// Counts a record that is no load, store or fetch.
+    pub(crate) fn leave_out(&mut self) {
+        self.left_out += 1;
+    }
+
+    pub(crate) fn remark(&self) -> Option<String> {
+        let records = if self.left_out == 1 { "record that is" } else { "records that are" };
+        (self.left_out > 0).then(|| {
+            format!("left out {} {records} no load, store or fetch (prefetches, cache commands)", self.left_out)
+        })
+    }
+
+    /// Adds a record without a value, or counts it as left out if it has no kind.
     #[inline]
+    pub(crate) fn push_or_leave_out(&mut self, kind: Option<Kind>, address: u64, size: u64) -> Result<(), Flaw> {
+        let Some(kind) = kind else {
+            self.leave_out();
+            return Ok(());
+        };
+        self.push(kind, address, size)
+    }
+
+    /// Adds a record without a value.
+    #[inline(always)]
     pub(crate) fn push(&mut self, kind: Kind, address: u64, size: u64) -> Result<(), Flaw> {
         self.push_with(kind, address, size, None)
     }
 
     /// Adds a record. A store takes its bytes from `value`, which is little-endian, if that has enough of them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_with(&mut self, kind: Kind, address: u64, size: u64, value: Option<&[u8]>) -> Result<(), Flaw> {
-        if size > MAX_ACCESS_SIZE {
-            return Err(Flaw::TooLarge(size));
-        }
-        if address.checked_add(size.saturating_sub(1)).is_none() {
-            return Err(Flaw::PastTheEnd { address, size });
-        }
+        Record::check(address, size)?;
+        self.has_records = true;
         let record = Record { kind, address, size };
         let value = value.and_then(|bytes| bytes.get(..size as usize));
         self.made_up |= kind == Kind::Store && value.is_none();
@@ -97,7 +127,7 @@ impl Sink {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn cut(&mut self, record: Record, value: Option<&[u8]>) {
         self.make_room((record.size as usize / 8 + 3) * MAX_RECORD);
         for (address, width) in record.pieces() {

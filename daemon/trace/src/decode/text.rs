@@ -45,7 +45,8 @@ pub(crate) enum Line {
     Record,
     /// A line that this format's tool writes besides its records.
     Banner,
-    /// A blank line, a comment or a rule.
+    Blank,
+    /// A comment or a rule.
     Comment,
     /// Plainly not a record.
     Foreign,
@@ -56,7 +57,8 @@ pub(crate) enum Line {
 pub(crate) fn classify(syntax: &Syntax, fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
     match fields.rest() {
         // 0x1a ends a DOS text file.
-        [] | [b'#' | b';' | 0x1a, ..] | [b'/', b'/', ..] => Ok(Line::Comment),
+        [] | [0x1a, ..] => Ok(Line::Blank),
+        [b'#' | b';', ..] | [b'/', b'/', ..] => Ok(Line::Comment),
         [first @ (b'=' | b'-' | b'*'), second, ..] if first == second => match (syntax.line)(fields, sink) {
             Ok(Line::Banner) => Ok(Line::Banner),
             _ => Ok(Line::Comment),
@@ -176,8 +178,8 @@ impl State {
                 return Err(self.error(Flaw::Other("--strict refuses text after the last field"), line));
             }
             Line::Record => self.has_records = true,
-            Line::Comment => {}
-            Line::Banner => self.has_other_text = true,
+            Line::Blank => {}
+            Line::Comment | Line::Banner => self.has_other_text = true,
             Line::Foreign if self.strict => {
                 return Err(self.error(Flaw::Other("--strict refuses what is not a record"), line));
             }

@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 
 use super::{Format, Layout, TABLE, radix, raw};
 use crate::ReadOptions;
-use crate::decode::{Base, Decoder, Fields, Line, Sink, Syntax, TextDecoder, classify, lines};
+use crate::decode::{Base, BinaryDecoder, Decoder, Fields, Fit, Line, Sink, Syntax, TextDecoder, classify, lines};
 use crate::error::{Result, TraceError, excerpt};
 use crate::source::{LOOKAHEAD, Source};
 
-/// A format's trial ends once it has read this many records.
+/// A text format's trial ends once it has read this many records, broken or not.
 const TRIAL_RECORDS: usize = 2000;
+/// Binary formats without a header can be told from a damaged raw trace by this much, but not by less.
+const LONG_SAMPLE: usize = 256;
 
 /// A trace, ready to be read.
 pub(crate) enum Found {
@@ -19,36 +21,52 @@ pub(crate) enum Found {
 
 /// Finds the format of `source`, among the dialects of `options.format` if that is given.
 pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Vec<String>) -> Result<Found> {
-    let allowed = |format| options.format.is_none_or(|named| named == format);
     source.want(raw::OPENING)?;
-    let doubt = match raw::check(source.bytes()) {
-        Err(doubt) if options.format != Some(Format::RAW) => Some(doubt),
-        _ if allowed(Format::RAW) => return Ok(Found::Raw(source)),
-        _ => None,
+    let doubt = match options.format {
+        Some(Format::RAW) => return Ok(Found::Raw(source)),
+        Some(_) => None,
+        None => match raw::check(source.bytes()) {
+            Err(doubt) if !doubt.is_slight() => Some(doubt),
+            _ => return Ok(Found::Raw(source)),
+        },
     };
     source.want(LOOKAHEAD)?;
     let (sample, whole) = source.sample();
+    if sample.get(257..262) == Some(b"ustar") && sample.contains(&0) {
+        return Err(TraceError::Unsupported("it is a tar archive; pipe the trace in through `tar -xOf`".into()));
+    }
 
+    let maybe_raw = doubt.as_ref().is_some_and(|doubt| doubt.is_damaged_raw(sample));
     let mut trials = Vec::new();
-    for &(format, layout) in TABLE.iter().filter(|entry| allowed(entry.0)) {
+    for &(format, layout) in TABLE.iter().filter(|entry| options.format.is_none_or(|named| named == entry.0)) {
         match layout {
             Layout::Raw => {}
             Layout::Text(syntax) => trials.push(Trial::run(format, syntax, sample, whole, options)),
+            Layout::Binary(binary) => match (binary.fit)(sample) {
+                Fit::Variant(problem) if !maybe_raw => return Err(TraceError::Unsupported(problem)),
+                Fit::Variant(_) => {}
+                Fit::No if options.format.is_none() => {}
+                Fit::Yes if maybe_raw && sample.len() < LONG_SAMPLE => {}
+                Fit::Yes | Fit::No => {
+                    return Ok(Found::Other(format, Box::new(BinaryDecoder::new(source, format, binary))));
+                }
+            },
         }
     }
-    if allowed(Format::RAW) && doubt.as_ref().is_some_and(raw::Doubt::starts_well) {
+    if maybe_raw {
         return Ok(Found::Raw(source));
     }
+
     trials.sort_by_key(|trial| Reverse(trial.score()));
-    let Some(best) = trials.first().filter(|best| options.format.is_some() || best.convinces()) else {
-        return Err(source.explain(not_a_trace(sample, doubt)));
+    let is_blank = whole && lines(sample, whole).all(|line| Fields::new(line, 16).at_end());
+    let Some(best) = trials.first().filter(|best| options.format.is_some() || is_blank || best.convinces(sample))
+    else {
+        return Err(source.explain(not_a_trace(sample, doubt, trials.first())));
     };
-    let rival = trials.iter().find(|trial| trial.format != best.format && trial.score() == best.score());
-    if let Some(rival) = rival.filter(|_| best.exact + best.loose > 0) {
-        remarks.push(format!(
-            "the first lines fit both {} and {}; reading them as {0} (--format settles it)",
-            best.format, rival.format
-        ));
+    if let Some(rival) = trials.iter().find(|trial| trial.rivals(best, options)) {
+        let (best, rival) = (best.format, rival.format);
+        remarks
+            .push(format!("the first lines could be {best} or {rival}; reading them as {best} (--format settles it)"));
     }
     let (radix, warning) =
         options.radix.map_or_else(|| radix::choose(best.syntax.base, &best.addresses), |radix| (radix, None));
@@ -57,10 +75,14 @@ pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Ve
     Ok(Found::Other(format, Box::new(TextDecoder::new(source, format, syntax, radix, options.strict))))
 }
 
-fn not_a_trace(sample: &[u8], doubt: Option<raw::Doubt>) -> TraceError {
+fn not_a_trace(sample: &[u8], doubt: Option<raw::Doubt>, best: Option<&Trial>) -> TraceError {
+    let is_binary = sample.iter().any(|&byte| byte < b'\t');
     let found = match doubt {
-        Some(raw::Doubt { offset, flaw }) if sample.contains(&0) => {
+        Some(raw::Doubt { offset, flaw, .. }) if is_binary => {
             format!("it is binary, but as a raw record at byte offset {offset}, {flaw}")
+        }
+        _ if best.is_some_and(|best| best.records() + best.broken + best.foreign == 0) => {
+            "it holds comments but no accesses".to_owned()
         }
         _ => {
             let first = lines(sample, true).find(|line| !line.trim_ascii().is_empty()).unwrap_or_default();
@@ -77,28 +99,20 @@ struct Trial<'a> {
     /// Records with nothing after them, and with something.
     exact: usize,
     loose: usize,
+    /// The bytes after the loose records.
+    left_over: usize,
     banners: usize,
     broken: usize,
     foreign: usize,
-    is_binary: bool,
     addresses: Vec<&'a [u8]>,
 }
 
 impl<'a> Trial<'a> {
     fn run(format: Format, syntax: &'static Syntax, sample: &'a [u8], whole: bool, options: &ReadOptions) -> Self {
-        let is_binary = sample.contains(&0);
-        let mut trial = Self {
-            format,
-            syntax,
-            exact: 0,
-            loose: 0,
-            banners: 0,
-            broken: 0,
-            foreign: 0,
-            is_binary,
-            addresses: vec![],
-        };
-        let radix = options.radix.unwrap_or(if syntax.base == Base::Decimal { 10 } else { 16 });
+        let addresses = Vec::new();
+        let mut trial =
+            Self { format, syntax, exact: 0, loose: 0, left_over: 0, banners: 0, broken: 0, foreign: 0, addresses };
+        let radix = if syntax.base == Base::Decimal { options.radix.unwrap_or(10) } else { 16 };
         let mut sink = Sink::new(options);
         sink.keep_uncut();
         for line in lines(sample, whole) {
@@ -106,27 +120,46 @@ impl<'a> Trial<'a> {
             match classify(syntax, &mut fields, &mut sink) {
                 Ok(Line::Record) => {
                     *(if fields.at_end() { &mut trial.exact } else { &mut trial.loose }) += 1;
+                    trial.left_over += fields.rest().len();
                     trial.addresses.push(fields.address_text());
                 }
                 Ok(Line::Banner) => trial.banners += 1,
-                Ok(Line::Comment) => {}
+                Ok(Line::Blank | Line::Comment) => {}
                 Ok(Line::Foreign) => trial.foreign += 1,
                 Err(_) => trial.broken += 1,
             }
-            if trial.addresses.len() == TRIAL_RECORDS {
+            if trial.records() + trial.broken == TRIAL_RECORDS {
                 break;
             }
         }
         trial
     }
 
-    fn score(&self) -> (usize, Reverse<usize>, usize, usize) {
-        (self.exact + self.loose, Reverse(self.broken), self.exact, self.banners)
+    fn records(&self) -> usize {
+        self.exact + self.loose
+    }
+
+    /// A format that explains whole lines beats one that explains their starts. One that finds no record is
+    /// still likelier for knowing the banners, or for seeing a broken record.
+    fn score(&self) -> (usize, Reverse<usize>, usize, Reverse<usize>) {
+        (2 * self.exact + self.loose, Reverse(self.left_over), self.banners, Reverse(self.foreign))
     }
 
     /// Any long text has a few lines that pass for records, so they must be many or a good share.
-    fn convinces(&self) -> bool {
-        let records = self.exact + self.loose;
-        records >= 16 || (!self.is_binary && 4 * (records + self.banners) + self.broken >= self.foreign)
+    fn convinces(&self, sample: &[u8]) -> bool {
+        let evidence = 10 * (self.exact + self.banners) + 2 * self.loose;
+        let lone_broken_record = self.foreign == 0 && (1..=2).contains(&self.broken);
+        self.exact >= 16.max(self.broken)
+            || !sample.contains(&0) && (evidence > self.foreign + self.broken || lone_broken_record)
+    }
+
+    /// Whether the trace could as well be in this other format, perhaps with one line broken.
+    fn rivals(&self, best: &Self, options: &ReadOptions) -> bool {
+        let ruled_out = self.syntax.base == Base::Decimal && options.radix == Some(16);
+        self.format != best.format
+            && !ruled_out
+            && self.records() > 0
+            && self.records() + 1 >= best.records()
+            && self.left_over <= best.left_over
     }
 }

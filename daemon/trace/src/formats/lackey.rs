@@ -4,8 +4,11 @@ use crate::decode::{Base, Fields, Line, Sink, Syntax, is_hex};
 use crate::error::Flaw;
 use crate::record::Kind;
 
-pub(super) const SYNTAX: Syntax =
-    Syntax { no_accesses: "run Valgrind with --tool=lackey --trace-mem=yes", ..Syntax::new(line, Base::Hex) };
+pub(super) const SYNTAX: Syntax = Syntax {
+    exact: Some(exact),
+    no_accesses: "run Valgrind with --tool=lackey --trace-mem=yes",
+    ..Syntax::new(line, Base::Hex)
+};
 
 fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
     if is_banner(fields.clone()) {
@@ -21,7 +24,7 @@ fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
         }
         _ => return Ok(Line::Foreign),
     };
-    if !fields.number_ahead() && !has_operands(fields.clone()) {
+    if !fields.number_ahead() && !fields.at_end() && !has_operands(fields.clone()) {
         return Ok(Line::Foreign);
     }
     let address = fields.address()?;
@@ -45,4 +48,62 @@ fn is_banner(mut fields: Fields) -> bool {
         [first @ (b'=' | b'-' | b'*'), second, b'0'..=b'9', ..] => first == second,
         _ => fields.word().eq_ignore_ascii_case(b"sb") && is_hex(fields.word()) && fields.at_end(),
     }
+}
+
+/// Reads lines spelt just as Valgrind spells them, which is nearly all of any log.
+fn exact(text: &[u8], sink: &mut Sink) -> (usize, u64) {
+    let (mut rest, mut lines) = (text, 0);
+    while !sink.is_full()
+        && let Some(length) = rest.first_chunk().and_then(|window| exact_line(window, sink))
+    {
+        rest = &rest[length..];
+        lines += 1;
+    }
+    (text.len() - rest.len(), lines)
+}
+
+/// Reads one line and gives its length, or leaves it to [`line`] untouched.
+#[inline(always)]
+fn exact_line(window: &[u8; 32], sink: &mut Sink) -> Option<usize> {
+    const LAST_COMMA: usize = 3 + 16;
+    let mut address = eight_hex_digits(*window[3..].first_chunk()?)?;
+    let mut at = 3 + 8;
+    while window[at] != b',' {
+        address = address << 4 | u64::from(char::from(window[at]).to_digit(16).filter(|_| at < LAST_COMMA)?);
+        at += 1;
+    }
+    let (size, length) = match *window[at + 1..].first_chunk::<4>()? {
+        [units @ b'0'..=b'9', b'\n', ..] => (units - b'0', 3),
+        [units @ b'0'..=b'9', b'\r', b'\n', _] => (units - b'0', 4),
+        [tens @ b'0'..=b'9', units @ b'0'..=b'9', b'\n', _] => (10 * (tens - b'0') + (units - b'0'), 4),
+        _ => return None,
+    };
+    let size = u64::from(size);
+    // A push that fails has added nothing, and fails again for `line`.
+    match window.first_chunk::<3>()? {
+        b"I  " => sink.push(Kind::Fetch, address, size),
+        b" L " => sink.push(Kind::Load, address, size),
+        b" S " => sink.push(Kind::Store, address, size),
+        b" M " => sink.push(Kind::Load, address, size).and_then(|()| sink.push(Kind::Store, address, size)),
+        _ => return None,
+    }
+    .ok()?;
+    Some(at + length)
+}
+
+/// Converts eight digits at once, in the bytes of one word.
+#[inline(always)]
+fn eight_hex_digits(digits: [u8; 8]) -> Option<u64> {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let text = u64::from_be_bytes(digits);
+    // Letters have bit 6 set, and their low four bits count from 1.
+    let nibbles = ((text & (EACH * 0x0f)) + 9 * (text >> 6 & EACH)) & (EACH * 0x0f);
+    // The digits were valid if printing the result gives them back.
+    let letters = (nibbles + EACH * 6) >> 4 & EACH;
+    if nibbles + EACH * u64::from(b'0') + letters * u64::from(b'a' - b'0' - 10) != text | letters << 5 {
+        return None;
+    }
+    let bytes = (nibbles | nibbles >> 4) & 0x00ff_00ff_00ff_00ff;
+    let halves = (bytes | bytes >> 8) & 0x0000_ffff_0000_ffff;
+    Some((halves | halves >> 16) & 0xffff_ffff)
 }

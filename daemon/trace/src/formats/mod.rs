@@ -1,9 +1,18 @@
 //! The table of formats. To add one, write its file and give it a line in [`TABLE`].
 
+mod champsim;
 mod detect;
+mod dinero;
+mod dram;
+mod drmemtrace;
+mod gem5;
 mod lackey;
+mod merge;
+mod pinatrace;
 mod radix;
 mod raw;
+mod rw;
+mod spike;
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,17 +20,35 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub(crate) use self::detect::{Found, detect};
-use crate::decode::Syntax;
+pub(crate) use self::merge::merge;
+use crate::decode::{Binary, Syntax};
 
 /// How the records of a format are laid out.
 #[derive(Clone, Copy)]
 pub(crate) enum Layout {
     Raw,
     Text(&'static Syntax),
+    Binary(&'static Binary),
 }
 
 /// Lines with one name are a tool's dialects, told apart by content. Where two fit alike, the earlier wins.
-const TABLE: &[(Format, Layout)] = &[(Format::RAW, Layout::Raw), (Format("lackey"), Layout::Text(&lackey::SYNTAX))];
+const TABLE: &[(Format, Layout)] = &[
+    (Format::RAW, Layout::Raw),
+    (Format("lackey"), Layout::Text(&lackey::SYNTAX)),
+    (Format("pinatrace"), Layout::Text(&pinatrace::SYNTAX)),
+    (Format("rw"), Layout::Text(&rw::SYNTAX)),
+    (Format("dinero"), Layout::Text(&dinero::TRADITIONAL)),
+    (Format("dinero"), Layout::Text(&dinero::EXTENDED)),
+    (Format("dramsim3"), Layout::Text(&dram::DRAMSIM3)),
+    (Format("ramulator"), Layout::Text(&dram::RAMULATOR_MEMORY)),
+    (Format("ramulator"), Layout::Text(&dram::RAMULATOR_LOAD_STORE)),
+    (Format("ramulator"), Layout::Text(&dram::RAMULATOR_CPU)),
+    (Format("spike"), Layout::Text(&spike::SYNTAX)),
+    (Format::DRMEMTRACE, Layout::Binary(&drmemtrace::BINARY)),
+    (Format("gem5"), Layout::Binary(&gem5::BINARY)),
+    (Format("champsim"), Layout::Binary(&champsim::STANDARD)),
+    (Format("cloudsuite"), Layout::Binary(&champsim::CLOUDSUITE)),
+];
 
 /// A trace format, known by the name that `--format` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +57,7 @@ pub struct Format(&'static str);
 impl Format {
     /// The format that is replayed without decoding, and that the generators write.
     pub const RAW: Self = Self("raw");
+    pub(crate) const DRMEMTRACE: Self = Self("drmemtrace");
 
     /// Every format.
     pub fn all() -> impl Iterator<Item = Self> {

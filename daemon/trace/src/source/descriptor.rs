@@ -27,6 +27,10 @@ impl Stop {
         Self { asked, abandoned: Arc::default() }
     }
 
+    pub(super) fn abandon(&self) {
+        self.abandoned.store(true, Ordering::Relaxed);
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let stop = self.asked.load(Ordering::Relaxed) || self.abandoned.load(Ordering::Relaxed);
         if stop { Err(TraceError::Interrupted) } else { Ok(()) }
@@ -35,14 +39,18 @@ impl Stop {
 
 /// The part of a regular file that is the trace: from the descriptor's position to the end.
 #[derive(Clone, Copy)]
-pub(super) struct Extent {
+pub(crate) struct Extent {
     pub(super) start: u64,
     pub(super) end: u64,
 }
 
 impl Extent {
+    pub(crate) fn len(self) -> u64 {
+        self.end - self.start
+    }
+
     /// `None` for what is not a regular file, and for those that claim to be empty, as in `/proc`.
-    pub(super) fn of(mut file: &File) -> Result<Option<Self>> {
+    pub(crate) fn of(mut file: &File) -> Result<Option<Self>> {
         let metadata = file.metadata()?;
         if !metadata.is_file() || metadata.len() == 0 {
             return Ok(None);
@@ -70,24 +78,11 @@ impl Descriptor {
     /// Reads at least one byte, or none at the end.
     pub(super) fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let count = match self.extent {
-            Some(extent) => self.read_file(extent, buffer)?,
+            Some(extent) => read_file(&self.file, extent, self.done, buffer, &self.stop)?,
             None => self.read_stream(buffer)?,
         };
         self.done += count as u64;
         Ok(count)
-    }
-
-    /// Leaves the descriptor's position alone, since other jobs may share it.
-    fn read_file(&self, extent: Extent, buffer: &mut [u8]) -> Result<usize> {
-        let offset = extent.start + self.done;
-        loop {
-            self.stop.check()?;
-            return match self.file.read_at(buffer, offset) {
-                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
-                Ok(0) if offset < extent.end => Err(TraceError::CutShort { had: extent.end, mapped: false }),
-                result => Ok(result?),
-            };
-        }
     }
 
     fn read_stream(&self, buffer: &mut [u8]) -> Result<usize> {
@@ -100,5 +95,18 @@ impl Descriptor {
                 result => return Ok(result?),
             }
         }
+    }
+}
+
+/// Reads from `position` within `extent`. The descriptor's own position stays, since other jobs may share it.
+pub(super) fn read_file(file: &File, extent: Extent, position: u64, buffer: &mut [u8], stop: &Stop) -> Result<usize> {
+    let offset = extent.start + position;
+    loop {
+        stop.check()?;
+        return match file.read_at(buffer, offset) {
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
+            Ok(0) if offset < extent.end => Err(TraceError::CutShort { had: extent.end, mapped: false }),
+            result => Ok(result?),
+        };
     }
 }

@@ -2,6 +2,8 @@
 
 mod buffered;
 mod descriptor;
+mod helper;
+mod stream;
 mod window;
 
 use std::fs::File;
@@ -9,8 +11,10 @@ use std::fs::File;
 use faultline_mapping::Mapper;
 
 use self::buffered::Buffered;
-pub(crate) use self::descriptor::Stop;
-use self::descriptor::{Descriptor, Extent};
+use self::descriptor::Descriptor;
+pub(crate) use self::descriptor::{Extent, Stop};
+use self::helper::Helper;
+pub(crate) use self::stream::{FileStream, SourceStream, Tally};
 use self::window::Window;
 use crate::error::{Result, TraceError};
 use crate::{Input, ReadOptions};
@@ -59,7 +63,7 @@ impl Source {
         remarks: &mut Vec<String>,
     ) -> Result<Self> {
         let extent = Extent::of(&file)?;
-        let stored_bytes = extent.map(|extent| extent.end - extent.start);
+        let stored_bytes = extent.map(Extent::len);
         let map = options.input.map_or(options.buffer.is_none(), |input| input == Input::Mmap);
         match extent {
             Some(extent) if map && extent.start < extent.end => match Window::new(file, extent) {
@@ -76,6 +80,17 @@ impl Source {
         let mut descriptor = Descriptor::new(file, extent, stop.clone());
         let read_size = options.buffer.unwrap_or(READ_SIZE) as usize;
         Ok(Self::new(Buffered::new(Box::new(move |buffer| descriptor.read(buffer)), read_size, mapper)?, stored_bytes))
+    }
+
+    /// What a helper thread reads from `input`, which keeps `tally` of the `stored_bytes` behind it.
+    pub(crate) fn from_helper(
+        input: impl std::io::Read + Send + 'static,
+        tally: Tally,
+        stored_bytes: Option<u64>,
+        mapper: &Mapper,
+        stop: &Stop,
+    ) -> Result<Self> {
+        Ok(Self::new(Helper::start(input, tally, mapper, stop)?, stored_bytes))
     }
 
     fn new(feed: impl Feed + 'static, stored_bytes: Option<u64>) -> Self {
