@@ -19,9 +19,11 @@ pub(crate) enum Block {
     Figure(String),
 }
 
-/// Columns of words on the left, then columns of figures. The first row is the header.
+/// Columns of words on the left, then columns of figures, then perhaps more words. The first row is the header.
 pub(crate) struct Table {
     pub(crate) word_columns: usize,
+    /// For long names, which would push the figures out of sight if they came first.
+    pub(crate) last_word_columns: usize,
     pub(crate) rows: Vec<Vec<String>>,
 }
 
@@ -50,7 +52,7 @@ pub(crate) fn markdown(blocks: &[Block]) -> String {
             let mut rows = table.padded(markdown_text);
             let rule = rows[0].iter().enumerate().map(|(column, header)| {
                 let dashes = "-".repeat(header.chars().count().max(2) - 1);
-                if column < table.word_columns { dashes + "-" } else { dashes + ":" }
+                if table.has_words(column) { dashes + "-" } else { dashes + ":" }
             });
             rows.insert(1, rule.collect());
             Some(lines(rows.iter().map(|row| format!("| {} |", row.join(" | ")))))
@@ -70,7 +72,7 @@ pub(crate) fn html(blocks: &[Block]) -> String {
         Block::Table(table) => {
             let rows = table.rows.iter().enumerate().map(|(index, row)| {
                 let cells = row.iter().enumerate().map(|(column, cell)| {
-                    let class = if column < table.word_columns { "word" } else { "figure" };
+                    let class = if table.has_words(column) { "word" } else { "figure" };
                     element(if index == 0 { "th" } else { "td" }, class, cell)
                 });
                 format!("<tr>{}</tr>", cells.collect::<String>())
@@ -82,6 +84,10 @@ pub(crate) fn html(blocks: &[Block]) -> String {
 }
 
 impl Table {
+    fn has_words(&self, column: usize) -> bool {
+        column < self.word_columns || column + self.last_word_columns >= self.rows[0].len()
+    }
+
     /// The cells, escaped by `escape` and padded to the width of their columns.
     fn padded(&self, escape: fn(&str) -> String) -> Vec<Vec<String>> {
         let mut rows: Vec<Vec<String>> =
@@ -89,7 +95,7 @@ impl Table {
         for column in 0..rows[0].len() {
             let width = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
             for cell in rows.iter_mut().map(|row| &mut row[column]) {
-                *cell = if column < self.word_columns { format!("{cell:<width$}") } else { format!("{cell:>width$}") };
+                *cell = if self.has_words(column) { format!("{cell:<width$}") } else { format!("{cell:>width$}") };
             }
         }
         rows

@@ -70,7 +70,7 @@ fn times(arms: &[Arm], numbers: Option<&Vec<String>>) -> Table {
             if flags.is_empty() { "0".to_owned() } else { flags.join(", ") },
         ]
     });
-    Table { word_columns: 1, rows: [header].into_iter().chain(rows).collect() }
+    Table { word_columns: 1, last_word_columns: 0, rows: [header].into_iter().chain(rows).collect() }
 }
 
 fn method(comparison: &Comparison) -> String {
@@ -106,7 +106,11 @@ impl Sheet<'_> {
                 [name.to_owned()].into_iter().chain(cells.iter().skip(first).take(ARMS_PER_TABLE).cloned()).collect()
             };
             let rows = self.rows.iter().map(|(name, cells)| row(name, cells));
-            Block::Table(Table { word_columns: 1, rows: [row(corner, labels)].into_iter().chain(rows).collect() })
+            Block::Table(Table {
+                word_columns: 1,
+                last_word_columns: 0,
+                rows: [row(corner, labels)].into_iter().chain(rows).collect(),
+            })
         };
         (0..labels.len()).step_by(ARMS_PER_TABLE).map(table).collect()
     }
@@ -145,7 +149,7 @@ fn mappings(arms: &[Arm], labels: &[String]) -> Option<Table> {
             rows.push([purpose.clone(), label.clone()].into_iter().chain(sizes).collect());
         }
     }
-    (rows.len() > 1).then_some(Table { word_columns: 2, rows })
+    (rows.len() > 1).then_some(Table { word_columns: 2, last_word_columns: 0, rows })
 }
 
 fn probed(arms: &[Arm], about_thp: bool) -> Sheet<'_> {

@@ -90,8 +90,8 @@ impl Sweep {
                 vec![arm.name.clone(), arm.wins.to_string(), speed]
             }));
             blocks.extend([
-                Block::Table(Table { word_columns: 3, rows: traces }),
-                Block::Table(Table { word_columns: 1, rows: arms }),
+                Block::Table(Table { word_columns: 3, last_word_columns: 0, rows: traces }),
+                Block::Table(Table { word_columns: 1, last_word_columns: 0, rows: arms }),
                 Block::Paragraph(
                     "Each verdict holds at 95% by itself, so among many traces an odd winner may be chance.".to_owned(),
                 ),

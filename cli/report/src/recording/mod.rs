@@ -2,4 +2,4 @@
 
 mod samples;
 
-pub use samples::{Frame, Mode, RuleMatch, Sample, Samples, Stack};
+pub use samples::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};

@@ -15,6 +15,9 @@ pub struct Samples {
     pub stacks: Vec<Stack>,
     /// The samples.
     pub samples: Vec<Sample>,
+    /// How other processes' address spaces changed, in order of time.
+    #[serde(default)]
+    pub mappings: Vec<MappingChange>,
     /// Samples dropped since the batch before.
     pub lost: u64,
     /// What limits the samples so far, and how to mend it.
@@ -83,4 +86,27 @@ pub struct Sample {
     pub stack: u32,
     /// How many periods this sample stands for.
     pub count: u32,
+}
+
+/// A change to a process's address space. These give a fault's address the name of its mapping.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MappingChange {
+    /// When, on `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+    /// The process.
+    pub pid: u32,
+    /// What changed.
+    pub change: Change,
+}
+
+/// What happened to an address space.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// These addresses now hold a file's path, `[heap]`, `[stack]` or `[anon]`.
+    Mapped(std::ops::Range<u64>, String),
+    /// It began as a copy of this process's.
+    ForkedFrom(u32),
+    /// It is gone, by `exec` or by exit.
+    Ended,
 }

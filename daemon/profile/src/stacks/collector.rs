@@ -1,9 +1,10 @@
 //! Unwinds what the sources deliver, and keeps it until someone asks for names.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::{Arc, Mutex, Weak};
 
-use faultline_report::recording::Mode;
+use faultline_report::recording::{Change, MappingChange, Mode};
 
 use super::arch::{self, Entry, Registers};
 use super::binary::Place;
@@ -48,6 +49,7 @@ pub(super) struct RawSample {
 #[derive(Default)]
 pub(super) struct Queue {
     pub(super) samples: Vec<RawSample>,
+    pub(super) mappings: Vec<MappingChange>,
     pub(super) lost: u64,
 }
 
@@ -64,7 +66,9 @@ pub(super) struct Collector {
     own: bool,
     pub(super) spaces: Spaces,
     pub(super) pending: Pending,
-    pub(super) queues: Vec<Weak<Mutex<Queue>>>,
+    queues: Vec<Weak<Mutex<Queue>>>,
+    /// What the adopted processes had mapped, which every feed starts with.
+    adopted: Vec<MappingChange>,
     cache: UnwindCache,
 }
 
@@ -75,15 +79,35 @@ impl Collector {
             spaces: Spaces::default(),
             pending: Pending::default(),
             queues: Vec::new(),
+            adopted: Vec::new(),
             cache: UnwindCache::new(),
         }
     }
 
     pub(super) fn subscribe(&mut self) -> Arc<Mutex<Queue>> {
-        let queue = Arc::default();
+        let queue = Arc::new(Mutex::new(Queue { mappings: self.adopted.clone(), ..Queue::default() }));
         self.queues.retain(|queue| queue.strong_count() > 0);
         self.queues.push(Arc::downgrade(&queue));
         queue
+    }
+
+    /// Takes in a process that is already running.
+    pub(super) fn adopt(&mut self, pid: u32, threads: &[u32]) -> io::Result<()> {
+        for change in self.spaces.adopt(pid, threads)? {
+            self.announce(0, pid, || change.clone());
+            self.adopted.push(MappingChange { time_ns: 0, pid, change });
+        }
+        Ok(())
+    }
+
+    /// Tells the feeds of a change to an address space.
+    pub(super) fn announce(&self, time_ns: u64, pid: u32, change: impl Fn() -> Change) {
+        for queue in self.queues.iter().filter_map(Weak::upgrade) {
+            let mut queue = lock(&queue);
+            if queue.mappings.len() < MOST_QUEUED {
+                queue.mappings.push(MappingChange { time_ns, pid, change: change() });
+            }
+        }
     }
 
     pub(super) fn lose(&mut self, count: u64) {

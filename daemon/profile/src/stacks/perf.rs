@@ -2,20 +2,21 @@
 //!
 //! A thread of our own gets one event and one ring. Another process gets an inherited event per thread and CPU, as the
 //! kernel maps an inherited event only if it is bound to a CPU; the events of one CPU share a ring, which also carries
-//! the executable mappings, forks and exits.
+//! mappings, forks and exits.
 
 use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::{fs, io};
 
+use faultline_report::recording::Change;
 use perf_event_open_sys::bindings as sys;
 
 use super::Start;
 use super::arch::{PERF_REGISTER_MASK, Registers};
 use super::collector::{Collector, Snapshot};
 use super::ring::Ring;
-use super::space::CodeMapping;
+use super::space::Mapping;
 
 /// The least ring worth having: a few samples with deep stacks.
 const LEAST_RING_BYTES: usize = 64 << 10;
@@ -158,6 +159,7 @@ fn open_inherited(tid: u32, start: Start, shape: Shape, cpus: &[i32]) -> io::Res
     let mut attributes = shape.attributes();
     attributes.set_inherit(1);
     attributes.set_mmap(1);
+    attributes.set_mmap_data(1);
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
     attributes.set_task(1);
@@ -219,18 +221,29 @@ impl Record<'_> {
                 let (pid, _tid) = (fields.u32()?, fields.u32()?);
                 let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
                 let path = OsStr::from_bytes(fields.0.split(|&byte| byte == 0).next()?).as_ref();
-                collector.spaces.map(pid, &CodeMapping { range: start..start.saturating_add(length), offset, path });
+                let is_code = self.misc & sys::PERF_RECORD_MISC_MMAP_DATA == 0;
+                let mapping = Mapping { range: start..start.saturating_add(length), offset, path, is_code };
+                collector.spaces.map(pid, &mapping);
+                collector.announce(self.time_ns, pid, || mapping.change());
             }
             sys::PERF_RECORD_COMM if self.misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
-                collector.spaces.exec(fields.u32()?);
+                let pid = fields.u32()?;
+                collector.spaces.exec(pid);
+                collector.announce(self.time_ns, pid, || Change::Ended);
             }
             sys::PERF_RECORD_FORK => {
                 let (pid, parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
                 collector.spaces.fork(parent, pid, tid);
+                if pid != parent {
+                    collector.announce(self.time_ns, pid, || Change::ForkedFrom(parent));
+                }
             }
             sys::PERF_RECORD_EXIT => {
                 let (pid, _parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
                 collector.spaces.exit(pid, tid);
+                if collector.spaces.get(pid).is_none() {
+                    collector.announce(self.time_ns, pid, || Change::Ended);
+                }
             }
             _ => {}
         }

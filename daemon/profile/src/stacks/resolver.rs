@@ -62,8 +62,9 @@ impl Resolver {
     }
 
     /// Names the samples of `queue`.
-    pub(super) fn batch(&mut self, queue: &Queue, period_ns: u64, kernel_stacks: bool) -> Samples {
-        let mut batch = Samples { period_ns, kernel_stacks, lost: queue.lost, ..Samples::default() };
+    pub(super) fn batch(&mut self, queue: Queue, period_ns: u64, kernel_stacks: bool) -> Samples {
+        let mut batch =
+            Samples { period_ns, kernel_stacks, mappings: queue.mappings, lost: queue.lost, ..Samples::default() };
         let mut frame_ids = HashMap::new();
         #[expect(clippy::mutable_key_type, reason = "a binary is hashed by its address, not by its caches")]
         let mut stack_ids = HashMap::new();

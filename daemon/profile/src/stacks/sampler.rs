@@ -171,7 +171,7 @@ impl Feed {
         let mut resolver = lock(&self.shared.resolver);
         let method = self.shared.count(&mut resolver);
         let queue = mem::take(&mut *lock(&self.queue));
-        let mut batch = resolver.batch(&queue, self.shared.period_ns, method == Some(Method::Perf));
+        let mut batch = resolver.batch(queue, self.shared.period_ns, method == Some(Method::Perf));
         if method.is_none() {
             batch.remarks.clear();
         }
@@ -268,7 +268,7 @@ impl Sources {
         }
         match start {
             Start::AtExec => Ok(()),
-            Start::Now => self.collector.spaces.adopt(pid, &tids),
+            Start::Now => self.collector.adopt(pid, &tids),
         }
     }
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
+use faultline_report::recording::Change;
 use framehop::{CacheNative, MayAllocateDuringUnwind, Unwinder, UnwinderNative};
 
 use super::arch::Registers;
@@ -19,11 +20,19 @@ const MOST_FRAMES: usize = 128;
 
 pub(super) type UnwindCache = CacheNative<MayAllocateDuringUnwind>;
 
-/// An executable mapping, as the kernel describes it.
-pub(super) struct CodeMapping<'a> {
+/// A mapping, as the kernel describes it.
+pub(super) struct Mapping<'a> {
     pub(super) range: Range<u64>,
     pub(super) offset: u64,
     pub(super) path: &'a Path,
+    pub(super) is_code: bool,
+}
+
+impl Mapping<'_> {
+    pub(super) fn change(&self) -> Change {
+        let name = self.path.to_string_lossy();
+        Change::Mapped(self.range.clone(), if matches!(&*name, "" | "//anon") { "[anon]".into() } else { name.into() })
+    }
 }
 
 #[derive(Clone)]
@@ -141,25 +150,30 @@ impl Spaces {
         self.processes.get(&pid).map(|process| &process.space)
     }
 
-    /// Takes in a process that is already running.
-    pub(super) fn adopt(&mut self, pid: u32, threads: &[u32]) -> io::Result<()> {
+    /// Takes in a process that is already running, and gives all its mappings.
+    pub(super) fn adopt(&mut self, pid: u32, threads: &[u32]) -> io::Result<Vec<Change>> {
         self.processes.entry(pid).or_default().threads.extend(threads);
         self.read_mappings(&pid.to_string(), pid)
     }
 
-    fn read_mappings(&mut self, folder: &str, pid: u32) -> io::Result<()> {
+    fn read_mappings(&mut self, folder: &str, pid: u32) -> io::Result<Vec<Change>> {
+        let mut changes = Vec::new();
         let listing = fs::read(format!("/proc/{folder}/maps"))?;
-        for mapping in listing.split(|&byte| byte == b'\n').filter_map(parse_code_mapping) {
+        for mapping in listing.split(|&byte| byte == b'\n').filter_map(parse_mapping) {
             self.map_from(folder, pid, &mapping);
+            changes.push(mapping.change());
         }
-        Ok(())
+        Ok(changes)
     }
 
-    pub(super) fn map(&mut self, pid: u32, mapping: &CodeMapping<'_>) {
+    pub(super) fn map(&mut self, pid: u32, mapping: &Mapping<'_>) {
         self.map_from(&pid.to_string(), pid, mapping);
     }
 
-    fn map_from(&mut self, folder: &str, pid: u32, mapping: &CodeMapping<'_>) {
+    fn map_from(&mut self, folder: &str, pid: u32, mapping: &Mapping<'_>) {
+        if !mapping.is_code {
+            return;
+        }
         let source = readable_path(&Path::new("/proc").join(folder), mapping);
         let inode = source.as_ref().and_then(|path| path.metadata().ok()).map(|found| found.ino());
         let open = || Arc::new(Binary::new(mapping.path, source.and_then(|path| Image::open(&path))));
@@ -191,7 +205,7 @@ impl Spaces {
 }
 
 /// A way to the mapped file that also works if it has been replaced or lies in a container.
-fn readable_path(process: &Path, mapping: &CodeMapping<'_>) -> Option<PathBuf> {
+fn readable_path(process: &Path, mapping: &Mapping<'_>) -> Option<PathBuf> {
     let relative = mapping.path.strip_prefix("/").ok()?;
     let links =
         [process.join("exe"), process.join(format!("map_files/{:x}-{:x}", mapping.range.start, mapping.range.end))];
@@ -199,16 +213,16 @@ fn readable_path(process: &Path, mapping: &CodeMapping<'_>) -> Option<PathBuf> {
     links.chain([process.join("root").join(relative), mapping.path.to_owned()]).find(|path| path.is_file())
 }
 
-/// A line of `/proc/PID/maps`, if it is executable: `start-end r-xp offset device inode path`.
-fn parse_code_mapping(line: &[u8]) -> Option<CodeMapping<'_>> {
+/// A line of `/proc/PID/maps`: `start-end r-xp offset device inode path`.
+fn parse_mapping(line: &[u8]) -> Option<Mapping<'_>> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = text()?.split_once('-')?;
-    text().filter(|access| access.contains('x'))?;
+    let is_code = text()?.contains('x');
     let offset = hex(text()?)?;
     let path = OsStr::from_bytes(fields.nth(2).unwrap_or_default().trim_ascii_start()).as_ref();
-    Some(CodeMapping { range: hex(start)?..hex(end)?, offset, path })
+    Some(Mapping { range: hex(start)?..hex(end)?, offset, path, is_code })
 }
 
 #[cfg(test)]
@@ -219,12 +233,12 @@ mod tests {
     fn a_new_mapping_replaces_only_what_it_covers() {
         let mut space = Space::default();
         for line in ["1000-5000 r-xp 00000000 08:01 7      /a b/old", "2000-3000 rwxp 00000000 00:00 0 "] {
-            let mapping = parse_code_mapping(line.as_bytes()).unwrap();
+            let mapping = parse_mapping(line.as_bytes()).unwrap();
             space.insert(mapping.range, mapping.offset, Arc::new(Binary::new(mapping.path, None)));
         }
         let name = |address| space.place(address).map(|place| place.binary.name());
         assert_eq!([0x1fff, 0x2000, 0x3000].map(|at| name(at).unwrap()), ["old", "[generated code]", "old"]);
         assert_eq!((name(0xfff), name(0x5000)), (None, None));
-        assert!(parse_code_mapping(b"1000-5000 rw-p 00000000 08:01 7 /data").is_none());
+        assert!(!parse_mapping(b"1000-5000 rw-p 00000000 08:01 7 /data").unwrap().is_code);
     }
 }

@@ -78,6 +78,11 @@ impl Rules {
         &self.user.phases
     }
 
+    /// Whether [`Self::fault_row`] can ever give a row.
+    pub fn has_mapping_rules(&self) -> bool {
+        !self.user.mappings.is_empty()
+    }
+
     /// The row for faults in a mapping of `bytes` called `name`: a path, `[heap]`, `[stack]` or `[anon]`.
     pub fn fault_row(&self, name: &str, bytes: u64) -> Option<MappingRow> {
         let fits = |rule: &&MappingRule| {
