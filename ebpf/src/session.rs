@@ -84,18 +84,13 @@ impl Session {
             FL_REFUSED_FULL => Err(ProbeError::TooManyThreads),
             FL_REFUSED_TAKEN => Err(ProbeError::Taken),
             FL_REFUSED_GONE => Err(ProbeError::Gone),
-            index => Ok((self.slot(index), events)),
+            index => Ok((self.probes.slot(index), events)),
         }
     }
 
     /// The slots of the session's threads, those that the probes enrolled by themselves included.
     pub fn slots(&self) -> Vec<Slot> {
-        let used = self.probes.control.get(offset_of!(fl_control, fresh_slot)).min(FL_MAX_THREADS.into());
-        let ours = |slot: &Slot| {
-            let (state, session) = slot.state_and_session();
-            state != FL_STATE_FREE && session == self.index
-        };
-        (0..used as u32).map(|index| self.slot(index)).filter(ours).collect()
+        self.probes.used_slots().filter(|slot| slot.state_and_session().1 == self.index).collect()
     }
 
     /// Ends a thread's account, if it has not ended. Its slot can still be read.
@@ -131,9 +126,21 @@ impl Session {
             running.into_iter().for_each(|slot| self.retire(slot));
         }
     }
+}
+
+impl Probes {
+    /// How many threads have a slot, in all sessions.
+    pub fn slots_in_use(&self) -> usize {
+        self.used_slots().count()
+    }
+
+    fn used_slots(&self) -> impl Iterator<Item = Slot> {
+        let ever_used = self.control.get(offset_of!(fl_control, fresh_slot)).min(FL_MAX_THREADS.into());
+        (0..ever_used as u32).map(|index| self.slot(index)).filter(|slot| slot.state_and_session().0 != FL_STATE_FREE)
+    }
 
     fn slot(&self, index: u32) -> Slot {
-        Slot { index, shared: self.probes.threads.at(index) }
+        Slot { index, shared: self.threads.at(index) }
     }
 }
 

@@ -48,7 +48,7 @@ impl Tools {
     }
 
     fn new(settings: &Settings, foreign: bool) -> Result<Self, ProfileError> {
-        let by_mapping = foreign;
+        let by_mapping = foreign && settings.rules.has_mapping_rules();
         let probes = match settings.probes {
             ProbeChoice::Fallback => Err("the fallback was asked for".to_owned()),
             ProbeChoice::Auto => open_session(foreign, by_mapping).map_err(|error| explain(&error)),

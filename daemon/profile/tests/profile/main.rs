@@ -1,0 +1,10 @@
+//! Planted causes and second witnesses. The tests assert counts and orderings, never times: the modules named
+//! `kernel_*` also run under emulation.
+
+mod fallback;
+mod kernel_commands;
+mod kernel_events;
+mod kernel_jobs;
+mod kernel_lifetime;
+mod planted;
+mod support;
