@@ -82,11 +82,13 @@ pub struct Block {
 
 impl Block {
     /// The first byte, for callers that keep pointers into the block. It does not move.
+    #[inline]
     pub fn as_raw(&self) -> *mut u8 {
         self.spare.memory.start()
     }
 
     /// The length in bytes. Unlike the slice's, it makes no reference to them.
+    #[inline]
     pub fn size(&self) -> usize {
         self.len
     }
@@ -102,9 +104,11 @@ impl Block {
         self.written = written.min(self.len);
     }
 
-    /// A handle through which any thread can take the block's faults ahead of its use.
-    pub fn populator(&self) -> Populator {
-        Populator { memory: self.spare.memory.clone(), resident: self.spare.dirty.min(self.len) }
+    /// Takes the faults of `range` in one call. It needs Linux 5.14; where it fails, they come on first use.
+    pub fn populate(&self, range: Range<usize>) -> std::io::Result<()> {
+        // Zeroing a reused block has made its dirty part resident already.
+        let range = range.start.max(self.spare.dirty)..range.end;
+        if range.is_empty() { Ok(()) } else { self.spare.memory.advise(range, Advice::PopulateWrite) }
     }
 
     /// Asks the kernel to make `range` huge pages now. At least one page of each must have been written.
@@ -132,7 +136,7 @@ impl Deref for Block {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the mapping is readable, at least `len` long and ours alone; a `Populator` changes no byte.
+        // SAFETY: the mapping is readable, at least `len` long and ours alone.
         unsafe { std::slice::from_raw_parts(self.as_raw(), self.len) }
     }
 }
@@ -151,21 +155,5 @@ impl Drop for Block {
         let dirty = if self.spare.dirty > self.len { self.spare.dirty } else { self.written };
         let (caches, mode) = &self.home;
         caches.put(Spare { dirty, ..self.spare.clone() }, *mode);
-    }
-}
-
-/// Takes the faults of a [`Block`] in bulk. It keeps the mapping alive, and never changes a byte.
-#[derive(Clone, Debug)]
-pub struct Populator {
-    memory: Arc<Reservation>,
-    /// Zeroing a reused block has made this much resident already.
-    resident: usize,
-}
-
-impl Populator {
-    /// Makes `range` resident and writable. It needs Linux 5.14; where it fails, the faults come on first use.
-    pub fn populate(&self, range: Range<usize>) -> std::io::Result<()> {
-        let range = range.start.max(self.resident)..range.end;
-        if range.is_empty() { Ok(()) } else { self.memory.advise(range, Advice::PopulateWrite) }
     }
 }

@@ -20,7 +20,7 @@ mod settings;
 mod sigbus;
 pub mod smaps;
 
-pub use block::{Block, Mapper, Populator};
+pub use block::{Block, Mapper};
 pub use budget::{Budget, Charge};
 pub use cache::{CacheLimits, CacheStats, Caches, LayerStats};
 pub use error::MapError;

@@ -82,6 +82,7 @@ impl Reservation {
         this
     }
 
+    #[inline]
     pub(crate) fn start(&self) -> *mut u8 {
         self.start.as_ptr()
     }

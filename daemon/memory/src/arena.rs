@@ -1,0 +1,118 @@
+//! The frames that hold uncompressed pages, packed in blocks that double in size.
+//!
+//! The budget is charged an extent at a time, since one touch can make a whole huge page resident.
+
+use faultline_mapping::{Block, Charge, MapError, Mapper, Purpose, Thp, host};
+
+use crate::page::{PAGE_SIZE, PageBytes};
+
+const LARGEST_BLOCK: usize = 32 << 20;
+/// The extent where huge pages are not in use.
+const SMALL_EXTENT: usize = 64 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Arena {
+    mapper: Mapper,
+    thp: Thp,
+    prefault: bool,
+    /// The most bytes of frames that will be asked for.
+    limit: u64,
+    blocks: Vec<Block>,
+    /// The bytes handed out from the last block, and those of it that are charged.
+    used: usize,
+    charged: usize,
+    charge: Charge,
+    /// Freed frames, zeroed.
+    free: Vec<*mut PageBytes>,
+}
+
+impl Arena {
+    pub(crate) fn new(mapper: &Mapper, thp: Thp, prefault: bool, limit: Option<u64>) -> Self {
+        let limit = limit.unwrap_or(u64::MAX);
+        // Under a limit of a few huge pages, a single one would take most of it.
+        let roomy = limit.min(mapper.budget().limit() / 2) >= host::huge_page_size() as u64;
+        Self {
+            mapper: mapper.clone(),
+            thp: if roomy { thp } else { Thp::None },
+            prefault,
+            limit,
+            blocks: Vec::new(),
+            used: 0,
+            charged: 0,
+            charge: mapper.budget().empty_charge(),
+            free: Vec::new(),
+        }
+    }
+
+    /// A zeroed frame. It stays where it is until the arena is dropped.
+    #[inline]
+    pub(crate) fn allocate(&mut self) -> Result<*mut PageBytes, MapError> {
+        if let Some(frame) = self.free.pop() {
+            return Ok(frame);
+        }
+        if self.used == self.charged {
+            self.extend()?;
+        }
+        let frame = self.blocks[self.blocks.len() - 1].as_raw().wrapping_add(self.used);
+        self.used += PAGE_SIZE;
+        // A store reads the word that it changes. As the first touch, that read would map the zero page, and the
+        // write would fault again.
+        // SAFETY: the frame lies in a live block, and nothing refers to it yet.
+        unsafe { frame.write_volatile(0) };
+        Ok(frame.cast())
+    }
+
+    /// # Safety
+    /// `frame` came from this arena, and nothing will use it until it is allocated again.
+    pub(crate) unsafe fn free(&mut self, frame: *mut PageBytes) {
+        // SAFETY: the caller's promise.
+        unsafe { frame.write_bytes(0, 1) };
+        self.free.push(frame);
+    }
+
+    /// Charges the next extent, in a new block if the last one is full.
+    #[cold]
+    fn extend(&mut self) -> Result<(), MapError> {
+        let huge = host::huge_page_size();
+        if self.blocks.last().is_none_or(|block| self.charged == block.size()) {
+            let size = (self.charge.bytes() as usize).min(LARGEST_BLOCK).max(huge);
+            self.blocks.push(self.mapper.reserve(Purpose::Guest, size, self.thp)?);
+            (self.used, self.charged) = (0, 0);
+        }
+        let block = &self.blocks[self.blocks.len() - 1];
+        let mut len = if self.thp == Thp::None { SMALL_EXTENT } else { huge };
+        let rest = block.size() - self.charged;
+        // Populating takes the rest of the block, unless that would leave the tables short.
+        let room = (self.mapper.budget().available() / 2).min(self.limit.saturating_sub(self.charge.bytes()));
+        if self.prefault && rest as u64 <= room {
+            len = rest;
+        }
+        self.charge.grow(len as u64)?;
+        let extent = self.charged..self.charged + len;
+        self.charged = extent.end;
+        // Both calls only make later faults fewer. If the kernel refuses, smaps and the fault counts show it.
+        if self.thp == Thp::Collapse {
+            for start in extent.clone().step_by(huge) {
+                // SAFETY: within the block, in frames that were not handed out yet.
+                unsafe { block.as_raw().add(start).write_volatile(0) };
+            }
+            let _ = block.collapse(extent.clone());
+        }
+        if self.prefault {
+            let _ = block.populate(extent);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn blocks(&self) -> &[Block] {
+        &self.blocks
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        if let Some(last) = self.blocks.pop() {
+            last.free_with_clean_tail(self.used);
+        }
+    }
+}

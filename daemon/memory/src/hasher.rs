@@ -1,0 +1,77 @@
+//! The hash functions of the page table.
+
+use std::hash::{BuildHasher, RandomState};
+
+use serde::{Deserialize, Serialize};
+
+/// The hash function of the page table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Hasher {
+    /// A seeded folded multiply, in a table made for page numbers. No stride makes it slow.
+    #[default]
+    #[serde(alias = "default")]
+    Fold,
+    /// The Rust compiler's hasher, in a SwissTable.
+    Fx,
+    /// aHash, in a SwissTable.
+    Ahash,
+    /// The page number itself, in a SwissTable. Strided pages collide, and make it very slow.
+    Nohash,
+    /// SipHash 1-3, Rust's default, in a SwissTable.
+    Sip,
+}
+
+/// [`Hasher::Fold`]. Its upper bits are the good ones.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fold(u64);
+
+impl Fold {
+    pub(crate) fn new() -> Self {
+        Self(seed())
+    }
+
+    /// One multiply alone maps some strides onto few slots. Folding its halves and multiplying again mixes every bit.
+    #[inline(always)]
+    pub(crate) fn hash(self, key: u64) -> u64 {
+        let wide = u128::from(key ^ self.0) * 0x2d35_8dcc_aa6c_78a5;
+        (wide as u64 ^ (wide >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+    }
+}
+
+/// The hashers that come from libraries.
+#[derive(Debug)]
+pub(crate) enum Library {
+    Fx,
+    Ahash(ahash::RandomState),
+    Nohash,
+    Sip(RandomState),
+}
+
+impl Library {
+    /// `None` for [`Hasher::Fold`].
+    pub(crate) fn new(hasher: Hasher) -> Option<Self> {
+        match hasher {
+            Hasher::Fold => None,
+            Hasher::Fx => Some(Self::Fx),
+            Hasher::Ahash => Some(Self::Ahash(ahash::RandomState::with_seeds(seed(), seed(), seed(), seed()))),
+            Hasher::Nohash => Some(Self::Nohash),
+            Hasher::Sip => Some(Self::Sip(RandomState::new())),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash(&self, key: u64) -> u64 {
+        match self {
+            Self::Fx => rustc_hash::FxBuildHasher.hash_one(key),
+            Self::Ahash(state) => state.hash_one(key),
+            Self::Nohash => nohash_hasher::BuildNoHashHasher::<u64>::default().hash_one(key),
+            Self::Sip(state) => state.hash_one(key),
+        }
+    }
+}
+
+fn seed() -> u64 {
+    RandomState::new().hash_one(0)
+}

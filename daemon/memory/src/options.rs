@@ -1,0 +1,36 @@
+//! How a memory is set up.
+
+use std::fs::File;
+
+use faultline_mapping::{Mapper, Thp};
+
+use crate::Hasher;
+
+/// How a [`Memory`](crate::Memory) is set up. No choice here changes what it reads as.
+///
+/// ```
+/// use faultline_memory::{Budget, Memory, Options};
+///
+/// let mut options = Options::default();
+/// options.mapper = options.mapper.with_budget(Budget::new("the guest's limit", 1 << 30));
+/// options.resident_bytes = Some(256 << 20);
+/// let memory = Memory::with_options(options)?;
+/// # Ok::<(), faultline_memory::Error>(())
+/// ```
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where pages and tables come from, and the budget that they are charged to.
+    pub mapper: Mapper,
+    /// The hasher of the page table.
+    pub hasher: Hasher,
+    /// What to ask about huge pages.
+    pub thp: Thp,
+    /// Whether to populate the arena ahead of use.
+    pub prefault: bool,
+    /// The most bytes of uncompressed pages. Beyond it, cold pages are compressed. At least two pages are kept.
+    pub resident_bytes: Option<u64>,
+    /// An empty file, open for reading and writing, that takes the compressed pages for which the budget has no
+    /// room. With it, uncompressed pages get at most half of the budget.
+    pub spill: Option<File>,
+}

@@ -1,0 +1,265 @@
+//! Snapshots: a memory in a file that is used where it lies.
+//!
+//! Opening reads the header and the footer. A page is found by binary search in the index, and checked when it is
+//! reached, so untouched pages are never read.
+
+mod format;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::SystemTime;
+
+use faultline_mapping::registry::Range;
+use faultline_mapping::{Block, FileMap, MapError, Mapper, Purpose, Thp};
+pub(crate) use format::Writer;
+use format::{FOOTER_MARK, MAGIC, Sealed, VERSION};
+use serde::{Deserialize, Serialize};
+
+use crate::page::{PAGE_SIZE, Page, PageBytes};
+
+/// How a snapshot comes to stand behind a memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RestoreMode {
+    /// The file is mapped and used in place. Nothing is copied until it is written.
+    #[default]
+    Mmap,
+    /// The file is read into one buffer, which is used in place.
+    Read,
+    /// Every page is copied into the memory, and its table is rebuilt.
+    Owned,
+}
+
+/// Why a snapshot cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SnapshotError {
+    /// The file is something else.
+    #[error("not a faultline snapshot: {0}")]
+    Foreign(&'static str),
+    /// The file's format is not one that this release reads.
+    #[error("the snapshot has format version {0}, and this release reads version {VERSION}; use a newer faultline")]
+    Version(u32),
+    /// The file's end is missing or damaged.
+    #[error("the snapshot is cut short or its end is damaged: {0} bytes, with no valid footer")]
+    Footer(u64),
+    /// An index entry fails its checksum.
+    #[error("the snapshot is damaged: index entry {entry}, at byte {offset}, fails its check")]
+    Index {
+        /// The entry, counted from 0.
+        entry: u64,
+        /// Where it is in the file.
+        offset: u64,
+    },
+    /// A page fails its checksum.
+    #[error("the snapshot is damaged: the page of address {address:#x}, at byte {offset}, fails its checksum")]
+    Page {
+        /// The page's first guest address.
+        address: u64,
+        /// Where it is in the file.
+        offset: u64,
+    },
+    /// The file was truncated or written to while it was mapped.
+    #[error("the snapshot was cut short or overwritten while in use; replace one by renaming a new file over it")]
+    Changed,
+    /// The file could not be read.
+    #[error("cannot read the snapshot: {0}")]
+    Read(io::Error),
+    /// The file could not be written.
+    #[error("cannot write the snapshot: {0}")]
+    Write(io::Error),
+    /// There is no room to map or hold the file.
+    #[error(transparent)]
+    Map(#[from] MapError),
+}
+
+#[derive(Debug)]
+enum Source {
+    Mapped { map: FileMap, file: File, modified: Option<SystemTime> },
+    Copied(Block),
+}
+
+/// A saved memory. See [`Memory::save`](crate::Memory::save) and [`Memory::restore`](crate::Memory::restore).
+#[derive(Debug)]
+pub struct Snapshot {
+    source: Source,
+    mode: RestoreMode,
+    pages: usize,
+}
+
+impl Snapshot {
+    /// Maps `file`, to be used in place.
+    pub fn open(file: File) -> Result<Self, SnapshotError> {
+        Self::open_as(file, RestoreMode::Mmap, &Mapper::default())
+    }
+
+    /// Opens `file` for `mode`. [`RestoreMode::Read`] takes its buffer from `mapper`.
+    pub fn open_as(file: File, mode: RestoreMode, mapper: &Mapper) -> Result<Self, SnapshotError> {
+        let metadata = file.metadata().map_err(SnapshotError::Read)?;
+        if !metadata.is_file() {
+            return Err(SnapshotError::Foreign(if metadata.is_dir() {
+                "it is a directory"
+            } else {
+                "it is no regular file"
+            }));
+        }
+        let pages = count_pages(&file, metadata.len())?;
+        let len = metadata.len() as usize;
+        let source = if mode == RestoreMode::Read {
+            let mut block = mapper.block(Purpose::Snapshot, len, Thp::Madvise)?;
+            file.read_exact_at(&mut block, 0).map_err(SnapshotError::Read)?;
+            Source::Copied(block)
+        } else {
+            let map = FileMap::new(&file, 0, len, Purpose::Snapshot)?;
+            map.expect_random();
+            Source::Mapped { map, file, modified: metadata.modified().ok() }
+        };
+        Ok(Self { source, mode, pages })
+    }
+
+    /// The version of the file's format.
+    pub fn version(&self) -> u32 {
+        VERSION
+    }
+
+    /// The number of pages in it. Pages of zeros are not stored.
+    pub fn page_count(&self) -> u64 {
+        self.pages as u64
+    }
+
+    /// The size of the file in bytes.
+    pub fn file_bytes(&self) -> u64 {
+        self.bytes().len() as u64
+    }
+
+    /// The first and the last address of the stored pages, or `None` if there is none.
+    pub fn span(&self) -> Result<Option<(u64, u64)>, SnapshotError> {
+        let Some(last) = self.pages.checked_sub(1) else { return Ok(None) };
+        Ok(Some((self.entry(0)?.0.address(), self.entry(last)?.0.address() + (PAGE_SIZE as u64 - 1))))
+    }
+
+    /// Checks every byte of the file, and gives the digest of the memory in it.
+    pub fn verify(&self) -> Result<u64, SnapshotError> {
+        if self.bytes()[12..PAGE_SIZE].iter().any(|&byte| byte != 0) {
+            return Err(SnapshotError::Foreign("the unused part of its header is not zero"));
+        }
+        let digest =
+            self.pages().try_fold(0u64, |sum, found| found.map(|(page, bytes)| sum.wrapping_add(page.digest(bytes))));
+        self.check_unchanged().and(digest)
+    }
+
+    pub(crate) fn mode(&self) -> RestoreMode {
+        self.mode
+    }
+
+    pub(crate) fn range(&self) -> Range {
+        match &self.source {
+            Source::Mapped { map, .. } => map.range(),
+            Source::Copied(block) => block.range(),
+        }
+    }
+
+    pub(crate) fn check_unchanged(&self) -> Result<(), SnapshotError> {
+        let Source::Mapped { map, file, modified } = &self.source else { return Ok(()) };
+        let now = file.metadata().map_err(SnapshotError::Read)?;
+        let same = !map.is_cut_short() && now.len() == self.file_bytes() && now.modified().ok() == *modified;
+        if same { Ok(()) } else { Err(SnapshotError::Changed) }
+    }
+
+    /// The checked bytes of `page`, if it is stored.
+    ///
+    /// The search itself trusts no entry. If the two between which it ends are sound, they prove its answer; and if
+    /// a damaged entry misled it, that entry is one of the two.
+    pub(crate) fn find(&self, page: Page) -> Result<Option<&PageBytes>, SnapshotError> {
+        let index = self.index();
+        let (mut low, mut high) = (0, index.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            if format::fields(index[middle]).0 < page.0 { low = middle + 1 } else { high = middle }
+        }
+        if low < index.len() {
+            let (found, checksum) = self.entry(low)?;
+            if found == page {
+                return self.page(low, page, checksum).map(Some);
+            }
+        }
+        low.checked_sub(1).map(|before| self.entry(before)).transpose().map(|_| None)
+    }
+
+    /// Every page in ascending order, checked.
+    pub(crate) fn pages(&self) -> impl Iterator<Item = Result<(Page, &PageBytes), SnapshotError>> {
+        if let Source::Mapped { map, .. } = &self.source {
+            map.expect_sequential();
+        }
+        let mut before = None;
+        (0..self.pages).map(move |position| {
+            let (page, checksum) = self.entry(position)?;
+            if before.replace(page) >= Some(page) {
+                return Err(self.bad_entry(position));
+            }
+            Ok((page, self.page(position, page, checksum)?))
+        })
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match &self.source {
+            Source::Mapped { map, .. } => map.bytes(),
+            Source::Copied(block) => block,
+        }
+    }
+
+    fn index(&self) -> &[Sealed] {
+        &self.bytes()[PAGE_SIZE * (1 + self.pages)..].as_chunks().0[..self.pages]
+    }
+
+    fn entry(&self, position: usize) -> Result<(Page, u32), SnapshotError> {
+        match format::unseal(self.index()[position], position as u64) {
+            Some((number, checksum)) if number <= Page::of(u64::MAX).0 => Ok((Page(number), checksum)),
+            _ => Err(self.bad_entry(position)),
+        }
+    }
+
+    fn bad_entry(&self, position: usize) -> SnapshotError {
+        let offset = PAGE_SIZE * (1 + self.pages) + size_of::<Sealed>() * position;
+        self.blame(SnapshotError::Index { entry: position as u64, offset: offset as u64 })
+    }
+
+    fn page(&self, position: usize, page: Page, checksum: u32) -> Result<&PageBytes, SnapshotError> {
+        let bytes: &PageBytes = &self.bytes().as_chunks().0[1 + position];
+        if crc32fast::hash(bytes) == checksum {
+            return Ok(bytes);
+        }
+        Err(self.blame(SnapshotError::Page { address: page.address(), offset: (PAGE_SIZE * (1 + position)) as u64 }))
+    }
+
+    /// `damage`, unless a change of the file explains it.
+    fn blame(&self, damage: SnapshotError) -> SnapshotError {
+        self.check_unchanged().err().unwrap_or(damage)
+    }
+}
+
+/// Checks the header and the footer against each other and the file's length.
+fn count_pages(file: &File, len: u64) -> Result<usize, SnapshotError> {
+    let mut header = [0; 12];
+    file.read_exact_at(&mut header[..len.min(12) as usize], 0).map_err(SnapshotError::Read)?;
+    let [magic @ .., a, b, c, d] = header;
+    if magic != MAGIC {
+        return Err(SnapshotError::Foreign(if len == 0 { "it is empty" } else { "it does not start with FLTSNAP" }));
+    }
+    let version = u32::from_le_bytes([a, b, c, d]);
+    if version != VERSION && len >= 12 {
+        return Err(SnapshotError::Version(version));
+    }
+    // The header and the footer together take as much as a page and its entry.
+    let stride = (PAGE_SIZE + size_of::<Sealed>()) as u64;
+    let pages =
+        (len / stride).checked_sub(1).filter(|_| len.is_multiple_of(stride)).ok_or(SnapshotError::Footer(len))?;
+    let mut footer = Sealed::default();
+    file.read_exact_at(&mut footer, len - size_of::<Sealed>() as u64).map_err(SnapshotError::Read)?;
+    match format::unseal(footer, pages) {
+        Some(fields) if fields == (pages, FOOTER_MARK) => Ok(pages as usize),
+        _ => Err(SnapshotError::Footer(len)),
+    }
+}

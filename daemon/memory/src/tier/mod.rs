@@ -1,0 +1,214 @@
+//! Keeps the uncompressed pages within a bound, by moving cold ones to the zero map, the pool or the spill file.
+//!
+//! The order is the clock algorithm's. The hand marks a page cold and drops it from the page cache; the next use
+//! misses, and clears the mark. So the hit path does no bookkeeping. A page that is still cold when the hand comes
+//! round again leaves. A page is always stored in its new place before its old one is freed.
+
+mod codec;
+mod pool;
+mod spill;
+
+use std::collections::VecDeque;
+use std::fs::File;
+
+use faultline_mapping::observe::{self, Activity};
+use faultline_mapping::{Block, MapError, Mapper};
+use pool::Pool;
+use spill::Spill;
+
+use crate::page::{Page, PageBytes};
+use crate::page_cache::PageCache;
+use crate::pages::Pages;
+use crate::table::{Entry, Place};
+use crate::{Error, Usage};
+
+const FEWEST_FRAMES: u64 = 2;
+/// Up to this many pages leave at once, and at most a sixteenth of all. Fewer, longer stretches are timed better.
+const MOST_EVICTED: u64 = 64;
+
+#[derive(Debug)]
+pub(crate) struct Tiers {
+    frames: u64,
+    /// The resident pages, from the hand on.
+    clock: VecDeque<Page>,
+    pool: Pool,
+    spill: Option<Spill>,
+    evictions: u64,
+    returns: u64,
+}
+
+impl Tiers {
+    pub(crate) fn new(frames: u64, spill: Option<File>, mapper: &Mapper) -> Self {
+        Self {
+            frames: frames.max(FEWEST_FRAMES),
+            clock: VecDeque::new(),
+            pool: Pool::new(mapper),
+            spill: spill.map(Spill::new),
+            evictions: 0,
+            returns: 0,
+        }
+    }
+
+    pub(crate) fn admit(&mut self, page: Page) {
+        self.clock.push_back(page);
+    }
+
+    /// Puts an object in the pool, or in the spill file if the budget has no room.
+    fn keep(&mut self, class: u8, object: &[u8]) -> Result<Place, Error> {
+        match (self.pool.insert(class, object), &mut self.spill) {
+            (Err(MapError::OverBudget { .. }), Some(spill)) => {
+                spill.insert(class, object).map(Place::Spilled).map_err(Error::Spill)
+            }
+            (kept, _) => Ok(Place::Compressed(kept?)),
+        }
+    }
+
+    /// Decodes the page at `place` into `bytes`, which are zero.
+    pub(crate) fn decode(&self, place: Place, bytes: &mut PageBytes) -> Result<(), Error> {
+        match (place, &self.spill) {
+            (Place::Compressed(slot), _) => codec::decode(self.pool.get(slot), bytes),
+            (Place::Spilled(slot), Some(spill)) => {
+                let mut record = [0; size_of::<spill::Record>()];
+                spill.get(slot, &mut record).and_then(|object| codec::decode(object, bytes))
+            }
+            _ => unreachable!("the page is not encoded"),
+        }
+        .map_err(Error::Spill)
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let (spilled_pages, spilled_bytes) = self.spill.as_ref().map_or((0, 0), |spill| (spill.pages, spill.bytes));
+        Usage {
+            compressed_pages: self.pool.pages(),
+            compressed_bytes: self.pool.bytes(),
+            spilled_pages,
+            spilled_bytes,
+            evictions: self.evictions,
+            returns: self.returns,
+            ..Usage::default()
+        }
+    }
+
+    pub(crate) fn blocks(&self) -> &[Block] {
+        self.pool.blocks()
+    }
+}
+
+impl Pages {
+    fn tiers(&mut self) -> &mut Tiers {
+        self.tiers.as_mut().expect("only a memory with tiers moves pages")
+    }
+
+    /// How often a page has left its frame.
+    #[inline]
+    pub(crate) fn evictions(&self) -> u64 {
+        self.tiers.as_ref().map_or(0, |tiers| tiers.evictions)
+    }
+
+    /// A zeroed frame, for which cold pages leave if they must.
+    #[inline]
+    pub(crate) fn new_frame(&mut self, cache: &PageCache) -> Result<*mut PageBytes, Error> {
+        if self.tiers.as_ref().is_some_and(|tiers| self.resident >= tiers.frames) {
+            observe::during(Activity::Tier, || self.evict_some(cache))?;
+        }
+        match self.with_room(|pages| pages.arena.allocate()) {
+            // Others have spent a shared budget. This memory makes do with the frames that it has.
+            Err(Error::Map(MapError::OverBudget { .. })) if self.tiers.is_some() && self.resident >= FEWEST_FRAMES => {
+                observe::during(Activity::Tier, || self.evict_some(cache))?;
+                Ok(self.arena.allocate()?)
+            }
+            result => result,
+        }
+    }
+
+    fn evict_some(&mut self, cache: &PageCache) -> Result<(), Error> {
+        let goal = self.resident - (self.resident / 16).clamp(1, MOST_EVICTED);
+        let mut scratch = [0; size_of::<codec::Scratch>()];
+        while self.resident > goal {
+            let page = self.tiers().clock[0];
+            let entry = self.table.get(page).expect("a resident page has an entry");
+            let Place::Frame(frame) = entry.place() else { unreachable!("a resident page has a frame") };
+            if entry.ready().is_some() {
+                self.table.set(page, Entry::cold(frame));
+                cache.invalidate(page);
+                self.tiers().clock.rotate_left(1);
+                continue;
+            }
+            // SAFETY: the frame is this page's, and no reference to it is live.
+            match codec::encode(page, unsafe { &*frame }, &mut scratch) {
+                Some((class, object)) => {
+                    let place = self.tiers().keep(class, object)?;
+                    self.table.set(page, Entry::new(place));
+                }
+                None => {
+                    self.with_room(|pages| pages.zeros.insert(page))?;
+                    self.table.remove(page);
+                }
+            }
+            // SAFETY: the table no longer names the frame, and the page cache dropped it when it was marked cold.
+            unsafe { self.arena.free(frame) };
+            self.resident -= 1;
+            let tiers = self.tiers();
+            tiers.clock.pop_front();
+            tiers.evictions += 1;
+        }
+        Ok(())
+    }
+
+    /// Gives a frame to a page that is in the pool or the spill file.
+    pub(crate) fn bring_back(&mut self, page: Page, cache: &PageCache) -> Result<*mut PageBytes, Error> {
+        let frame = self.new_frame(cache)?;
+        // Making room may have moved the page, so its place is read only now.
+        let place = self.table.get(page).expect("an encoded page has an entry").place();
+        // SAFETY: the frame is a fresh one of the arena's.
+        if let Err(error) = self.tiers().decode(place, unsafe { &mut *frame }) {
+            // SAFETY: nothing has learnt of the frame.
+            unsafe { self.arena.free(frame) };
+            return Err(error);
+        }
+        let tiers = self.tiers();
+        tiers.returns += 1;
+        if let (Place::Spilled(slot), Some(spill)) = (place, &mut tiers.spill) {
+            spill.remove(slot);
+        } else if let Place::Compressed(slot) = place
+            && let Some(moved) = tiers.pool.remove(slot)
+        {
+            self.table.set(moved, Entry::new(place));
+        }
+        self.install(page, frame, cache);
+        Ok(frame)
+    }
+
+    /// Runs `grow`. While the budget refuses it, compressed pages go to the spill file, if there is one.
+    #[inline]
+    pub(crate) fn with_room<T>(&mut self, grow: impl Fn(&mut Self) -> Result<T, MapError>) -> Result<T, Error> {
+        loop {
+            match grow(self) {
+                Err(MapError::OverBudget { wanted, .. }) if self.can_spill() => {
+                    observe::during(Activity::Tier, || self.spill_from_pool(wanted))?;
+                }
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    fn can_spill(&self) -> bool {
+        self.tiers.as_ref().is_some_and(|tiers| tiers.spill.is_some() && tiers.pool.bytes() > 0)
+    }
+
+    #[cold]
+    fn spill_from_pool(&mut self, bytes: u64) -> Result<(), Error> {
+        let goal = self.tiers().pool.bytes().saturating_sub(bytes);
+        loop {
+            let Tiers { pool, spill, .. } = self.tiers();
+            pool.release_spare();
+            let Some((slot, spill)) = pool.largest().zip(spill.as_mut()).filter(|_| pool.bytes() > goal) else {
+                return Ok(());
+            };
+            let object = pool.get(slot);
+            let (page, spilled) = (codec::page_of(object), spill.insert(slot.class, object).map_err(Error::Spill)?);
+            pool.remove(slot);
+            self.table.set(page, Entry::new(Place::Spilled(spilled)));
+        }
+    }
+}
