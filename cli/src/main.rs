@@ -1,8 +1,13 @@
 //! The `faultline` binary: parse the arguments, run one command, report its error.
 
 mod commands;
+mod dump;
+mod interrupt;
 mod machine;
+mod options;
 mod output;
+mod progress;
+mod trace_options;
 mod values;
 
 use std::process::ExitCode;

@@ -1,1 +1,23 @@
-//! One replay with its options and measurement.
+//! One replay with its options and measurement, synchronous.
+//!
+//! A [`Job`] is a [`Spec`], which is plain data, and [`Files`], which are open descriptors. It opens no path, so it
+//! can reach nothing that its giver could not. The command line and the daemon run the same job.
+
+mod cpu;
+mod error;
+mod files;
+mod handle;
+mod job;
+mod outcome;
+mod resources;
+mod spec;
+mod spending;
+
+pub use error::JobError;
+pub use faultline_replay::Backend;
+pub use files::{Files, Named, Trace};
+pub use handle::{Footprint, Handle, Progress};
+pub use job::Job;
+pub use outcome::tiers;
+pub use resources::Resources;
+pub use spec::{MAX_REPEAT, MAX_TRACES, Spec};

@@ -114,7 +114,7 @@ impl PageCacheBlock {
 
 /// Asks the processor to fetch the cache line at `address`, which need not be valid.
 #[inline(always)]
-pub(crate) fn prefetch(address: *const u8) {
+pub fn prefetch(address: *const u8) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: a prefetch never faults, and every x86-64 processor has it.
     unsafe {

@@ -16,8 +16,8 @@ const SPARSE_WORD: usize = 10;
 const MOST_SPARSE_WORDS: usize = 24;
 
 /// The sizes of objects. Each is about an eighth above the one before, and the last holds a whole page.
-pub(super) const CLASSES: [usize; 39] = {
-    let mut sizes = [24usize; 39];
+pub(super) const CLASSES: [usize; 38] = {
+    let mut sizes = [24usize; 38];
     let mut class = 1;
     while class < sizes.len() {
         let next = (sizes[class - 1] + sizes[class - 1] / 8 + 1).next_multiple_of(8);
