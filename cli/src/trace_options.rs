@@ -45,14 +45,18 @@ pub(crate) struct TraceArgs {
     /// Refuse lines that are not records, and text after a record's last field
     #[arg(long)]
     strict: bool,
+
+    /// The most threads that work on each trace; with 1, none maps or decompresses it ahead [default: 2]
+    #[arg(long, value_name = "N")]
+    threads: Option<u32>,
 }
 
 impl TraceArgs {
     /// The options for the reader, or a usage error.
     pub(crate) fn read_options(&self) -> Result<ReadOptions> {
-        let Self { format, input, buffer, skip_fetches, values, size, radix, strict } = *self;
+        let Self { format, input, buffer, skip_fetches, values, size, radix, strict, threads } = *self;
         let values = values.unwrap_or_default();
-        let options = ReadOptions { format, input, buffer, skip_fetches, values, size, radix, strict };
+        let options = ReadOptions { format, input, buffer, skip_fetches, values, size, radix, strict, threads };
         options.check().map_err(|error| Usage(error.to_string()))?;
         Ok(options)
     }

@@ -25,9 +25,15 @@ pub struct ReadOptions {
     pub radix: Option<u32>,
     /// Refuse lines that are not records, and text after a record's last field.
     pub strict: bool,
+    /// The most threads that work on the trace. With 1, no helper maps or decompresses it ahead.
+    pub threads: Option<u32>,
 }
 
 impl ReadOptions {
+    pub(crate) fn allows_helpers(&self) -> bool {
+        self.threads != Some(1)
+    }
+
     /// Refuses values outside their limits. Opening a reader does this too.
     pub fn check(&self) -> Result<()> {
         let problem = if self.buffer.is_some_and(|bytes| !(1..=MAX_BUFFER).contains(&bytes)) {
@@ -36,6 +42,8 @@ impl ReadOptions {
             format!("--size must be from 1 to {MAX_ACCESS_SIZE} bytes")
         } else if self.radix.is_some_and(|radix| radix != 10 && radix != 16) {
             "--radix must be 10 or 16".to_owned()
+        } else if self.threads == Some(0) {
+            "--threads must be at least 1".to_owned()
         } else {
             return Ok(());
         };

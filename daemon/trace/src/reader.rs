@@ -66,7 +66,7 @@ impl Reader {
         let mut remarks = Vec::new();
         let source = match <[File; 1]>::try_from(files) {
             Ok([file]) => unpack::open(file, options, mapper, &stop, &mut remarks)?,
-            Err(files) => merge(files, mapper, &stop)?,
+            Err(files) => merge(files, options, mapper, &stop)?,
         };
         let bytes_total = source.stored_bytes();
         let (format, engine) = match detect(source, options, &mut remarks)? {
@@ -76,7 +76,7 @@ impl Reader {
                 (format, Engine::Decoded(Decoded { decoder, sink, used: 0, ended: false, failure: None }))
             }
         };
-        Ok(Self { format, engine, bytes_total, remarks, stop })
+        Ok(Self { format, engine, bytes_total, remarks, stop: stop.at_stage(usize::MAX) })
     }
 
     /// The unconsumed raw records at hand, unchecked: a few tens of MiB at most.

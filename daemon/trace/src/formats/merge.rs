@@ -16,10 +16,10 @@ use crate::decode::Fit;
 use crate::error::{Flaw, Result, TraceError};
 use crate::record::Record;
 use crate::source::{Extent, Source, Stop, Tally};
-use crate::{MAX_THREAD_FILES, unpack};
+use crate::{MAX_THREAD_FILES, ReadOptions, unpack};
 
 /// The merged entries of `files`. One helper thread decompresses and merges them all.
-pub(crate) fn merge(files: Vec<File>, mapper: &Mapper, stop: &Stop) -> Result<Source> {
+pub(crate) fn merge(files: Vec<File>, options: &ReadOptions, mapper: &Mapper, stop: &Stop) -> Result<Source> {
     let count = files.len();
     if !(1..=MAX_THREAD_FILES).contains(&count) {
         return Err(TraceError::NotATrace(format!("a trace has from 1 to {MAX_THREAD_FILES} files, not {count}")));
@@ -33,7 +33,7 @@ pub(crate) fn merge(files: Vec<File>, mapper: &Mapper, stop: &Stop) -> Result<So
         threads.push(Thread { name, input, offset: 0 });
     }
     let waiting = (0..count).map(|index| Reverse((0, index))).collect();
-    Source::from_helper(Merge { threads, waiting, current: None }, tally, Some(stored_bytes), mapper, stop)
+    Source::derived(Merge { threads, waiting, current: None }, tally, Some(stored_bytes), options, mapper, stop)
 }
 
 fn blame(name: &str, error: TraceError) -> TraceError {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Seek;
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -15,24 +15,33 @@ const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 /// The largest pipe that Linux gives a user by default.
 const PIPE_BYTES: usize = 1 << 20;
 
-/// Says when to give up: at the caller's flag, or once the reader is gone, for its helper threads.
-#[derive(Clone, Default)]
+/// Says when to give up: at the caller's flag, or once nobody wants the bytes any more.
+///
+/// Input flows through stages, numbered from the file's, which is 0. A stage that is dropped abandons those before
+/// it, so that their threads stop waiting, while those after it go on with what they were sent.
+#[derive(Clone)]
 pub(crate) struct Stop {
     asked: Arc<AtomicBool>,
-    abandoned: Arc<AtomicBool>,
+    stage: usize,
+    first_wanted: Arc<AtomicUsize>,
 }
 
 impl Stop {
     pub(crate) fn new(asked: Arc<AtomicBool>) -> Self {
-        Self { asked, abandoned: Arc::default() }
+        Self { asked, stage: 0, first_wanted: Arc::default() }
     }
 
+    pub(crate) fn at_stage(&self, stage: usize) -> Self {
+        Self { stage, ..self.clone() }
+    }
+
+    /// Stops this stage and those before it.
     pub(super) fn abandon(&self) {
-        self.abandoned.store(true, Ordering::Relaxed);
+        self.first_wanted.fetch_max(self.stage + 1, Ordering::Relaxed);
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let stop = self.asked.load(Ordering::Relaxed) || self.abandoned.load(Ordering::Relaxed);
+        let stop = self.asked.load(Ordering::Relaxed) || self.stage < self.first_wanted.load(Ordering::Relaxed);
         if stop { Err(TraceError::Interrupted) } else { Ok(()) }
     }
 }

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use faultline_mapping::observe::{Activity, during, spawn_helper};
 use faultline_mapping::{Block, Mapper, Purpose, Thp};
 
-use super::{Feed, LOOKAHEAD, Stop, Tally};
+use super::{Feed, LOOKAHEAD, Stop};
 use crate::error::{Result, TraceError};
 
 const BUFFERS: usize = 4;
@@ -26,12 +26,11 @@ pub(super) struct Helper {
     filled: Receiver<Result<Filled>>,
     /// Taken on drop, which wakes the thread.
     running: Option<(Sender<Block>, JoinHandle<()>)>,
-    tally: Tally,
     stop: Stop,
 }
 
 impl Helper {
-    pub(super) fn start(input: impl Read + Send + 'static, tally: Tally, mapper: &Mapper, stop: &Stop) -> Result<Self> {
+    pub(super) fn start(input: impl Read + Send + 'static, mapper: &Mapper, stop: &Stop) -> Result<Self> {
         let new_buffer = || mapper.reserve(Purpose::Buffer, LOOKAHEAD + CHUNK, Thp::None);
         let buffer = new_buffer()?;
         let (give_empty, empty) = channel();
@@ -41,7 +40,7 @@ impl Helper {
             let _ = give_empty.send(new_buffer()?);
         }
         let thread = spawn_helper("decompress", move || produce(input, &empty, &give_filled))?;
-        Ok(Self { buffer, start: 0, end: 0, filled, running: Some((give_empty, thread)), tally, stop: stop.clone() })
+        Ok(Self { buffer, start: 0, end: 0, filled, running: Some((give_empty, thread)), stop: stop.clone() })
     }
 }
 
@@ -82,10 +81,6 @@ impl Feed for Helper {
             let _ = give_empty.send(spent);
         }
         Ok(())
-    }
-
-    fn stored_bytes_done(&self) -> Option<u64> {
-        Some(self.tally.get())
     }
 }
 

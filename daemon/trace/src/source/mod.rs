@@ -37,11 +37,6 @@ trait Feed: Send {
     fn check(&self) -> Result<()> {
         Ok(())
     }
-
-    /// How much of the file has been read, where that is not the number of bytes handed out.
-    fn stored_bytes_done(&self) -> Option<u64> {
-        None
-    }
 }
 
 pub(crate) struct Source {
@@ -51,6 +46,8 @@ pub(crate) struct Source {
     offset: u64,
     ended: bool,
     stored_bytes: Option<u64>,
+    /// How much of the file has been read, where that is not `offset`.
+    tally: Option<Tally>,
 }
 
 impl Source {
@@ -66,11 +63,13 @@ impl Source {
         let stored_bytes = extent.map(Extent::len);
         let map = options.input.map_or(options.buffer.is_none(), |input| input == Input::Mmap);
         match extent {
-            Some(extent) if map && extent.start < extent.end => match Window::new(file, extent) {
-                Ok(window) => return Ok(Self::new(window, stored_bytes)),
-                Err((_, error)) if options.input.is_some() => return Err(error),
-                Err((unmappable, _)) => file = unmappable,
-            },
+            Some(extent) if map && extent.start < extent.end => {
+                match Window::new(file, extent, options.allows_helpers()) {
+                    Ok(window) => return Ok(Self::new(window, stored_bytes)),
+                    Err((_, error)) if options.input.is_some() => return Err(error),
+                    Err((unmappable, _)) => file = unmappable,
+                }
+            }
             None if options.input == Some(Input::Mmap) && !file.metadata()?.is_file() => {
                 remarks
                     .push("only a regular file can be mapped, so this trace was read despite --input mmap".to_owned());
@@ -82,19 +81,27 @@ impl Source {
         Ok(Self::new(Buffered::new(Box::new(move |buffer| descriptor.read(buffer)), read_size, mapper)?, stored_bytes))
     }
 
-    /// What a helper thread reads from `input`, which keeps `tally` of the `stored_bytes` behind it.
-    pub(crate) fn from_helper(
-        input: impl std::io::Read + Send + 'static,
+    /// What `input` gives, read on a helper thread if one is allowed. `input` keeps `tally` of the `stored_bytes`
+    /// behind it, and gives up when `stop` says so.
+    pub(crate) fn derived(
+        mut input: impl std::io::Read + Send + 'static,
         tally: Tally,
         stored_bytes: Option<u64>,
+        options: &ReadOptions,
         mapper: &Mapper,
         stop: &Stop,
     ) -> Result<Self> {
-        Ok(Self::new(Helper::start(input, tally, mapper, stop)?, stored_bytes))
+        let source = if options.allows_helpers() {
+            Self::new(Helper::start(input, mapper, stop)?, stored_bytes)
+        } else {
+            let fetch = Box::new(move |buffer: &mut [u8]| Ok(input.read(buffer)?));
+            Self::new(Buffered::new(fetch, READ_SIZE as usize, mapper)?, stored_bytes)
+        };
+        Ok(Self { tally: Some(tally), ..source })
     }
 
     fn new(feed: impl Feed + 'static, stored_bytes: Option<u64>) -> Self {
-        Self { feed: Box::new(feed), used: 0, offset: 0, ended: false, stored_bytes }
+        Self { feed: Box::new(feed), used: 0, offset: 0, ended: false, stored_bytes, tally: None }
     }
 
     /// The unconsumed bytes at hand.
@@ -141,7 +148,7 @@ impl Source {
 
     /// How many bytes of the file, as stored, have been read.
     pub(crate) fn bytes_done(&self) -> u64 {
-        self.feed.stored_bytes_done().unwrap_or(self.offset)
+        self.tally.as_ref().map_or(self.offset, Tally::get)
     }
 
     /// The length of the file as stored, if it has one.

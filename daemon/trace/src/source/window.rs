@@ -25,7 +25,7 @@ pub(super) struct Window {
 
 impl Window {
     /// Gives the file back if it cannot be mapped.
-    pub(super) fn new(file: File, extent: Extent) -> Result<Self, (File, TraceError)> {
+    pub(super) fn new(file: File, extent: Extent, _ahead: bool) -> Result<Self, (File, TraceError)> {
         match map(&file, extent.start, extent.start, extent.end) {
             Ok((map, map_start, end)) => {
                 Ok(Self { file, file_end: extent.end, map, map_start, start: extent.start, end })

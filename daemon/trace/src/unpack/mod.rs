@@ -126,19 +126,14 @@ pub(crate) fn open(
 ) -> Result<Source> {
     let mut seekable = Extent::of(&file)?.map(|extent| file.try_clone().map(|file| (file, extent))).transpose()?;
     let mut source = Source::open(file, options, mapper, stop, remarks)?;
-    for _ in 0..=MAX_LAYERS {
+    for stage in 0..=MAX_LAYERS {
         source.want(MAGIC_BYTES)?;
         let Some(wrapping) = Wrapping::of(source.bytes())? else { return Ok(source) };
-        let (tally, stored_bytes) = (Tally::default(), source.stored_bytes());
-        let file = seekable.take().map(|(file, extent)| FileStream::new(file, extent, stop, &tally));
+        let (stop, tally, stored_bytes) = (stop.at_stage(stage), Tally::default(), source.stored_bytes());
+        let file = seekable.take().map(|(file, extent)| FileStream::new(file, extent, &stop, &tally));
         let input = SourceStream { source, stop: stop.clone(), tally: tally.clone() };
-        source = Source::from_helper(
-            wrapping.open(input, file, MAX_DECOMPRESSOR_MEMORY)?,
-            tally,
-            stored_bytes,
-            mapper,
-            stop,
-        )?;
+        let inside = wrapping.open(input, file, MAX_DECOMPRESSOR_MEMORY)?;
+        source = Source::derived(inside, tally, stored_bytes, options, mapper, &stop)?;
     }
     Err(TraceError::Unsupported(format!("it is compressed more than {MAX_LAYERS} times over")))
 }

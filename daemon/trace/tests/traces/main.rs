@@ -1,0 +1,10 @@
+//! Tests of the readers, generators and statistics through the public API.
+
+mod archives;
+mod binary;
+mod common;
+mod folders;
+mod generators;
+mod raw;
+mod statistics;
+mod text;

@@ -1,0 +1,229 @@
+//! The text formats, and what their readers tolerate, skip and refuse.
+
+use faultline_trace::generate::{Encoding, Shape};
+use faultline_trace::{Access, MAX_LINE, ReadOptions, Values};
+use proptest::prelude::{ProptestConfig, any, prop_assert_eq, proptest};
+use proptest::test_runner::RngSeed;
+
+use crate::common::{addresses, as_format, fixture, from_file, read, read_with, refused, says, workload};
+
+/// Each fixture with its format, and lines that look like its records but are broken.
+const SAMPLES: [(&str, &str, &[&str]); 11] = [
+    (
+        "lackey.log",
+        "lackey",
+        &[" L zz,4", " S 1000", " L 1000,", " L 10,1a", "X 1000,4", " L", " L 10000000000000000,1"],
+    ),
+    ("pinatrace.out", "pinatrace", &["0x40: R", "0x40: R 0xzz", "0x40: X 0x10", "0x4g: R 0x10", "0x40:"]),
+    ("pinatrace-values.out", "pinatrace", &["0x40: W 0x10 99999999 0"]),
+    ("dinero.din", "dinero", &["0 xyz", "9 1a00", "1", "2 40g0"]),
+    ("dinero-extended.din", "dinero", &["r 1a00", "r 1a00 zz", "x 1a00 4"]),
+    ("rw.txt", "rw", &["r", "w 12zz", "r zzzz", "x 1a00", "r -4", "r 1.5E+10"]),
+    ("dramsim3.trace", "dramsim3", &["0x10 READ", "0xzz READ 4", "0x10 FROB 4", "0x10 READ soon"]),
+    ("ramulator-memory.trace", "ramulator", &["0x10 X", "0xzz R", "0x10"]),
+    ("ramulator-load-store.trace", "ramulator", &["LD", "ST 0xzz", "XX 64"]),
+    ("ramulator-cpu.trace", "ramulator", &["30", "30 12x4", "30 64 12x4"]),
+    (
+        "spike.log",
+        "spike",
+        &["core 0: 3 0x80", "core 0: 3 0x80 (0x6118) mem", "core 0: 3 0x80 (0x6118) mem 0x10 0x123"],
+    ),
+];
+
+fn text_of(name: &str) -> String {
+    String::from_utf8(fixture(name)).unwrap()
+}
+
+fn strict() -> ReadOptions {
+    ReadOptions { strict: true, ..ReadOptions::default() }
+}
+
+#[test]
+fn the_way_a_file_was_saved_changes_nothing() {
+    for (name, format, _) in SAMPLES {
+        let (text, clean) = (text_of(name), read(fixture(name)));
+        assert_eq!(clean.format, format);
+        let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(unit).collect();
+        let mut variants: Vec<Vec<u8>> = vec![utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)];
+        let respelt = [
+            text.replace('\n', "\r\n"),
+            text.replace('\n', "\r"),
+            format!("\u{feff}{text}"),
+            text.to_uppercase(),
+            text.to_lowercase(),
+            text.replace(' ', "\t"),
+            text.replace(' ', "   "),
+            text.replace('\n', " \n\n  "),
+            text.replace('\n', "\n# note\n// note\n"),
+            format!("==== run 2 ====\n{text}"),
+            text.trim_end().to_owned(),
+        ];
+        variants.extend(respelt.map(String::into_bytes));
+        // There, 0x is what tells the two bases apart.
+        if name != "ramulator-load-store.trace" {
+            variants.push(text.replace("0x", "").into_bytes());
+        }
+        for variant in variants {
+            assert_eq!(read_with(&variant, &strict()).as_ref(), Ok(&clean), "{}", variant.escape_ascii());
+        }
+    }
+}
+
+#[test]
+fn foreign_lines_are_skipped_and_mentioned_unless_strict() {
+    for (name, format, _) in SAMPLES {
+        let noisy = format!("I am the program, \x1b[1mhello\n{}12 tests passed in all\nadd: 3 more\n", text_of(name));
+        let noisy = noisy.replace("12 tests", if name == "ramulator-cpu.trace" { "all tests" } else { "12 tests" });
+        let found = read(&noisy);
+        assert_eq!(found.accesses, read(fixture(name)).accesses, "{name}");
+        let expected =
+            format!("skipped 3 lines that are not {format} records; the first is line 1: \"I am the program, \\x1b");
+        assert!(found.remarks.iter().any(|remark| remark.starts_with(&expected)), "{:?}", found.remarks);
+        says(read_with(&noisy, &strict()), &["line 1:", "--strict"]);
+    }
+}
+
+#[test]
+fn text_after_the_last_field_is_ignored_unless_strict() {
+    for (name, ..) in SAMPLES {
+        for tail in [" # why\n", "\tsome words\n"] {
+            let annotated = text_of(name).replace('\n', tail);
+            assert_eq!(read(&annotated).accesses, read(fixture(name)).accesses, "{annotated}");
+            says(read_with(&annotated, &strict()), &["after the last field"]);
+        }
+    }
+}
+
+#[test]
+fn a_broken_record_is_an_error_with_its_line() {
+    for (name, format, broken) in SAMPLES {
+        let text = text_of(name);
+        let place = format!("line {}:", text.lines().count() + 1);
+        for line in broken {
+            for ending in ["\n", "\r\n", "\r"] {
+                refused(format!("{text}{line}\n{text}").replace('\n', ending), &[&place, format, line]);
+            }
+        }
+    }
+    refused(" L zz,4", &["line 1:"]);
+    refused([workload(Shape::Exec, 50_000, Encoding::Lackey), b" L 1000,x\n".to_vec()].concat(), &["line 50001:"]);
+}
+
+#[test]
+fn limits_are_enforced() {
+    refused(" L 10,4\n L 10,65537\n", &["line 2:", "limit of 65536"]);
+    refused(" L 10,4\n S ffffffffffffffff,2\n".to_owned() + &" L 10,4\n".repeat(9), &["line 2:", "2^64"]);
+    assert_eq!(read(" M 0,65536\n L ffffffffffffffff,1\n L 5,0\n").accesses.len(), 2 * 8192 + 1);
+    for ending in ["", "\n"] {
+        refused(format!(" L 10,4\n L 10,4 {}{ending}", "x".repeat(10 * MAX_LINE)), &["line 2:", "longer than"]);
+    }
+    assert_eq!(read(format!(" L 10,4{}\n", " ".repeat(MAX_LINE - 7))).accesses.len(), 1);
+}
+
+#[test]
+fn a_log_without_accesses_says_how_to_get_them() {
+    refused("==9== Lackey, an example Valgrind tool\nhello\n==9== Exit code: 0\n", &["no accesses", "--trace-mem=yes"]);
+    refused("core   0: 0x00001000 (0x00000297) auipc   t0, 0x0\n", &["no accesses", "--log-commits"]);
+    refused("#\n# a header\n#eof\n", &["no accesses"]);
+    says(read_with(fixture("rw.txt"), &as_format("pinatrace")), &["no accesses", "--format"]);
+}
+
+#[test]
+fn records_are_cut_from_the_low_end_and_stores_get_values() {
+    let log = "I  1001,7\n M 2000,9\n";
+    let zeros = ReadOptions { values: Values::Zero, ..ReadOptions::default() };
+    let (load, store) = (Access::load, Access::store);
+    let fetches = [load(0x1001, 4), load(0x1005, 2), load(0x1007, 1)];
+    let data = [load(0x2000, 8), load(0x2008, 1), store(0x2000, 8, 0), store(0x2008, 1, 0)];
+    assert_eq!(read_with(log, &zeros).unwrap().accesses, [&fetches[..], &data].concat());
+    assert_eq!(read_with(log, &ReadOptions { skip_fetches: true, ..zeros.clone() }).unwrap().accesses, data);
+    // SplitMix64's first output from seed 1. A dropped fetch takes no position.
+    let skipping = ReadOptions { skip_fetches: true, ..ReadOptions::default() };
+    assert_eq!(read_with("I  0,1\n S 0,8\n", &skipping).unwrap().accesses, [store(0, 8, 0x910a_2dec_8902_5cc1)]);
+    assert_eq!(read_with("0x1: W 0xa0 2 0xbeef\n", &zeros).unwrap().accesses, [store(0xa0, 2, 0xbeef)]);
+}
+
+#[test]
+fn size_replaces_a_convention_but_not_a_stated_size() {
+    let options = ReadOptions { size: Some(2), ..ReadOptions::default() };
+    for (line, address, width) in
+        [("r 1a03", 0x1a03, 2), ("0x1a00 R", 0x1a00, 2), ("0 1a03", 0x1a02, 2), (" L 1a03,4", 0x1a03, 4)]
+    {
+        assert_eq!(read_with(line, &options).unwrap().accesses, [Access::load(address, width)]);
+    }
+}
+
+#[test]
+fn an_unclear_base_is_guessed_aloud_and_radix_settles_it() {
+    let decimal = "r 2063814100\nw 14667688\nr 1111157692\n";
+    for (text, first, guess) in [(decimal, 2_063_814_100, "as decimal"), ("r 1000\nw 1010\n", 0x1000, "as hexadecimal")]
+    {
+        let found = read(text);
+        assert_eq!(addresses(&found)[0], first);
+        assert!(found.remarks[0].contains(guess) && found.remarks[0].contains("--radix"), "{:?}", found.remarks);
+    }
+    let found = read_with(decimal, &ReadOptions { radix: Some(16), ..ReadOptions::default() }).unwrap();
+    assert_eq!((addresses(&found)[0], found.remarks.len()), (0x20_6381_4100, 0));
+    refused(decimal.repeat(1000) + "r 12ab\n", &["line 3001:", "--radix 16"]);
+    assert_eq!(addresses(&read("LD 100\nST 1c0\n"))[0], 0x100);
+}
+
+#[test]
+fn an_ambiguous_format_is_mentioned_and_format_settles_it() {
+    let text = "0 4096\n1 8192\n";
+    assert!(read(text).remarks[0].contains("dinero or ramulator"));
+    let found = read_with(text, &as_format("ramulator")).unwrap();
+    assert_eq!((addresses(&found)[0], found.remarks.len()), (4096, 0));
+    assert_eq!(read_with("r 1a00 10\n", &as_format("rw")).unwrap().accesses.len(), 1);
+    assert_eq!(read("r 1a00 10\n").accesses.len(), 2);
+}
+
+#[test]
+fn a_spike_load_takes_its_size_from_the_instruction() {
+    for (pc, instruction, bytes) in [
+        ("0x80000000", "0x00050583", 1),     // lb
+        ("0x80000000", "0x00052587", 4),     // flw
+        ("0x80000000", "0x00054587", 16),    // flq
+        ("0x80000000", "0x6118", 4),         // c.flw
+        ("0x0000000080000000", "0x6118", 8), // c.ld
+        ("0x80000000", "0x4502", 4),         // c.lwsp
+        ("0x80000000", "0x8508", 2),         // c.lhu
+        ("0x80000000", "0x100535af", 8),     // lr.d
+        ("0x80000000", "0x02055087", 2),     // vle16.v
+        ("0x80000000", "0x06250087", 4),     // vluxei8.v, with 32-bit elements
+    ] {
+        let found = read(format!("core   0: 3 {pc} ({instruction}) e32 m1 l1 x11 0x0 mem 0x2000\n"));
+        assert_eq!(found.accesses[1..].iter().map(|access| access.width).sum::<u8>(), bytes, "{instruction}");
+    }
+}
+
+/// A leading tab keeps a line from Lackey's quick reader, and the padding lets that one see it.
+fn quick_and_plain(line: &[u8]) -> [Option<Vec<Access>>; 2] {
+    [&b""[..], b"\t"].map(|lead| {
+        let text = [lead, line, b"\n L 0,1\n", &[b'\n'; 32]].concat();
+        from_file(&text, &as_format("lackey")).ok().map(|read| read.accesses)
+    })
+}
+
+#[test]
+fn the_quick_lackey_reader_agrees_with_the_plain_one_on_any_byte() {
+    for place in [1, 3, 10, 11, 12, 13, 14] {
+        for byte in 0..=255 {
+            let mut line = *b" S 09afAF305,16";
+            line[place] = byte;
+            let [quick, plain] = quick_and_plain(&line);
+            assert_eq!(quick, plain, "{}", line.escape_ascii());
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_quick_lackey_reader_agrees_on_any_record(kind in 0..4usize, address in any::<u64>(), shift in 0..64u32, size in 0..120u32) {
+        let line = format!("{} {:08x},{size}", ["I ", " L", " S", " M"][kind], address >> shift);
+        let [quick, plain] = quick_and_plain(line.as_bytes());
+        prop_assert_eq!(quick, plain);
+    }
+}
