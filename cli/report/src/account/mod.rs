@@ -2,10 +2,12 @@
 //!
 //! A [`Measurement`] is cumulative, so [`Measurement::since`] gives an interval. What was not measured is `None`.
 
+mod advice;
 mod event;
 mod histogram;
 mod measurement;
 mod row;
+mod text;
 
 pub use event::{Event, EventCounts, EventFilter, EventKind, Region};
 pub use histogram::{Bucket, Histogram};
@@ -13,3 +15,4 @@ pub use measurement::{
     Calls, Counters, Faults, Measurement, Probes, Stall, Stalls, Syscalls, Thread, ThreadRole, VirtualClock, Witness,
 };
 pub use row::{Account, Accuracy, Group, Method, Row};
+pub use text::StatText;

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use faultline_ebpf::records as raw;
+use faultline_ebpf::{now_ns, records as raw};
 use faultline_mapping::observe::{Activity, ThreadObserver};
 
 use super::meter::Gauge;
 use super::{Member, Team};
-use crate::{procfs, regions};
+use crate::{probed, procfs, regions};
 
 pub(super) struct Hooks(RefCell<Thread>);
 
@@ -43,24 +43,38 @@ impl Hooks {
             tier_since_ns: None,
             tier_cpu_ns: 0,
         };
-        thread.fetch_gauge();
+        thread.fetch_gauge(0);
         Self(RefCell::new(thread))
     }
 
     fn with<T>(&self, hook: impl FnOnce(&mut Thread) -> T) -> T {
         let mut thread = self.0.borrow_mut();
         if thread.changes != thread.team.changes() {
-            thread.fetch_gauge();
+            let reached_ns = thread.reached_ns();
+            thread.fetch_gauge(reached_ns);
         }
         hook(&mut thread)
     }
 }
 
 impl Thread {
-    fn fetch_gauge(&mut self) {
+    /// Where the virtual clock stands as its source is about to change.
+    fn reached_ns(&self) -> i64 {
+        let source_ns = match &self.gauge {
+            // The probes have let go of the thread, so only the closed account is right.
+            Some(Gauge::Probed(_, slot)) => {
+                probed::reading(&slot.read(), self.member.role, now_ns()).map_or(0, |last| last.own_ns.cast_signed())
+            }
+            _ => self.source_ns(),
+        };
+        (source_ns + self.offset_ns).max(self.shown_ns.unwrap_or(0).cast_signed())
+    }
+
+    /// Takes up whatever measures the thread now. The virtual clock goes on from `reached_ns`.
+    fn fetch_gauge(&mut self, reached_ns: i64) {
         (self.gauge, self.changes) = self.team.gauge(&self.member);
         self.announce();
-        self.offset_ns = self.shown_ns.unwrap_or(0).cast_signed() - self.source_ns();
+        self.offset_ns = reached_ns - self.source_ns();
     }
 
     fn cpu_ns(&self) -> u64 {
