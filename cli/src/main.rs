@@ -7,6 +7,7 @@ mod machine;
 mod options;
 mod output;
 mod progress;
+mod target;
 mod trace_options;
 mod values;
 

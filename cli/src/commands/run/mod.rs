@@ -1,37 +1,46 @@
-//! The commands that run a replay.
+//! The commands that run something or watch it run.
 
-use std::path::PathBuf;
+mod replay;
+mod stat;
+mod top;
+mod trace;
+
 use std::process::ExitCode;
+use std::time::Duration;
 
-use faultline_job::{Job, Resources};
+use anyhow::Result;
 
-use crate::options::{ReplayArgs, job_error};
-use crate::output;
+use crate::values;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Replay traces at full speed
-    Replay {
-        /// The traces; `-` is standard input
-        #[arg(required = true)]
-        traces: Vec<PathBuf>,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-        #[command(flatten)]
-        options: ReplayArgs,
-    },
+    Replay(replay::Args),
+    /// Say where the time of a replay, or of any program, went
+    Stat(stat::Args),
+    /// Watch where the time is going, on a live screen
+    Top(top::Args),
+    /// Print a line for each page fault, mapping call and stall
+    Trace(trace::Args),
 }
 
 impl Command {
-    pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
-        let Self::Replay { traces, json, options } = self;
-        let spec = options.spec()?;
-        let (files, save) = options.files(&traces)?;
-        let outcome = Job::new(spec, files, Resources::default()).and_then(Job::run).map_err(job_error)?;
-        save.finish(&outcome)?;
-        outcome.remarks.iter().for_each(output::remark);
-        if json { output::print_json(&outcome) } else { output::print(outcome.to_string()) }?;
-        Ok(ExitCode::SUCCESS)
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Replay(args) => replay::run(&args),
+            Self::Stat(args) => stat::run(&args),
+            Self::Top(args) => top::run(&args),
+            Self::Trace(args) => trace::run(args),
+        }
     }
+}
+
+/// The value of `-I`: milliseconds, as `perf stat` takes them, or a time with its unit.
+fn interval(text: &str) -> Result<Duration, String> {
+    let interval = match text.parse::<f64>() {
+        Ok(_) => values::duration(text).map(|seconds| seconds / 1000),
+        Err(_) => values::duration(text),
+    }?;
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
+    allowed.contains(&interval).then_some(interval).ok_or_else(|| "an interval is from 10 ms to an hour".to_owned())
 }

@@ -1,0 +1,64 @@
+//! The result of a run, as `replay` and `stat` print it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::account::{Measurement, StatText};
+use crate::outcome::Outcome;
+
+/// What is known of a command or process, apart from its measurement.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Program {
+    /// Whether it was interrupted or ended by a signal, or was still running when measuring stopped.
+    pub partial: bool,
+    /// Its words: a user's text.
+    pub command: Vec<String>,
+    /// Its process id.
+    pub pid: u32,
+    /// The status that it exited with. Only a parent learns that, so it is unknown with `-p`.
+    pub exit_status: Option<i32>,
+    /// The signal that ended it.
+    pub signal: Option<i32>,
+    /// From exec, or from attaching, to the end of measuring.
+    pub wall_ns: u64,
+}
+
+/// The object that `--json` prints: the keys of whichever parts there are, side by side.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Stat {
+    /// If it was a replay, and has ended.
+    #[serde(flatten)]
+    pub outcome: Option<Outcome>,
+    /// If it was a command or process.
+    #[serde(flatten)]
+    pub program: Option<Program>,
+    /// If it was measured.
+    #[serde(flatten)]
+    pub measurement: Option<Measurement>,
+}
+
+impl Stat {
+    /// The accesses, if it was a replay.
+    pub fn accesses(&self) -> Option<u64> {
+        self.outcome.as_ref().map(|outcome| outcome.accesses)
+    }
+
+    /// The keys that are not the measurement's.
+    pub fn result(&self) -> Map<String, Value> {
+        let unmeasured = Self { outcome: self.outcome.clone(), program: self.program.clone(), measurement: None };
+        match serde_json::to_value(unmeasured) {
+            Ok(Value::Object(keys)) => keys,
+            _ => Map::new(),
+        }
+    }
+
+    /// The text for a terminal. `subject` is the traces' names or the command's words.
+    pub fn text(&self, subject: &[String], colour: bool) -> String {
+        let outcome = self.outcome.as_ref();
+        match &self.measurement {
+            Some(measurement) => StatText { measurement, outcome, subject, colour }.to_string(),
+            None => outcome.map(Outcome::to_string).unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! `faultline stat`: where the time went, in all or interval by interval.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use faultline_report::account::Measurement;
+use faultline_report::live::{Interval, IntervalTable};
+
+use super::interval;
+use crate::output;
+use crate::target::{CommandOutput, Kind, Plan, Reading, Session, TargetArgs};
+
+const EXAMPLES: &str = "\
+Examples:
+  faultline stat gzip.log                           replay a trace and see where the time went
+  faultline stat -I 500 --thp none scatter.bin      with a row every half second
+  faultline stat -- ./emulator guest.img            the same account for any program
+  faultline stat -p 4242                            for one that is running, until it ends or Ctrl-C
+  faultline stat --socket faultline.sock -I 1000    watch the daemon's running job";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// Print one JSON object; with -I, one per line
+    #[arg(long)]
+    json: bool,
+
+    /// Also print a row every MS milliseconds
+    #[arg(short = 'I', long, value_name = "MS", value_parser = interval)]
+    interval: Option<Duration>,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub(super) fn run(args: &Args) -> Result<ExitCode> {
+    let plan = Plan {
+        interval: args.interval,
+        progress: args.interval.is_none(),
+        command_output: CommandOutput::beside(args.json),
+        ..Plan::default()
+    };
+    let mut session = args.target.start(&plan)?;
+    let words = session.subject().words.clone();
+    let ending = if args.interval.is_some() {
+        let mut rows = Rows::new(&session, args.json);
+        while !session.has_ended() {
+            session.due_reading()?.map_or(Ok(()), |reading| rows.print(reading))?;
+        }
+        let ending = session.finish()?;
+        rows.print(Reading { measurement: ending.stat.measurement.clone(), accesses: ending.stat.accesses() })?;
+        output::print(if args.json { "" } else { "\n" })?;
+        ending
+    } else {
+        session.complete()?
+    };
+    ending.print(&words, args.json)
+}
+
+/// Prints the difference between each reading and the one before.
+struct Rows {
+    json: bool,
+    table: IntervalTable,
+    earlier: Option<(Measurement, Option<u64>)>,
+}
+
+impl Rows {
+    fn new(session: &Session, json: bool) -> Self {
+        // A job that was running before has a past, which belongs in no row.
+        let has_past = matches!(session.subject().kind, Kind::Job(_));
+        Self { json, table: IntervalTable::default(), earlier: (!has_past).then(|| (Measurement::default(), Some(0))) }
+    }
+
+    fn print(&mut self, Reading { measurement, accesses }: Reading) -> Result<()> {
+        let Some(measurement) = measurement else { return Ok(()) };
+        if let Some((earlier, accesses_before)) = &self.earlier {
+            if measurement.span_ns <= earlier.span_ns {
+                return Ok(());
+            }
+            let added = accesses.map(|accesses| accesses.saturating_sub(accesses_before.unwrap_or(0)));
+            let interval = Interval::between(earlier, &measurement, added);
+            output::print(if self.json { output::json_line(&interval)? } else { self.table.row(&interval) })?;
+        }
+        self.earlier = Some((measurement, accesses));
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! Huge pages, the mapping caches, stalls, and what measuring costs.
+
+use faultline_job::Footprint;
+use faultline_report::account::{Measurement, Row, Stall};
+use faultline_report::text::{self, UNKNOWN, known};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::widgets::{Paragraph, Widget};
+
+use super::percent;
+use crate::commands::run::top::state::Figures;
+use crate::target::{CacheHits, Hits};
+
+pub(super) fn draw(figures: &Figures, total: &Measurement, area: Rect, buffer: &mut Buffer) {
+    let cost = known(total.share(&Row::Probe), |share| format!("{:.1}%", share * 100.0));
+    let facts = [
+        ("Huge pages", known(figures.watched.footprint, huge_share)),
+        ("Cache hits", known(figures.caches, caches)),
+        ("Compaction", known(total.stalls.compaction, stalls)),
+        ("Reclaim", known(total.stalls.reclaim, stalls)),
+        ("Probes", format!("{}, cost {cost}, {} lost", total.probes, text::count(total.lost_events))),
+    ];
+    let lines = facts.map(|(name, fact)| Line::from_iter([format!("{name:<11}").bold(), fact.into()]));
+    Paragraph::new(lines.to_vec()).render(area, buffer);
+}
+
+/// What can still be said while no job is measured.
+pub(super) fn caches_alone(hits: CacheHits) -> String {
+    format!("Cache hits: {}", caches(hits))
+}
+
+fn huge_share(Footprint { resident_bytes, huge_bytes }: Footprint) -> String {
+    match resident_bytes {
+        0 => "nothing is resident".to_owned(),
+        bytes => format!("{} of {}", percent(huge_bytes as f64 / bytes as f64), text::bytes(bytes)),
+    }
+}
+
+fn caches(CacheHits { whale, region }: CacheHits) -> String {
+    let rate = |Hits { hits, misses }| match hits + misses {
+        0 => UNKNOWN.to_owned(),
+        requests => percent(hits as f64 / requests as f64),
+    };
+    format!("whale {}, region {}", rate(whale), rate(region))
+}
+
+fn stalls(Stall { count, ns }: Stall) -> String {
+    match count {
+        0 => "no stalls".to_owned(),
+        1 => format!("1 stall, {}", text::duration(ns)),
+        _ => format!("{} stalls, {}", text::count(count), text::duration(ns)),
+    }
+}

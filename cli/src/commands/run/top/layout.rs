@@ -1,0 +1,80 @@
+//! Where each pane goes on a screen of a given size.
+
+use ratatui::layout::Constraint::{Fill, Length, Min};
+use ratatui::layout::{Layout, Rect, Size};
+
+use super::state::Page;
+
+/// Below this there is room for nothing but a request for more.
+pub(super) const LEAST: Size = Size::new(40, 12);
+/// From this width on, the account and the charts stand side by side.
+const TWO_COLUMNS: u16 = 78;
+const FACTS_HEIGHT: u16 = 5;
+
+/// A pane that is not shown is empty.
+#[derive(Debug, Default)]
+pub(super) struct Panes {
+    pub(super) title: Rect,
+    pub(super) jobs: Rect,
+    /// All that shows the selected job.
+    pub(super) detail: Rect,
+    pub(super) account: Rect,
+    pub(super) notes: Rect,
+    pub(super) timeline: Rect,
+    pub(super) rates: Rect,
+    pub(super) latency: Rect,
+    pub(super) facts: Rect,
+    pub(super) keys: Rect,
+    /// Whether the account and the charts take turns.
+    pub(super) paged: bool,
+}
+
+/// The panes for `jobs` jobs and an account of `rows` rows, or `None` if the screen is too small.
+pub(super) fn panes(screen: Rect, jobs: usize, rows: usize, page: Page) -> Option<Panes> {
+    if screen.width < LEAST.width || screen.height < LEAST.height {
+        return None;
+    }
+    let job_lines = jobs.clamp(1, usize::from(screen.height.saturating_sub(20) / 3).clamp(2, 8)) as u16;
+    let [title, jobs, detail, keys] =
+        Layout::vertical([Length(1), Length(1 + job_lines), Fill(1), Length(1)]).areas(screen);
+    let account_height = 1 + rows.min(usize::from(detail.height)) as u16;
+    let mut panes = Panes { title, jobs, detail, keys, paged: screen.width < TWO_COLUMNS, ..Panes::default() };
+    match (panes.paged, page) {
+        (true, Page::Account) => {
+            let facts = if detail.height >= 2 * FACTS_HEIGHT + 2 { FACTS_HEIGHT } else { 0 };
+            let [rest, facts] = Layout::vertical([Fill(1), Length(facts)]).areas(detail);
+            panes.facts = facts;
+            panes.place_account(rest, account_height);
+        }
+        (true, Page::Charts) => panes.place_charts(detail),
+        (false, _) => {
+            let left = (screen.width * 2 / 5).clamp(34, 60);
+            let [left, right] = Layout::horizontal([Length(left), Fill(1)]).spacing(2).areas(detail);
+            // The facts go under the account where there is room, else under the charts.
+            let fits_left = left.width >= 44 && left.height >= account_height + FACTS_HEIGHT;
+            let split = |column| Layout::vertical([Fill(1), Length(FACTS_HEIGHT)]).areas::<2>(column);
+            let [rest, facts] = split(if fits_left { left } else { right });
+            panes.facts = facts;
+            panes.place_account(if fits_left { rest } else { left }, account_height);
+            panes.place_charts(if fits_left { right } else { rest });
+        }
+    }
+    Some(panes)
+}
+
+impl Panes {
+    fn place_account(&mut self, area: Rect, height: u16) {
+        [self.account, self.notes] = Layout::vertical([Length(height), Fill(1)]).areas(area);
+    }
+
+    fn place_charts(&mut self, area: Rect) {
+        let (rates, latency) = match area.height {
+            ..7 => (2, 0),
+            7..11 => (2, 3),
+            11..22 => (2, area.height / 3),
+            _ => (area.height / 6 * 2, area.height / 4),
+        };
+        [self.timeline, self.rates, self.latency] =
+            Layout::vertical([Min(0), Length(rates), Length(latency)]).areas(area);
+    }
+}

@@ -1,0 +1,91 @@
+//! A single replay, command or process. Its last screen stays until the user quits.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use faultline_job::Footprint;
+
+use super::Source;
+use crate::commands::run::top::POLL;
+use crate::commands::run::top::state::{Job, News, Stage, State};
+use crate::target::{Ending, Kind, Progress, Reading, Session, Subject};
+
+/// Reading a footprint holds up the target's mapping calls, so it may take no more than one part in this many.
+const FOOTPRINT_SPACING: u32 = 100;
+
+pub(crate) struct OneRun {
+    subject: Subject,
+    /// Until the end.
+    session: Option<Session>,
+    ending: Option<Ending>,
+    footprint_due: Instant,
+    has_spoken: bool,
+}
+
+impl OneRun {
+    pub(crate) fn new(session: Session) -> Self {
+        let subject = session.subject().clone();
+        Self { subject, session: Some(session), ending: None, footprint_due: Instant::now(), has_spoken: false }
+    }
+
+    fn told(&self, stage: Stage, progress: Progress, reading: Reading, footprint: Option<Footprint>) -> News {
+        let (id, is_program) = match self.subject.kind {
+            Kind::Traces => (1, false),
+            Kind::Job(id) => (id, false),
+            Kind::Command(pid) | Kind::Process(pid) => (pid.into(), true),
+        };
+        let error = self.ending.as_ref().and_then(|ending| ending.shortfall.clone());
+        let job = Job { id, stage, name: self.subject.words.join(" "), is_program, progress, error };
+        News { jobs: vec![job], caches: None, reading: Some((id, Ok(reading))), footprint }
+    }
+
+    fn end(&mut self, session: Session) -> Result<News> {
+        let progress = session.progress();
+        let ending = self.ending.insert(session.finish()?);
+        let stat = &ending.stat;
+        let how = match &ending.shortfall {
+            None => "done",
+            Some(_) if stat.program.as_ref().is_some_and(|program| !program.partial) => "failed",
+            Some(_) => "stopped",
+        };
+        let reading = Reading { measurement: stat.measurement.clone(), accesses: stat.accesses() };
+        let footprint = stat.outcome.as_ref().and_then(|outcome| {
+            Some(Footprint { resident_bytes: outcome.resident_bytes?, huge_bytes: outcome.huge_bytes? })
+        });
+        Ok(self.told(Stage::Ended(how), progress, reading, footprint))
+    }
+}
+
+impl Source for OneRun {
+    fn state(&self, colour: bool) -> State {
+        State::new(String::new(), matches!(self.subject.kind, Kind::Traces | Kind::Command(_)), colour)
+    }
+
+    fn news(&mut self) -> Result<Option<News>> {
+        if let Some(session) = self.session.take_if(|session| session.has_ended()) {
+            return self.end(session).map(Some);
+        }
+        let Some(session) = &mut self.session else {
+            std::thread::sleep(POLL);
+            return Ok(None);
+        };
+        let is_first = !std::mem::replace(&mut self.has_spoken, true);
+        let reading = if is_first { Some(session.reading()) } else { session.due_reading()? };
+        let Some(reading) = reading else { return Ok(None) };
+        let (progress, asked) = (session.progress(), Instant::now());
+        let footprint = (!is_first && asked >= self.footprint_due).then(|| {
+            let footprint = session.footprint();
+            self.footprint_due = asked + (asked.elapsed() * FOOTPRINT_SPACING).max(Duration::from_millis(900));
+            footprint
+        });
+        Ok(Some(self.told(Stage::Running, progress, reading, footprint.flatten())))
+    }
+
+    fn conclude(self: Box<Self>) -> Result<ExitCode> {
+        match self.session.map(Session::finish).transpose()?.or(self.ending) {
+            Some(ending) => ending.print(&self.subject.words, false),
+            None => Ok(ExitCode::FAILURE),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! A replay on a thread of this process.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use faultline_job::{Footprint, Handle, Job, JobError, Resources};
+use faultline_profile::{Attachment, Settings};
+use faultline_report::outcome::Outcome;
+
+use super::args::Opened;
+use super::streams::Streams;
+use super::{Ending, Plan, Progress, Reading, Run, Session};
+use crate::options::{PendingSave, job_error};
+
+/// Without `settings`, nothing is measured.
+pub(super) fn start(opened: Opened, settings: Option<&Settings>, plan: &Plan) -> Result<Session> {
+    let Opened { subject, spec, files, save } = opened;
+    let job = Job::new(spec, files, Resources::default()).map_err(job_error)?;
+    let handle = CancelOnDrop(job.handle());
+    let attachment = settings.map(|settings| handle.0.profiler().attach(settings)).transpose()?;
+    let streams =
+        attachment.as_ref().map_or_else(|| Ok(Streams::default()), |attachment| Streams::local(attachment, plan))?;
+    let (alive, running) = mpsc::channel();
+    let thread = std::thread::Builder::new().name("cpu 0".to_owned()).spawn(move || {
+        let _alive = alive;
+        job.run()
+    });
+    let run =
+        LocalRun { handle, attachment, running, thread: thread.context("cannot start the replay's thread")?, save };
+    Ok(Session::new(subject, run, streams, plan))
+}
+
+struct CancelOnDrop(Handle);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+struct LocalRun {
+    handle: CancelOnDrop,
+    attachment: Option<Attachment>,
+    /// Disconnects when the job has ended.
+    running: Receiver<()>,
+    thread: JoinHandle<Result<Outcome, JobError>>,
+    save: PendingSave,
+}
+
+impl Run for LocalRun {
+    fn ends_within(&mut self, timeout: Duration) -> Result<bool> {
+        Ok(self.running.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected))
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.handle.0.cancel();
+        Ok(())
+    }
+
+    fn progress(&self) -> Progress {
+        self.handle.0.progress().into()
+    }
+
+    fn reading(&self) -> Reading {
+        Reading { measurement: self.attachment.as_ref().map(Attachment::snapshot), accesses: self.progress().accesses }
+    }
+
+    fn footprint(&self) -> Option<Footprint> {
+        self.handle.0.footprint()
+    }
+
+    fn finish(self: Box<Self>) -> Result<Ending> {
+        let outcome = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(job_error)?;
+        self.save.finish(&outcome)?;
+        Ok(Ending::of_replay(outcome, self.attachment.as_ref().map(Attachment::snapshot)))
+    }
+}

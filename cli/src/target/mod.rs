@@ -1,0 +1,23 @@
+//! What `replay`, `stat`, `top`, `trace` and `record` look at: traces replayed here or in the daemon, a job that
+//! already runs there, a command, or a process.
+//!
+//! [`TargetArgs::start`] gives a [`Session`], which is the same for all five. What a session started ends with it.
+//! What it only attached to runs on.
+
+mod args;
+mod ending;
+mod held_output;
+mod local;
+mod plan;
+mod program;
+mod readings;
+mod session;
+mod streams;
+
+pub(crate) use args::{JobArgs, TargetArgs};
+pub(crate) use ending::Ending;
+pub(crate) use plan::{CommandOutput, Events, Plan};
+pub(crate) use readings::{CacheHits, Hits, Progress, Reading};
+use session::Run;
+pub(crate) use session::{Kind, Session, Subject};
+pub(crate) use streams::{EventStream, SampleStream};
