@@ -70,10 +70,11 @@ impl Verdict {
                 (Finding::Winner, format!("{fastest} is {ratio}x as fast as {rival}{next} (95% interval {interval})."))
             }
             (Some(interval), Some(detectable)) => {
-                let (ratio, interval, least) = (factor(ratio.ratio), span(interval), percent(detectable));
+                let least = if detectable < 1.0 { percent(detectable) } else { factor(1.0 + detectable) + "x" };
+                let (ratio, interval) = (factor(ratio.ratio), span(interval));
                 let mut reason = format!(
                     "No difference shown between {fastest} and {rival} (ratio {ratio}, 95% interval {interval}). \
-                     These runs could have shown one of {least} or more."
+                     The smallest that these runs could have shown is {least}."
                 );
                 if !beaten.is_empty() {
                     let names: Vec<&str> = beaten.iter().map(|(name, _)| *name).collect();

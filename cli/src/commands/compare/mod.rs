@@ -48,13 +48,13 @@ pub(crate) enum Command {
 
 const EXAMPLES: &str = "\
 Examples:
-  faultline compare scatter.bin                                 does THP help?
-  faultline compare --backend map --vary hasher=fx,sip a.bin    any option of a replay can vary
-  faultline compare --vary input=read,mmap --vary prefault a.bin    a grid of four arms
-  faultline compare --vary thp=none,none a.bin                  how noisy is this machine?
-  faultline compare --out results --slurm traces/*.zst          a sweep on a cluster; rerun it to resume
-  faultline compare --vary thp=none,system -- ./emulator rom    does THP help my own program?
-  faultline compare --html ab.html -- ./old rom ::: ./new rom   two commands, and a page to share";
+  faultline compare scatter.bin                                   does THP help?
+  faultline compare --backend map --vary hasher=fx,sip a.bin      any option can vary
+  faultline compare --vary input=read,mmap --vary prefault a.bin  a grid of four arms
+  faultline compare --vary thp=none,none a.bin                    how noisy is this machine?
+  faultline compare --out results --slurm traces/*.zst            a sweep on a cluster
+  faultline compare --vary thp=none,system -- ./emulator rom      does THP help my program?
+  faultline compare --html ab.html -- ./old rom ::: ./new rom     two commands, and a page";
 
 #[derive(clap::Args)]
 pub(crate) struct CompareArgs {

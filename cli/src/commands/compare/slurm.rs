@@ -47,7 +47,8 @@ pub(super) fn run(store: &mut Store, numbers: &[usize], sbatch_options: &[String
     // Listing a folder makes an NFS client forget which of its files were missing.
     let _ = std::fs::read_dir(store.folder()).map(Iterator::count);
     for number in pending.into_iter().filter(|&number| !is_finished(store, number)) {
-        let state = states.get(&number).map_or("no longer known", String::as_str);
+        // Slurm keeps no record of a task that was cancelled while it waited, and forgets the others in minutes.
+        let state = states.get(&number).map_or("cancelled or forgotten", String::as_str);
         let log = store.folder().join(format!("slurm-{job}_{number}.log"));
         let cause = store.failure(number).unwrap_or_else(|| match log.exists() {
             true => format!("it left no result; see {}", log.display()),
