@@ -1,1 +1,20 @@
 //! The daemon: its queue, API, client and metrics.
+//!
+//! [`serve`] runs the daemon. It speaks HTTP with JSON over a Unix socket, in the types of [`api`], and takes files as
+//! descriptors. [`Client`] is the blocking way to talk to it.
+
+pub mod api;
+mod client;
+mod daemon;
+mod socket;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use api::{EventBatch, JobInfo, JobState, Measure, MemoryInfo, Status};
+pub use client::{Client, ClientError, MemoryName, Next, Stream, Submission};
+pub use daemon::{Config, serve};
+
+/// A panic in one job or request must not take the daemon's tables with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
