@@ -81,6 +81,7 @@ struct Segment {
 
 pub(super) struct Binary {
     path: PathBuf,
+    is_this_program: bool,
     /// `None` for generated code, the vDSO and files that could not be read.
     image: Option<Image>,
     code: Vec<Segment>,
@@ -134,7 +135,8 @@ impl Binary {
             unwind_tables.eh_frame_hdr = data(".eh_frame_hdr");
             unwind_tables.debug_frame = data(".debug_frame");
         }
-        Self { path: path.to_owned(), image, code, unwind_tables, symbols: OnceLock::new() }
+        let is_this_program = std::env::current_exe().is_ok_and(|program| program == path);
+        Self { path: path.to_owned(), is_this_program, image, code, unwind_tables, symbols: OnceLock::new() }
     }
 
     /// The file's name without its folder, or what the kernel calls the mapping.
@@ -154,7 +156,7 @@ impl Binary {
     }
 
     pub(super) fn is_this_program(&self) -> bool {
-        std::env::current_exe().is_ok_and(|program| program == self.path)
+        self.is_this_program
     }
 
     /// Whether this is part of the language runtime, which users do not build and whose debug info is large and

@@ -23,7 +23,7 @@ type Resolved = Arc<[(Frame, Matches)]>;
 pub(super) struct Resolver {
     rules: Rules,
     places: HashMap<Place, Resolved>,
-    matches: HashMap<(String, Option<String>), Matches>,
+    matches: HashMap<(String, Option<String>, bool), Matches>,
     pub(super) threads: BTreeMap<u32, ThreadTally>,
     pub(super) lost: u64,
     user_samples: u64,
@@ -159,10 +159,11 @@ impl Resolver {
             let function = if place.binary.is_file() { format!("[{binary}]") } else { binary.clone() };
             symbols.push(Symbol { function, file: None, line: None });
         }
+        let is_ours = place.binary.is_this_program();
         let outermost = symbols.len() - 1;
         let describe = |(depth, Symbol { function, file, line })| {
-            let matches = *(self.matches.entry((function.clone(), file.clone())))
-                .or_insert_with(|| self.rules.matches(&function, file.as_deref()));
+            let matches = *(self.matches.entry((function.clone(), file.clone(), is_ours)))
+                .or_insert_with(|| self.rules.matches(&function, file.as_deref(), is_ours));
             (Frame { function, file, line, binary: binary.clone(), inlined: depth < outermost, kernel: false }, matches)
         };
         let resolved: Resolved = symbols.into_iter().enumerate().map(describe).collect();

@@ -37,6 +37,7 @@ const TIMED_ROWS: [&str; 12] = [
 ];
 
 static OWN: LazyLock<RuleSet> = LazyLock::new(|| RuleSet::built_in(include_str!("faultline.toml")));
+static DEPENDENCIES: LazyLock<RuleSet> = LazyLock::new(|| RuleSet::built_in(include_str!("dependencies.toml")));
 static LIBRARIES: LazyLock<RuleSet> = LazyLock::new(|| RuleSet::built_in(include_str!("libraries.toml")));
 
 /// The built-in rules, with those of a rules file in front.
@@ -93,7 +94,7 @@ impl Rules {
     }
 
     /// The rules that one frame matches.
-    pub(super) fn matches(&self, function: &str, file: Option<&str>) -> Matches {
+    pub(super) fn matches(&self, function: &str, file: Option<&str>, in_our_binary: bool) -> Matches {
         let spellings = names::spellings(function);
         let first = |set: &RuleSet| {
             set.rules.iter().position(|rule| match rule.subject {
@@ -101,22 +102,22 @@ impl Rules {
                 Subject::File => file.is_some_and(|file| matches_path(&rule.pattern, file)),
             })
         };
-        let own = first(&OWN);
-        Matches { user: first(&self.user), own, library: if own.is_some() { None } else { first(&LIBRARIES) } }
+        let built_in = |set: &'static RuleSet| first(set).map(|index| &set.rules[index]);
+        let own = built_in(&OWN).or_else(|| built_in(&DEPENDENCIES).filter(|_| in_our_binary));
+        Matches { user: first(&self.user), own, library: if own.is_some() { None } else { built_in(&LIBRARIES) } }
     }
 
     /// The rule that decides a stack, and the depth of its frame. `frames` go from the innermost out.
     pub(super) fn choose(&self, frames: impl Iterator<Item = Matches> + Clone) -> Option<(usize, &Rule)> {
-        let own = || frames.clone().enumerate().filter_map(|(depth, frame)| Some((depth, &OWN.rules[frame.own?])));
+        let own = || frames.clone().enumerate().filter_map(|(depth, frame)| Some((depth, frame.own?)));
         // All that tier work calls is timed with it, the page table included.
         if let Some(tier) = own().find(|(_, rule)| rule.phase == TIER_PHASE) {
             return Some(tier);
         }
         let is_ours = own().next().is_some();
         frames.clone().enumerate().find_map(|(depth, frame)| {
-            let built_in =
-                || if is_ours { Some(&OWN.rules[frame.own?]) } else { Some(&LIBRARIES.rules[frame.library?]) };
-            Some((depth, frame.user.map(|index| &self.user.rules[index]).or_else(built_in)?))
+            let built_in = if is_ours { frame.own } else { frame.library };
+            Some((depth, frame.user.map(|index| &self.user.rules[index]).or(built_in)?))
         })
     }
 }
@@ -125,8 +126,8 @@ impl Rules {
 #[derive(Clone, Copy)]
 pub(super) struct Matches {
     user: Option<usize>,
-    own: Option<usize>,
-    library: Option<usize>,
+    own: Option<&'static Rule>,
+    library: Option<&'static Rule>,
 }
 
 #[derive(Debug)]

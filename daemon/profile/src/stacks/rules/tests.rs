@@ -1,10 +1,10 @@
 use super::{MappingRow, Rules};
 
-/// The phase of a stack written innermost first, each frame `function` or `function @ file`.
+/// The phase of a stack written innermost first, each frame `function`, `function @ file` or `function (ours)`.
 fn phase(rules: &Rules, stack: &[&str]) -> Option<String> {
     let matches = |frame: &&str| match frame.split_once(" @ ") {
-        Some((function, file)) => rules.matches(function, Some(file)),
-        None => rules.matches(frame, None),
+        Some((function, file)) => rules.matches(function, Some(file), false),
+        None => rules.matches(frame.trim_end_matches(" (ours)"), None, frame.ends_with(" (ours)")),
     };
     let frames: Vec<_> = stack.iter().map(matches).collect();
     rules.choose(frames.into_iter()).map(|(_, rule)| rule.phase().to_owned())
@@ -23,6 +23,7 @@ fn our_own_code_decides_for_the_libraries_under_it() {
         (&["memcpy", "ZSTD_execSequence", "faultline_trace::decompress::pump"], "parse"),
         (&[find, "faultline_memory::table::Table<H>::get", "faultline_memory::tier::evict", run], "tier"),
         (&["faultline_replay::fused::run::<faultline_memory::hasher::Fold>"], "access"),
+        (&["memcpy", "lz4_flex::block::decompress::decompress_into (ours)"], "tier"),
         (&["faultline_profile::clock::read", run], "user_other"),
     ] {
         assert_eq!(phase(&rules, stack).as_deref(), Some(expected), "{stack:?}");
@@ -39,6 +40,7 @@ fn common_libraries_are_known() {
         (&["core::num::<impl u64>::from_str_radix", "emu::read"], Some("parse")),
         (&["_int_malloc", "malloc", "g_hash_table_insert"], Some("alloc")),
         (&["find @ /usr/include/c++/12/bits/hashtable.h", "main"], Some("hash")),
+        (&["lz4_flex::block::decompress::decompress_into", "main"], Some("parse")),
         (&["run<std::unordered_map<int, int> >", "main"], None),
     ] {
         assert_eq!(phase(&rules, stack).as_deref(), expected, "{stack:?}");
