@@ -1,5 +1,31 @@
 //! Recordings of a run, and what is made of them.
+//!
+//! A [`Recorder`] writes one and [`Recording`] reads it. A [`Window`] is all of it or a stretch of time, and the
+//! report, the page, the exports and the difference of two recordings are all drawn from windows.
 
+mod diff;
+mod export;
+mod flame;
+mod format;
+mod layout;
+mod model;
+mod overhead;
+mod page;
+mod reader;
+mod recorder;
+mod report;
 mod samples;
+#[cfg(test)]
+mod tests;
+mod window;
 
+pub use diff::Difference;
+pub use export::Export;
+pub use format::ReadError;
+pub use model::{Ending, Provenance, TraceIdentity};
+pub use overhead::Sort;
+pub use reader::Recording;
+pub use recorder::Recorder;
+pub use report::Report;
 pub use samples::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};
+pub use window::{RangeError, Window};

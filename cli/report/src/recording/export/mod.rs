@@ -1,0 +1,68 @@
+//! A window in the formats of the usual viewers.
+
+mod chrome;
+mod pprof;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::str::FromStr;
+
+use super::window::Window;
+use crate::text::printable;
+
+/// A format that other tools read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Export {
+    /// Gzipped protocol buffers, for `go tool pprof`.
+    Pprof,
+    /// A line per stack, for `flamegraph.pl`, inferno and speedscope.
+    Folded,
+    /// Trace events, for Perfetto and Chrome.
+    Chrome,
+}
+
+impl FromStr for Export {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "pprof" => Ok(Self::Pprof),
+            "folded" => Ok(Self::Folded),
+            "chrome" => Ok(Self::Chrome),
+            _ => Err("export as pprof, folded or chrome"),
+        }
+    }
+}
+
+impl Window<'_> {
+    /// Writes this window to `out` in `format`.
+    pub fn export(&self, format: Export, out: &mut dyn Write) -> io::Result<()> {
+        match format {
+            Export::Pprof => pprof::write(self, out),
+            Export::Folded => write_folded(self, out),
+            Export::Chrome => chrome::write(self, out),
+        }
+    }
+}
+
+/// Outermost frame first. The suffixes are those by which flame graph tools colour inlined and kernel frames.
+fn write_folded(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let mut lines = BTreeMap::<String, u64>::new();
+    for (stack, samples) in window.stacks() {
+        let name = |frame: &super::Frame| {
+            let suffix = if frame.kernel {
+                "_[k]"
+            } else if frame.inlined {
+                "_[i]"
+            } else {
+                ""
+            };
+            // The format has no escapes, and Rust's `[u8; 8]` holds its separator.
+            printable(&frame.function).replace(';', ",") + suffix
+        };
+        let mut names: Vec<String> = window.recording.frames(stack).map(name).collect();
+        names.reverse();
+        *lines.entry(names.join(";")).or_default() += samples;
+    }
+    lines.iter().try_for_each(|(stack, samples)| writeln!(out, "{stack} {samples}"))
+}

@@ -1,0 +1,272 @@
+//! A report's tables, for the terminal and for the page.
+
+use serde_json::Value;
+
+use super::model::KeptEvent;
+use super::overhead::{Function, Named};
+use super::report::Report;
+use crate::account::StatText;
+use crate::document::{self, Block, Table};
+use crate::outcome::Outcome;
+use crate::text::{bytes, count, duration, known, shell_word};
+
+/// What is listed under a function or a rule. The JSON has more.
+const MOST_INLINED: usize = 8;
+const MOST_CHAINS: usize = 3;
+const FUNCTIONS_WITH_CALLERS: usize = 5;
+const FUNCTIONS_PER_RULE: usize = 5;
+const BAR_WIDTH: f64 = 40.0;
+
+impl Report<'_> {
+    /// The report for a terminal.
+    pub fn text(&self, colour: bool) -> String {
+        let outcome = self.outcome();
+        let account = self.stat_text(outcome.as_ref(), colour);
+        let scope = self.scope().map(|scope| document::text(&[Block::Verdict(scope)], colour) + "\n");
+        let blocks =
+            [self.code_blocks(), self.histogram(), self.fault_blocks(), self.rule_blocks(), self.provenance_blocks()];
+        let blocks: Vec<Block> = blocks.into_iter().flatten().collect();
+        format!(
+            "{}{}\n\n{}",
+            scope.unwrap_or_default(),
+            account.to_string().trim_end(),
+            document::text(&blocks, colour)
+        )
+    }
+
+    pub(super) fn advice(&self) -> Option<String> {
+        self.stat_text(self.outcome().as_ref(), false).advice()
+    }
+
+    fn stat_text<'a>(&'a self, outcome: Option<&'a Outcome>, colour: bool) -> StatText<'a> {
+        StatText { measurement: self.measurement, outcome, subject: &self.recording.provenance.subject, colour }
+    }
+
+    /// The replay's result, if this is all of a replay.
+    fn outcome(&self) -> Option<Outcome> {
+        self.result.get("loads").filter(|loads| !loads.is_null())?;
+        serde_json::from_value(Value::Object(self.result.clone())).ok()
+    }
+
+    /// What this covers, unless it is a whole run.
+    pub(super) fn scope(&self) -> Option<String> {
+        let about = &self.recording;
+        let range = about.cut.then(|| format!("From {} to {}.", duration(about.from_ns), duration(about.to_ns)));
+        let shortfall = about.shortfall.as_ref().map(|shortfall| format!("Partial: {shortfall}."));
+        range.into_iter().chain(shortfall).reduce(|first, second| format!("{first} {second}"))
+    }
+
+    fn share(&self, samples: u64) -> String {
+        percent(samples, self.samples.count)
+    }
+
+    pub(super) fn code_blocks(&self) -> Vec<Block> {
+        if self.samples.count == 0 {
+            return vec![
+                Block::Heading("Functions".into()),
+                Block::Paragraph("No samples were taken in this time.".into()),
+            ];
+        }
+        let about = format!(
+            "Shares of {} samples, one per {} of CPU time. Self is a function's own code with what was inlined into it; \
+             kernel is its faults and system calls; total adds what it calls.",
+            count(self.samples.count),
+            duration(self.samples.period_ns)
+        );
+        let functions = self.functions.iter().flat_map(|function| self.function_rows(function));
+        let mut blocks = section("Functions", ["self", "kernel", "total", "phase", "function"], 2, functions);
+        blocks.insert(blocks.len().min(1), Block::Paragraph(about));
+
+        let lines = self.lines.iter().map(|line| {
+            let into = line.inlined_into.map(|into| format!(" (inlined into {})", last_names(into)));
+            let place = format!("{}:{}", short_path(line.file), line.line);
+            [self.share(line.samples), line.phase.into(), place, last_names(line.function) + &into.unwrap_or_default()]
+        });
+        blocks.extend(section("Source lines", ["self", "phase", "line", "function"], 3, lines));
+
+        let with_callers = self.functions.iter().filter(|function| !function.callers.is_empty());
+        let callers = with_callers.take(FUNCTIONS_WITH_CALLERS).flat_map(|function| {
+            let chains = function.callers.iter().take(MOST_CHAINS).map(|chain| {
+                let names: Vec<_> = chain.functions.iter().map(|name| last_names(name)).collect();
+                [self.share(chain.samples), format!("  ← {}", names.join(" ← "))]
+            });
+            let own = self.share(function.self_samples + function.kernel_samples);
+            std::iter::once([own, function.function.to_owned()]).chain(chains)
+        });
+        blocks.extend(section("Callers", ["self + kernel", "function ← caller"], 1, callers));
+        blocks
+    }
+
+    fn function_rows(&self, function: &Function<'_>) -> Vec<[String; 5]> {
+        let phase = match &function.phases[..] {
+            [] => "",
+            [first, ..] if first.samples * 10 >= function.self_samples * 9 => first.name,
+            _ => "mixed",
+        };
+        let [own, kernel, total] =
+            [function.self_samples, function.kernel_samples, function.total_samples].map(|samples| self.share(samples));
+        let inlined =
+            function.inlined.iter().take(MOST_INLINED).filter(|inlined| inlined.samples * 200 >= self.samples.count);
+        let inlined = inlined.map(|inlined| {
+            let name = format!("  ↳ {} (inlined)", inlined.function);
+            [self.share(inlined.samples), String::new(), String::new(), inlined.phase.into(), name]
+        });
+        std::iter::once([own, kernel, total, phase.into(), function.function.into()]).chain(inlined).collect()
+    }
+
+    fn histogram(&self) -> Vec<Block> {
+        let histogram = self.measurement.faults.histogram.as_ref().map(|fine| fine.by_octave()).unwrap_or_default();
+        let most = histogram.buckets().iter().map(|bucket| bucket.count).max().unwrap_or(1);
+        let rows = histogram.buckets().iter().map(|bucket| {
+            let bar = "█".repeat((BAR_WIDTH * bucket.count as f64 / most as f64).round() as usize);
+            [duration(bucket.from_ns), duration(bucket.below_ns), count(bucket.count), bar]
+        });
+        section("Fault latency", ["from", "below", "faults", ""], 1, rows)
+    }
+
+    pub(super) fn fault_blocks(&self) -> Vec<Block> {
+        let kernel = |title, functions: &[Named<'_>]| {
+            let rows = functions.iter().map(|function| [self.share(function.samples), function.name.into()]);
+            section(title, ["self", "function"], 1, rows)
+        };
+        let phases = self.faults_by_phase.iter().map(|row| {
+            [
+                percent(row.samples, self.samples.in_faults),
+                known(row.estimated_ns, duration),
+                count(row.samples),
+                row.phase.into(),
+            ]
+        });
+        let mappings = self.faults_by_mapping.iter().flatten().map(|total| {
+            let mean = known(total.ns.checked_div(total.count), duration);
+            [count(total.count), duration(total.ns), mean, duration(total.max_ns), total.mapping.clone()]
+        });
+        let faults = self.slowest_faults.iter().flatten().map(|kept| event_row(kept, inside_fault(kept)));
+        let calls = self.mapping_calls.iter().flatten().map(|total| {
+            let (size, kind) = (bytes(total.bytes), total.kind.to_string());
+            [count(total.count), size, duration(total.ns), duration(total.max_ns), kind, total.mapping.clone()]
+        });
+        let stalls = self.slowest_stalls.iter().flatten().map(|kept| event_row(kept, kept.event.kind.to_string()));
+        let blocks = [
+            section("Fault time by phase", ["share", "estimate", "samples", "phase that faulted"], 1, phases),
+            section("Fault time by mapping", ["faults", "time", "mean", "longest", "mapping"], 1, mappings),
+            section("Slowest faults", ["took", "at", "thread", "address", "mapping", "inside"], 2, faults),
+            kernel("Kernel functions inside faults", &self.fault_kernel_functions),
+            kernel("Other kernel functions", &self.other_kernel_functions),
+            section("Mapping calls", ["calls", "bytes", "time", "longest", "call", "mapping"], 2, calls),
+            section("Longest stalls", ["took", "at", "thread", "address", "mapping", "stall"], 2, stalls),
+        ];
+        blocks.into_iter().flatten().collect()
+    }
+
+    pub(super) fn rule_blocks(&self) -> Vec<Block> {
+        let rows = self.rules.iter().flat_map(|used| {
+            // All that no rule matched is shown: it is what a rules file is written from.
+            let shown = if used.rule.is_some() { FUNCTIONS_PER_RULE } else { usize::MAX };
+            let functions = used.functions.iter().take(shown);
+            let functions =
+                functions.map(|named| [self.share(named.samples), String::new(), format!("  ↳ {}", named.name)]);
+            let rule = used.rule.unwrap_or("no rule (add some with --rules FILE)");
+            std::iter::once([self.share(used.samples), used.phase.into(), rule.into()]).chain(functions)
+        });
+        section("Phase rules", ["self", "phase", "rule ↳ function"], 2, rows)
+    }
+
+    pub(super) fn provenance_blocks(&self) -> Vec<Block> {
+        let provenance = self.recording.provenance;
+        let machine = &provenance.machine;
+        let mut rows = vec![["recorded".to_owned(), provenance.started.clone()]];
+        if provenance.traces.is_empty() {
+            rows.push([
+                "of".into(),
+                provenance.subject.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
+            ]);
+        }
+        rows.extend(provenance.traces.iter().map(|trace| {
+            let (size, fingerprint) = (known(trace.bytes, bytes), known(trace.fingerprint.clone(), String::from));
+            ["trace".into(), format!("{}, {size}, fingerprint {fingerprint}", trace.name)]
+        }));
+        let is_set = |value: &Value| !matches!(value, Value::Null | Value::Bool(false));
+        let options = provenance.options.iter().filter(|(_, value)| is_set(value));
+        rows.push([
+            "options".into(),
+            options.map(|(name, value)| format!("{name}={}", plain(value))).collect::<Vec<_>>().join(" "),
+        ]);
+        rows.push(["machine".into(), machine.to_string()]);
+        let [enabled, defrag] =
+            [&machine.thp_enabled, &machine.thp_defrag].map(|mode| known(mode.clone(), String::from));
+        rows.push(["THP".into(), format!("enabled={enabled} defrag={defrag}")]);
+
+        let notes = rows.into_iter().map(|[name, value]| format!("{name}: {value}"));
+        let mut blocks = vec![Block::Heading("Recording".into()), Block::Notes(notes.collect())];
+        if !self.recording.remarks.is_empty() {
+            blocks.extend([
+                Block::Heading("Limits of this recording".into()),
+                Block::Notes(self.recording.remarks.clone()),
+            ]);
+        }
+        blocks
+    }
+}
+
+/// A heading and a table whose last `words` columns are words; nothing if there are no rows.
+fn section<const N: usize>(
+    title: &str,
+    header: [&str; N],
+    words: usize,
+    rows: impl Iterator<Item = [String; N]>,
+) -> Vec<Block> {
+    let rows: Vec<Vec<String>> = std::iter::once(header.map(String::from)).chain(rows).map(Vec::from).collect();
+    if rows.len() == 1 {
+        return Vec::new();
+    }
+    vec![Block::Heading(title.to_owned()), Block::Table(Table { word_columns: 0, last_word_columns: words, rows })]
+}
+
+fn event_row(KeptEvent { event, mapping }: &KeptEvent, last: String) -> [String; 6] {
+    let address = known(event.address, |address| format!("{address:#x}"));
+    [duration(event.duration_ns), duration(event.wall_ns), event.tid.to_string(), address, mapping.clone(), last]
+}
+
+fn inside_fault(KeptEvent { event, .. }: &KeptEvent) -> String {
+    let stall = |name, ns| (ns > 0).then(|| format!("{name} {}", duration(ns)));
+    let flag = |name: &str, is_set: bool| is_set.then(|| name.to_owned());
+    let parts = [
+        stall("compaction", event.compaction_ns),
+        stall("reclaim", event.reclaim_ns),
+        flag("waited for I/O", event.major),
+        flag("failed", event.failed),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn percent(part: u64, whole: u64) -> String {
+    known((whole > 0).then(|| 100.0 * part as f64 / whole as f64), |share| format!("{share:.1}%"))
+}
+
+/// A JSON value without the quotes of a string.
+pub(super) fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+/// The last two components of a path, or three where one is a mere `src`.
+fn short_path(path: &str) -> &str {
+    let tail = |components: usize| path.rmatch_indices('/').nth(components - 1).map_or(path, |(at, _)| &path[at + 1..]);
+    if tail(2).starts_with("src/") { tail(3) } else { tail(2) }
+}
+
+/// The end of a long name, where several must fit on a line: `Table::find` of `a::b::Table::find`.
+fn last_names(function: &str) -> String {
+    let mut depth = 0;
+    let mut separators = Vec::new();
+    for (at, character) in function.char_indices() {
+        match character {
+            '<' | '(' => depth += 1,
+            '>' | ')' => depth -= 1,
+            ':' if depth == 0 && function[at..].starts_with("::") => separators.push(at + 2),
+            _ => {}
+        }
+    }
+    let wanted = 2 + function.matches("{closure").count();
+    function[separators.len().checked_sub(wanted).map_or(0, |index| separators[index])..].to_owned()
+}

@@ -1,0 +1,299 @@
+//! Where the samples fell: by function, source line, caller and rule.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use serde::Serialize;
+
+use super::model::StoredStack;
+use super::samples::{Frame, Mode};
+use super::window::Window;
+
+/// How many callers up a chain goes.
+const CHAIN_LENGTH: usize = 4;
+
+/// The order of the table of functions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sort {
+    /// By samples in the function's own code.
+    #[default]
+    Own,
+    /// By samples in the kernel on its behalf.
+    Kernel,
+    /// By samples with the function anywhere on the stack.
+    Total,
+    /// By name, after the limit has kept those with the most samples of their own.
+    Name,
+}
+
+impl FromStr for Sort {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "self" => Ok(Self::Own),
+            "kernel" => Ok(Self::Kernel),
+            "total" => Ok(Self::Total),
+            "name" => Ok(Self::Name),
+            _ => Err("sort by self, kernel, total or name"),
+        }
+    }
+}
+
+/// A function as the compiler emitted it.
+#[derive(Debug, Serialize)]
+pub(super) struct Function<'a> {
+    pub(super) function: &'a str,
+    pub(super) binary: &'a str,
+    pub(super) self_samples: u64,
+    pub(super) kernel_samples: u64,
+    pub(super) total_samples: u64,
+    /// `self_samples` by phase.
+    pub(super) phases: Vec<Named<'a>>,
+    /// The part of `self_samples` in code that was inlined into it.
+    pub(super) inlined: Vec<Inlined<'a>>,
+    /// `self_samples` and `kernel_samples` by who called.
+    pub(super) callers: Vec<Chain<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Named<'a> {
+    pub(super) name: &'a str,
+    pub(super) samples: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Inlined<'a> {
+    pub(super) function: &'a str,
+    pub(super) phase: &'a str,
+    pub(super) samples: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Chain<'a> {
+    /// The direct caller first.
+    pub(super) functions: Vec<&'a str>,
+    pub(super) samples: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Line<'a> {
+    pub(super) file: &'a str,
+    pub(super) line: u32,
+    pub(super) function: &'a str,
+    pub(super) inlined_into: Option<&'a str>,
+    pub(super) phase: &'a str,
+    pub(super) samples: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct RuleUse<'a> {
+    /// `None` for the functions that no rule matched.
+    pub(super) rule: Option<&'a str>,
+    pub(super) phase: &'a str,
+    pub(super) samples: u64,
+    pub(super) functions: Vec<Named<'a>>,
+}
+
+/// Samples by key.
+struct Counts<K>(BTreeMap<K, u64>);
+
+impl<K> Default for Counts<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord> Counts<K> {
+    fn add(&mut self, key: K, samples: u64) {
+        *self.0.entry(key).or_default() += samples;
+    }
+
+    fn total(&self) -> u64 {
+        self.0.values().sum()
+    }
+
+    /// The `limit` keys with the most samples, most first.
+    fn top<T>(self, limit: usize, row: impl Fn(K, u64) -> T) -> Vec<T> {
+        let mut ranked: Vec<_> = self.0.into_iter().collect();
+        ranked.sort_by_key(|&(_, samples)| Reverse(samples));
+        ranked.into_iter().take(limit).map(|(key, samples)| row(key, samples)).collect()
+    }
+}
+
+impl<'a> Counts<&'a str> {
+    fn named(self, limit: usize) -> Vec<Named<'a>> {
+        self.top(limit, |name, samples| Named { name, samples })
+    }
+}
+
+/// A sampled stack, taken apart.
+struct Seen<'a> {
+    stack: &'a StoredStack,
+    samples: u64,
+    /// Innermost first, as `user` is.
+    kernel: Vec<&'a Frame>,
+    user: Vec<&'a Frame>,
+}
+
+impl<'a> Seen<'a> {
+    /// The emitted functions, innermost first.
+    fn emitted(&self) -> impl Iterator<Item = &'a Frame> {
+        self.user.iter().copied().filter(|frame| !frame.inlined)
+    }
+
+    /// The innermost frame, of the function that was running, that tells the reader something. The standard library's
+    /// inlined helpers, such as `ptr::read` or `operator[]`, are charged to the line that uses them, unless one chose
+    /// the phase.
+    fn telling(&self) -> Option<&'a Frame> {
+        let matched = self.stack.rule.as_ref().and_then(|rule| (rule.depth as usize).checked_sub(self.kernel.len()));
+        let is_standard = |file: &str| {
+            file.starts_with("/rustc/") || file.contains("/include/c++/") || file.starts_with("/usr/lib/gcc/")
+        };
+        let tells = |&(depth, frame): &(usize, &Frame)| {
+            !frame.inlined || Some(depth) == matched || !frame.file.as_deref().is_some_and(is_standard)
+        };
+        self.user.iter().copied().enumerate().find(tells).map(|(_, frame)| frame)
+    }
+}
+
+/// A window's samples, ready to be counted in each way.
+pub(super) struct Overhead<'a>(Vec<Seen<'a>>);
+
+impl<'a> Overhead<'a> {
+    pub(super) fn of(window: &Window<'a>) -> Self {
+        let seen = |(stack, samples)| {
+            let (kernel, user) = window.recording.frames(stack).partition(|frame| frame.kernel);
+            Seen { stack, samples, kernel, user }
+        };
+        Self(window.stacks().into_iter().map(seen).collect())
+    }
+
+    fn in_mode(&self, mode: Mode) -> impl Iterator<Item = &Seen<'a>> {
+        self.0.iter().filter(move |seen| seen.stack.mode == mode)
+    }
+
+    pub(super) fn samples(&self, mode: Mode) -> u64 {
+        self.in_mode(mode).map(|seen| seen.samples).sum()
+    }
+
+    pub(super) fn functions(&self, sort: Sort, limit: usize) -> Vec<Function<'a>> {
+        #[derive(Default)]
+        struct Sums<'a> {
+            kernel: u64,
+            total: u64,
+            phases: Counts<&'a str>,
+            inlined: Counts<(&'a str, &'a str)>,
+            callers: Counts<Vec<&'a str>>,
+        }
+        let key = |frame: &'a Frame| (frame.function.as_str(), frame.binary.as_str());
+        let mut sums = BTreeMap::<_, Sums<'a>>::new();
+        for seen in &self.0 {
+            // Once for each function, however deep it recurses.
+            for function in seen.emitted().map(key).collect::<BTreeSet<_>>() {
+                sums.entry(function).or_default().total += seen.samples;
+            }
+            let Some(running) = seen.emitted().next() else { continue };
+            let sums = sums.entry(key(running)).or_default();
+            let chain: Vec<_> =
+                seen.emitted().skip(1).take(CHAIN_LENGTH).map(|frame| frame.function.as_str()).collect();
+            if !chain.is_empty() {
+                sums.callers.add(chain, seen.samples);
+            }
+            if seen.stack.mode != Mode::User {
+                sums.kernel += seen.samples;
+                continue;
+            }
+            sums.phases.add(&seen.stack.phase, seen.samples);
+            if let Some(inlined) = seen.telling().filter(|frame| frame.inlined) {
+                sums.inlined.add((&inlined.function, &seen.stack.phase), seen.samples);
+            }
+        }
+        let function = |((function, binary), sums): (_, Sums<'a>)| Function {
+            function,
+            binary,
+            self_samples: sums.phases.total(),
+            kernel_samples: sums.kernel,
+            total_samples: sums.total,
+            phases: sums.phases.named(usize::MAX),
+            inlined: sums.inlined.top(limit, |(function, phase), samples| Inlined { function, phase, samples }),
+            callers: sums.callers.top(limit, |functions, samples| Chain { functions, samples }),
+        };
+        let mut functions: Vec<_> = sums.into_iter().map(function).collect();
+        functions.retain(|function| sort == Sort::Total || function.self_samples + function.kernel_samples > 0);
+        functions.sort_by_key(|function| {
+            Reverse(match sort {
+                Sort::Own | Sort::Name => (function.self_samples, function.kernel_samples),
+                Sort::Kernel => (function.kernel_samples, function.self_samples),
+                Sort::Total => (function.total_samples, function.self_samples),
+            })
+        });
+        functions.truncate(limit);
+        if sort == Sort::Name {
+            functions.sort_by_key(|function| function.function);
+        }
+        functions
+    }
+
+    pub(super) fn lines(&self, limit: usize) -> Vec<Line<'a>> {
+        let mut counts = Counts::default();
+        for seen in self.in_mode(Mode::User) {
+            if let Some(Frame { function, file: Some(file), line: Some(line), inlined, .. }) = seen.telling() {
+                let into = seen.emitted().next().filter(|_| *inlined).map(|frame| frame.function.as_str());
+                counts.add((file.as_str(), *line, function.as_str(), into, seen.stack.phase.as_str()), seen.samples);
+            }
+        }
+        counts.top(limit, |(file, line, function, inlined_into, phase), samples| Line {
+            file,
+            line,
+            function,
+            inlined_into,
+            phase,
+            samples,
+        })
+    }
+
+    /// The kernel functions that were running, in faults or in anything else. Empty if the host names none.
+    pub(super) fn kernel_functions(&self, mode: Mode, limit: usize) -> Vec<Named<'a>> {
+        let mut counts = Counts::default();
+        for seen in self.in_mode(mode) {
+            if let Some(frame) = seen.kernel.first() {
+                counts.add(frame.function.as_str(), seen.samples);
+            }
+        }
+        let has_names = counts.0.keys().any(|function| !function.starts_with('['));
+        counts.named(if has_names { limit } else { 0 })
+    }
+
+    /// The samples in faults, by the phase of the code that faulted.
+    pub(super) fn fault_phases(&self) -> Vec<Named<'a>> {
+        let mut counts = Counts::default();
+        for seen in self.in_mode(Mode::Fault) {
+            counts.add(seen.stack.phase.as_str(), seen.samples);
+        }
+        counts.named(usize::MAX)
+    }
+
+    /// Every rule that chose a phase, with the functions that it matched; what none matched comes last.
+    pub(super) fn rules(&self, limit: usize) -> Vec<RuleUse<'a>> {
+        let mut uses = BTreeMap::<_, Counts<&str>>::new();
+        for seen in self.in_mode(Mode::User) {
+            let rule = seen.stack.rule.as_ref();
+            let matched = rule.and_then(|rule| seen.kernel.iter().chain(&seen.user).nth(rule.depth as usize).copied());
+            if let Some(frame) = matched.or_else(|| seen.telling()) {
+                let key = (rule.map(|rule| rule.rule.as_str()), seen.stack.phase.as_str());
+                uses.entry(key).or_default().add(frame.function.as_str(), seen.samples);
+            }
+        }
+        let rule_use = |((rule, phase), counts): (_, Counts<&'a str>)| RuleUse {
+            rule,
+            phase,
+            samples: counts.total(),
+            functions: counts.named(limit),
+        };
+        let mut uses: Vec<_> = uses.into_iter().map(rule_use).collect();
+        uses.sort_by_key(|used| (used.rule.is_none(), Reverse(used.samples)));
+        uses
+    }
+}

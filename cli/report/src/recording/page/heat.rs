@@ -1,0 +1,143 @@
+//! The slices' cells of faults, laid on one grid of address by time.
+//!
+//! A process's mappings lie far apart, so the address axis is a few bands with the gaps between them left out.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::account::Region;
+use crate::recording::model::HeatCell;
+use crate::recording::window::Window;
+use crate::text::bytes;
+
+const MOST_COLUMNS: u64 = 200;
+/// Shared among the bands.
+const ROWS: f64 = 72.0;
+const LEAST_ROWS: usize = 9;
+const MOST_BANDS: usize = 6;
+/// Faults closer than this are always in one band.
+const LEAST_GAP: u64 = 16 << 20;
+const PAGE_BYTES: u64 = 4096;
+
+#[derive(Serialize)]
+pub(super) struct HeatMap {
+    columns: usize,
+    bands: Vec<Band>,
+    /// Faults in bands too small to be shown.
+    left_out: u64,
+}
+
+#[derive(Serialize)]
+struct Band {
+    region: Region,
+    /// As text, since a script's numbers cannot hold every address.
+    start: String,
+    size: String,
+    row_bytes: u64,
+    /// How many of the map's rows tall it is drawn.
+    height: usize,
+    /// Faults in each cell; the lowest addresses come first.
+    rows: Vec<Vec<f32>>,
+}
+
+struct Cell {
+    region: Region,
+    addresses: Range<u64>,
+    time_ns: Range<u64>,
+    faults: u64,
+}
+
+impl HeatMap {
+    pub(super) fn of(window: &Window<'_>) -> Option<Self> {
+        let scaled = |index: u64, bits: u32| index << bits..(index << bits).saturating_add(1 << bits);
+        let mut cells = Vec::new();
+        for step in window.steps() {
+            let heat = &step.slice.heat;
+            for &HeatCell(region, address, time, faults) in &heat.cells {
+                // A cell that straddles two slices is stored in both, each with its own faults.
+                let whole = scaled(time, heat.time_bits);
+                let within = whole.start.max(step.range_ns.start)..whole.end.min(step.range_ns.end);
+                let time_ns = if within.is_empty() { whole } else { within };
+                cells.push(Cell {
+                    region,
+                    addresses: scaled(address, heat.address_bits),
+                    time_ns,
+                    faults: faults.into(),
+                });
+            }
+        }
+        cells.sort_by_key(|cell| (cell.region, cell.addresses.start));
+        let finest_ns = window.slices.iter().map(|slice| 1u64 << slice.heat.time_bits).min()?;
+        let columns = (window.measurement.span_ns / finest_ns).clamp(1, MOST_COLUMNS) as usize;
+
+        let mut groups = groups(&cells);
+        groups.sort_by_key(|group| Reverse(faults(group)));
+        let left_out = groups.drain(MOST_BANDS.min(groups.len())..).map(faults).sum();
+        groups.sort_by_key(|group| Reverse(group[0].addresses.start));
+        let weight = |group: &[Cell]| (faults(group) as f64).sqrt();
+        let all: f64 = groups.iter().copied().map(weight).sum();
+        let band = |group: &&[Cell]| {
+            let height = ((ROWS * weight(group) / all) as usize).max(LEAST_ROWS);
+            Band::of(group, height, columns, &window.range_ns)
+        };
+        (!groups.is_empty()).then(|| Self { columns, bands: groups.iter().map(band).collect(), left_out })
+    }
+}
+
+fn faults(cells: &[Cell]) -> u64 {
+    cells.iter().map(|cell| cell.faults).sum()
+}
+
+/// Runs of the sorted `cells` that share a region and have no gap wider than themselves.
+fn groups(mut cells: &[Cell]) -> Vec<&[Cell]> {
+    let mut groups = Vec::new();
+    while let Some(first) = cells.first() {
+        let mut end = first.addresses.end;
+        let joins = |cell: &&Cell| {
+            let gap = cell.addresses.start.saturating_sub(end);
+            let joins = cell.region == first.region && gap <= LEAST_GAP.max(end - first.addresses.start);
+            end = end.max(cell.addresses.end);
+            joins
+        };
+        let group;
+        (group, cells) = cells.split_at(cells.iter().take_while(joins).count());
+        groups.push(group);
+    }
+    groups
+}
+
+impl Band {
+    fn of(cells: &[Cell], height: usize, columns: usize, time_ns: &Range<u64>) -> Self {
+        let start = cells[0].addresses.start;
+        let size = cells.iter().map(|cell| cell.addresses.end - start).max().unwrap_or(0).max(PAGE_BYTES);
+        let row_bytes = (size / PAGE_BYTES).div_ceil(height as u64) * PAGE_BYTES;
+        let mut rows = vec![vec![0.0f32; columns]; size.div_ceil(row_bytes) as usize];
+        let column_ns = (time_ns.end - time_ns.start).max(1) as f64 / columns as f64;
+        let column = |ns: u64| ns.saturating_sub(time_ns.start) as f64 / column_ns;
+        let row = |address: u64| (address - start) as f64 / row_bytes as f64;
+        for cell in cells {
+            for (y, down) in spread(row(cell.addresses.start)..row(cell.addresses.end), rows.len()) {
+                for (x, across) in spread(column(cell.time_ns.start)..column(cell.time_ns.end), columns) {
+                    rows[y][x] += (cell.faults as f64 * down * across) as f32;
+                }
+            }
+        }
+        for faults in rows.iter_mut().flatten().filter(|faults| **faults > 0.0) {
+            *faults = ((*faults * 100.0).round() / 100.0).max(0.01);
+        }
+        Self { region: cells[0].region, start: format!("{start:#x}"), size: bytes(size), row_bytes, height, rows }
+    }
+}
+
+/// The slots below `slots` that `range` overlaps, each with its share of the range.
+fn spread(range: Range<f64>, slots: usize) -> impl Iterator<Item = (usize, f64)> {
+    let first = (range.start as usize).min(slots - 1);
+    let end = (range.end.ceil() as usize).clamp(first + 1, slots);
+    let (from, to) = (range.start, range.end.min(slots as f64));
+    (first..end).map(move |slot| {
+        let overlap = to.min(slot as f64 + 1.0) - from.max(slot as f64);
+        (slot, if end == first + 1 { 1.0 } else { overlap / (to - from) })
+    })
+}

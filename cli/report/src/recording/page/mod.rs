@@ -1,0 +1,194 @@
+//! A window as one self-contained page.
+//!
+//! The account and the tables are plain HTML. The pictures are drawn by scripts from data in the page; they put names
+//! into the document only as text.
+
+mod heat;
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::flame::Flame;
+use super::layout::percent;
+use super::overhead::Sort;
+use super::report::Report;
+use super::window::Window;
+use crate::account::{Group, Measurement, Row, VirtualClock};
+use crate::document::{self, Block};
+use crate::html::{self, escape};
+use crate::text::{UNKNOWN, bytes, count, duration, known, printable, quantity};
+
+const STYLE: &str = include_str!("page.css");
+const PICTURES: &str = include_str!("pictures.html");
+const SCRIPTS: [&str; 4] =
+    [include_str!("common.js"), include_str!("timeline.js"), include_str!("flame.js"), include_str!("latency.js")];
+/// Narrower bars would need a zoom of 5,000 times to be seen.
+const LEAST_FLAME_SHARE: f64 = 0.0002;
+/// For phases that rules add.
+const SPARE_COLOURS: [&str; 5] = ["#8b6fd6", "#8fae3c", "#c86fb8", "#5f7f9c", "#3fb8c9"];
+
+impl Window<'_> {
+    /// The page, with up to `limit` rows in each table.
+    pub fn html(&self, sort: Sort, limit: usize) -> serde_json::Result<String> {
+        let report = self.report(sort, limit);
+        let provenance = &self.recording.provenance;
+        let mut lead = vec![Block::Paragraph(format!("{} · {}", provenance.started, provenance.machine))];
+        lead.extend(report.scope().map(Block::Verdict));
+        let mut summary: Vec<_> = report.advice().map(Block::Verdict).into_iter().collect();
+        summary.push(Block::Heading("Where the time went".to_owned()));
+        let caveats = (!self.measurement.caveats.is_empty()).then(|| Block::Notes(self.measurement.caveats.clone()));
+        let tables = [report.code_blocks(), report.fault_blocks(), report.rule_blocks(), report.provenance_blocks()];
+        let body = [
+            format!("<style>\n{STYLE}</style>"),
+            document::html(&lead),
+            tiles(&report),
+            document::html(&summary),
+            account(&self.measurement),
+            document::html(caveats.as_slice()),
+            PICTURES.to_owned(),
+            format!("<div class=\"tables\">{}</div>", tables.map(|blocks| document::html(&blocks)).concat()),
+            html::data("data", &self.picture_data())?,
+            format!("<script>\n\"use strict\";\n{}document.body.dataset.drawn = \"yes\";\n</script>", SCRIPTS.concat()),
+        ];
+        Ok(html::page(&provenance.subject.join(" "), &body.join("\n")))
+    }
+
+    fn picture_data(&self) -> Value {
+        let measurement = &self.measurement;
+        let rows: Vec<_> =
+            coloured_rows(measurement).filter(|(row, _)| measurement.account.get(row) > Some(0)).collect();
+        let steps = self.steps().map(|step| {
+            let ns: Vec<u64> = rows.iter().map(|(row, _)| step.account.get(row).unwrap_or(0)).collect();
+            let wall_ns = step.range_ns.end - step.range_ns.start;
+            json!({"wall": wall_ns, "virtual": step.virtual_ns, "rows": ns, "faults": step.faults, "accesses": step.accesses})
+        });
+
+        let flame = Flame::of(self.recording, &self.stacks(), LEAST_FLAME_SHARE);
+        let mut frames = Vec::new();
+        let mut numbers = HashMap::new();
+        let bars = flame.bars.iter().map(|bar| {
+            let frame = bar.frame;
+            let number = *numbers.entry((&frame.function, &frame.file, frame.inlined)).or_insert_with(|| {
+                let place = printable(frame.file.as_ref().unwrap_or(&frame.binary));
+                let name = printable(&frame.function);
+                frames.push(json!({"name": name, "place": place, "inlined": frame.inlined, "kernel": frame.kernel}));
+                frames.len() - 1
+            });
+            json!([number, bar.depth, bar.start, bar.samples, bar.phase])
+        });
+        let bars: Vec<Value> = bars.collect();
+
+        let faults = &measurement.faults;
+        json!({
+            "startWall": self.range_ns.start,
+            "startVirtual": self.before.and_then(|before| before.measurement.virtual_ns).unwrap_or(0),
+            "virtualName": virtual_name(measurement),
+            "rows": rows.iter().map(|(row, colour)| json!({"name": row.key(), "colour": colour})).collect::<Vec<_>>(),
+            "steps": steps.collect::<Vec<_>>(),
+            "heat": heat::HeatMap::of(self),
+            "hasEvents": self.dropped_events().is_some(),
+            "flame": {"samples": flame.samples, "period": self.period_ns(), "frames": frames, "bars": bars},
+            "latency": faults.histogram.as_ref().map(|histogram| {
+                json!({"buckets": histogram, "marks": {"p50": faults.p50_ns, "p99": faults.p99_ns, "max": faults.max_ns}})
+            }),
+        })
+    }
+}
+
+fn virtual_name(measurement: &Measurement) -> &'static str {
+    match measurement.virtual_clock {
+        VirtualClock::VirtualTsc => "virtual time",
+        VirtualClock::ThreadCpu => "CPU time",
+    }
+}
+
+/// Cool colours for the program's own code, warm ones for the kernel, grey for the rest.
+fn coloured_rows(measurement: &Measurement) -> impl Iterator<Item = (&Row, &'static str)> {
+    let mut spare = SPARE_COLOURS.into_iter().cycle();
+    measurement.account.rows().map(move |(row, _)| {
+        let colour = match row {
+            Row::Parse => "#3fae8f",
+            Row::Hash => "#3f7fdc",
+            Row::Access => "#7dbdea",
+            Row::Phase(_) => spare.next().unwrap_or_default(),
+            Row::UserOther => "#a9bccf",
+            Row::Tier => "#a074c4",
+            Row::FaultTrace => "#f2b447",
+            Row::FaultGuest => "#e8713a",
+            Row::FaultOther => "#f3a488",
+            Row::Mmap => "#c9a227",
+            Row::Munmap => "#c2405a",
+            Row::Madvise => "#e58bb0",
+            Row::KernelOther => "#a8714e",
+            Row::Runqueue => "#6d7480",
+            Row::Blocked => "#9ba1ab",
+            Row::Probe => "#b9b39a",
+            Row::Unexplained => "#d5d7dc",
+        };
+        (row, colour)
+    })
+}
+
+/// The few figures that a reader looks for first. One that was not measured has no tile.
+fn tiles(report: &Report<'_>) -> String {
+    let number = |key| report.result.get(key).and_then(Value::as_u64);
+    let measurement = report.measurement;
+    let wall_ns = number("wall_ns").unwrap_or(measurement.span_ns);
+    let tiles = [
+        ("wall time", Some(duration(wall_ns))),
+        (virtual_name(measurement), measurement.virtual_ns.map(duration)),
+        ("accesses", number("accesses").map(|accesses| quantity(accesses as f64))),
+        (
+            "accesses a second",
+            number("accesses").map(|accesses| quantity(accesses as f64 * 1e9 / wall_ns.max(1) as f64)),
+        ),
+        ("page faults", measurement.faults.count.map(count)),
+        ("fault p99", measurement.faults.p99_ns.map(duration)),
+        ("in huge pages", number("huge_bytes").map(bytes)),
+    ];
+    let tile = |(name, value): (&str, Option<String>)| Some(format!("<div><b>{}</b>{name}</div>", value?));
+    format!("<div class=\"tiles\">{}</div>", tiles.into_iter().filter_map(tile).collect::<String>())
+}
+
+fn account(measurement: &Measurement) -> String {
+    let total_ns = measurement.account.total_ns();
+    let largest_ns = measurement.account.largest().map_or(1, |(_, ns)| ns.max(1));
+    let mut table = "<table id=\"account\"><tr><th></th><th>row</th><th class=\"figure\">time</th>\
+                     <th class=\"figure\">share</th><th class=\"figure\">error</th><th>found by</th><th></th></tr>\n"
+        .to_owned();
+    let mut last_group = None;
+    for (row, colour) in coloured_rows(measurement) {
+        let ns = measurement.account.get(row);
+        if *row == Row::Tier && ns.unwrap_or(0) == 0 {
+            continue;
+        }
+        let group = match row.group() {
+            group if last_group.replace(group) == Some(group) => "",
+            Group::User => "user",
+            Group::Tier => "tiers",
+            Group::Kernel => "kernel",
+            Group::Waiting => "waiting",
+            Group::Measuring => "measuring",
+        };
+        let accuracy = measurement.accuracy.get(row).filter(|_| ns.is_some());
+        let error = accuracy
+            .filter(|accuracy| accuracy.error_ns > 0)
+            .map(|accuracy| format!("±{}", duration(accuracy.error_ns)));
+        let _ = writeln!(
+            table,
+            "<tr{faint}><th>{group}</th><td>{name}</td><td class=\"figure\">{time}</td><td class=\"figure\">{share}</td>\
+             <td class=\"figure detail\">{error}</td><td class=\"detail\">{method}</td>\
+             <td class=\"bar\"><span style=\"width:{width:.2}%;background:{colour}\"></span></td></tr>",
+            faint = if ns.unwrap_or(0) < total_ns / 1000 { " class=\"detail\"" } else { "" },
+            name = escape(row.key()),
+            time = known(ns, duration),
+            share = ns.map_or_else(|| UNKNOWN.to_owned(), |ns| percent(ns, total_ns)),
+            error = error.unwrap_or_default(),
+            method = accuracy.map_or_else(|| "not measured".to_owned(), |accuracy| accuracy.method.to_string()),
+            width = 100.0 * ns.unwrap_or(0) as f64 / largest_ns as f64,
+        );
+    }
+    table + "</table>"
+}

@@ -1,0 +1,125 @@
+//! A recording in memory. Reading checks every index, so that the reports need not.
+
+use std::io::Read;
+
+use super::format::{ChunkReader, ReadError};
+use super::model::{Call, Chunk, Ending, Provenance, SampleCount, Slice, StoredStack, Tables};
+use super::samples::Frame;
+
+/// The most frames in a stack, inlined ones included.
+pub(super) const MOST_DEPTH: usize = 512;
+
+/// A recording that has been read.
+#[derive(Debug)]
+pub struct Recording {
+    pub(super) provenance: Provenance,
+    pub(super) tables: Tables,
+    /// Never empty, and in order of time.
+    pub(super) slices: Vec<Slice>,
+    pub(super) ending: Option<Ending>,
+    /// The damage that reading stopped at.
+    damage: Option<String>,
+    /// That of each call.
+    depths: Vec<u16>,
+}
+
+impl Recording {
+    /// Reads a recording. One that was cut off is read up to its last whole chunk, and is then not [`Self::is_whole`].
+    pub fn read(input: impl Read) -> Result<Self, ReadError> {
+        Self::load(input, false)
+    }
+
+    /// Like [`Self::read`], but takes damage for the end of the file if anything comes before it.
+    pub fn salvage(input: impl Read) -> Result<Self, ReadError> {
+        Self::load(input, true)
+    }
+
+    fn load(input: impl Read, salvage: bool) -> Result<Self, ReadError> {
+        let mut chunks = ChunkReader::open(input)?;
+        let provenance = match chunks.next()? {
+            Some(Chunk::Start(provenance)) => *provenance,
+            Some(_) => return Err(chunks.damaged("the first chunk is missing")),
+            None => return Err(ReadError::Empty { length: chunks.offset }),
+        };
+        let mut recording = Self {
+            provenance,
+            tables: Tables::default(),
+            slices: Vec::new(),
+            ending: None,
+            damage: None,
+            depths: Vec::new(),
+        };
+        match recording.read_slices(&mut chunks) {
+            Err(damage @ ReadError::Damaged { .. }) if salvage && !recording.slices.is_empty() => {
+                recording.damage = Some(damage.to_string());
+            }
+            result => result?,
+        }
+        if recording.slices.is_empty() { Err(ReadError::Empty { length: chunks.offset }) } else { Ok(recording) }
+    }
+
+    fn read_slices(&mut self, chunks: &mut ChunkReader<impl Read>) -> Result<(), ReadError> {
+        loop {
+            match chunks.next()? {
+                Some(Chunk::Slice(slice)) => {
+                    self.append(slice.0, slice.1).map_err(|problem| chunks.damaged(problem))?
+                }
+                Some(Chunk::End(ending)) => {
+                    self.ending = Some(*ending);
+                    return chunks.expect_end();
+                }
+                Some(Chunk::Start(_)) => return Err(chunks.damaged("a second recording starts here")),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn append(&mut self, added: Tables, slice: Slice) -> Result<(), &'static str> {
+        let check = |holds: bool, problem| if holds { Ok(()) } else { Err(problem) };
+        self.tables.frames.extend(added.frames);
+        for call @ Call(frame, caller) in added.calls {
+            check((frame as usize) < self.tables.frames.len(), "a call names a frame that does not exist")?;
+            let above = caller.map_or(Some(&0), |caller| self.depths.get(caller as usize));
+            let depth = above.ok_or("a call names a caller that does not exist")? + 1;
+            check(usize::from(depth) <= MOST_DEPTH, "a stack is deeper than the limit of 512 frames")?;
+            self.depths.push(depth);
+            self.tables.calls.push(call);
+        }
+        for stack in added.stacks {
+            let depth = self.depths.get(stack.call as usize).ok_or("a stack names a call that does not exist")?;
+            check(
+                stack.rule.as_ref().is_none_or(|rule| rule.depth < (*depth).into()),
+                "a rule lies outside its stack",
+            )?;
+            self.tables.stacks.push(stack);
+        }
+        let exists = |&SampleCount(_, stack, _): &SampleCount| (stack as usize) < self.tables.stacks.len();
+        check(slice.samples.iter().all(exists), "a sample names a stack that does not exist")?;
+        check(slice.heat.time_bits < 64 && slice.heat.address_bits < 64, "a cell of the heat map is too large")?;
+        let before = self.slices.last().map_or(0, |last| last.measurement.span_ns);
+        check(before <= slice.measurement.span_ns, "time runs backwards")?;
+        self.slices.push(slice);
+        Ok(())
+    }
+
+    /// Whether this holds all of a run that succeeded.
+    pub fn is_whole(&self) -> bool {
+        self.shortfall().is_none()
+    }
+
+    /// Why this is not [`Self::is_whole`].
+    pub fn shortfall(&self) -> Option<String> {
+        match (&self.damage, &self.ending) {
+            (Some(damage), _) => Some(format!("{damage}; this is what comes before")),
+            (None, None) => Some("the recording was cut off; this is the run up to its last whole chunk".to_owned()),
+            (None, Some(ending)) => ending.shortfall.clone(),
+        }
+    }
+
+    /// The frames of `stack`, innermost first.
+    pub(super) fn frames(&self, stack: &StoredStack) -> impl Iterator<Item = &Frame> {
+        let call = |index: u32| self.tables.calls[index as usize];
+        std::iter::successors(Some(call(stack.call)), move |&Call(_, caller)| caller.map(call))
+            .map(|Call(frame, _)| &self.tables.frames[frame as usize])
+    }
+}

@@ -1,0 +1,217 @@
+//! A made-up run with known contents goes through the recorder, and everything is read back from its bytes.
+
+mod damage;
+mod views;
+
+use serde_json::{Value, json};
+
+use super::{
+    Change, Ending, Frame, MappingChange, Mode, Provenance, Recorder, Recording, RuleMatch, Sample, Samples, Sort,
+    Stack, TraceIdentity,
+};
+use crate::account::{Accuracy, Bucket, Event, EventKind, Measurement, Method, Probes, Region, Row};
+use crate::machine::Machine;
+
+const MS: u64 = 1_000_000;
+const ORIGIN_NS: u64 = 5000 * MS;
+/// Written by version 1 from [`run`], and never to be written again.
+const VERSION_1: &[u8] = include_bytes!("version1.rec");
+
+fn provenance() -> Provenance {
+    Provenance {
+        subject: vec!["emu.bin".into()],
+        started: "2026-01-02T03:04:05Z".into(),
+        started_ns: ORIGIN_NS,
+        joined: false,
+        traces: vec![TraceIdentity {
+            name: "emu.bin".into(),
+            bytes: Some(1 << 20),
+            fingerprint: Some("0badcafe".into()),
+        }],
+        options: [("hasher".to_owned(), json!("fx"))].into_iter().collect(),
+        machine: Machine { host: "test".into(), kernel: "6.1".into(), build: "0.1.0".into(), ..Machine::default() },
+    }
+}
+
+/// After `ms`: half the time in `hash`, a fifth in `access`, the rest in guest faults, one to a millisecond.
+fn measurement(ms: u64) -> Measurement {
+    let mut measurement = Measurement {
+        probes: Probes::Ebpf,
+        origin_ns: ORIGIN_NS,
+        span_ns: ms * MS,
+        virtual_ns: Some(ms * MS / 10 * 7),
+        ..Measurement::default()
+    };
+    for (row, tenths) in [(Row::Hash, 5), (Row::Access, 2), (Row::FaultGuest, 3)] {
+        measurement.accuracy.insert(row.clone(), Accuracy { method: Method::Sampled, error_ns: ms * MS / 100 });
+        measurement.account.add(row, ms * MS / 10 * tenths);
+    }
+    measurement.faults.count = Some(ms);
+    measurement.faults.set_latencies([Bucket { from_ns: 2048, below_ns: 2304, count: ms }].into_iter().collect(), 2300);
+    measurement
+}
+
+fn frame(function: &str, line: u32, inlined: bool) -> Frame {
+    let file = Some("/build/emu/src/<script>.c".to_owned());
+    Frame { function: function.into(), file, line: Some(line), binary: "emu".into(), inlined, kernel: false }
+}
+
+/// The ten samples of the 10 ms before `ms`, shared out as in [`measurement`].
+fn samples(ms: u64) -> Samples {
+    let kernel = Frame { function: "clear_page".into(), binary: "[kernel]".into(), kernel: true, ..Frame::default() };
+    let frames = vec![frame("main", 9, false), frame("step;</script>", 20, false), frame("find", 31, true), kernel];
+    let rule = Some(RuleMatch { rule: "find (rules file)".into(), depth: 0 });
+    let stacks = vec![
+        Stack { frames: vec![2, 1, 0], mode: Mode::User, phase: "hash".into(), rule },
+        Stack { frames: vec![1, 0], mode: Mode::User, phase: "user_other".into(), rule: None },
+        Stack { frames: vec![3, 1, 0], mode: Mode::Fault, phase: "access".into(), rule: None },
+    ];
+    let sample = |(stack, count)| Sample { time_ns: ORIGIN_NS + (ms - 5) * MS, tid: 7, stack, count };
+    let samples = [(0, 5), (1, 2), (2, 3)].map(sample).into();
+    Samples { period_ns: MS, kernel_stacks: true, frames, stacks, samples, ..Samples::default() }
+}
+
+fn fault(wall_ns: u64, address: u64, duration_ns: u64) -> Event {
+    Event {
+        kind: EventKind::Fault,
+        pid: 7,
+        tid: 7,
+        wall_ns,
+        virtual_ns: wall_ns / 2,
+        duration_ns,
+        address: Some(address),
+        bytes: None,
+        region: Some(Region::Guest),
+        ip: None,
+        major: false,
+        failed: false,
+        advice: None,
+        compaction_ns: 0,
+        reclaim_ns: 0,
+    }
+}
+
+fn ending(ms: u64) -> Ending {
+    let result = [("wall_ns".to_owned(), json!(ms * MS)), ("accesses".to_owned(), json!(ms * 1000))];
+    Ending { measurement: measurement(ms), result: result.into_iter().collect(), shortfall: None }
+}
+
+/// A run of `total_ms`, with one slow fault at 25 ms. Samples arrive 20 ms late, as they do from a daemon.
+fn run(total_ms: u64, provenance: Provenance) -> Vec<u8> {
+    let mut recorder = Recorder::new(Vec::new(), provenance).unwrap();
+    for ms in (10..=total_ms).step_by(10) {
+        let mut faults: Vec<_> = (ms - 9..=ms).map(|at| fault(at * MS, 0x10_0000 + at * 4096, 2100)).collect();
+        if ms == 30 {
+            (faults[4].duration_ns, faults[4].compaction_ns) = (900_000, 800_000);
+        }
+        recorder.events(&faults, 0);
+        if ms > 20 {
+            recorder.samples(samples(ms - 20));
+        }
+        recorder.measure(&measurement(ms), Some(ms * 1000)).unwrap();
+    }
+    recorder.samples(samples(total_ms - 10));
+    recorder.samples(samples(total_ms));
+    recorder.finish(ending(total_ms)).unwrap()
+}
+
+fn report(bytes: &[u8]) -> Value {
+    serde_json::to_value(Recording::read(bytes).unwrap().all().report(Sort::Own, 10)).unwrap()
+}
+
+#[test]
+fn what_was_planted_is_reported() {
+    for bytes in [&run(100, provenance()), VERSION_1] {
+        let report = report(bytes);
+        assert_eq!((&report["wall_ns"], &report["account"]["hash"]), (&json!(100 * MS), &json!(50 * MS)));
+        assert_eq!(
+            (&report["recording"]["whole"], &report["recording"]["options"]["hasher"]),
+            (&json!(true), &json!("fx"))
+        );
+        let step = &report["functions"][0];
+        assert_eq!(["self_samples", "kernel_samples", "total_samples"].map(|key| &step[key]), [70, 30, 100]);
+        assert_eq!(step["inlined"], json!([{"function": "find", "phase": "hash", "samples": 50}]));
+        assert_eq!(step["callers"], json!([{"functions": ["main"], "samples": 100}]));
+        assert_eq!((&report["lines"][0]["line"], &report["lines"][0]["samples"]), (&json!(31), &json!(50)));
+        assert_eq!(report["fault_kernel_functions"], json!([{"name": "clear_page", "samples": 30}]));
+        assert_eq!(report["faults_by_phase"], json!([{"phase": "access", "samples": 30, "estimated_ns": 30 * MS}]));
+        assert_eq!(["count", "ns"].map(|key| &report["faults_by_mapping"][0][key]), [100, 99 * 2100 + 900_000]);
+        assert_eq!(["wall_ns", "compaction_ns"].map(|key| &report["slowest_faults"][0][key]), [25 * MS, 800_000]);
+        assert_eq!(
+            [&report["rules"][0]["rule"], &report["rules"][1]["rule"]],
+            [&json!("find (rules file)"), &Value::Null]
+        );
+    }
+}
+
+#[test]
+fn a_time_range_cuts_every_table_alike() {
+    let recording = Recording::read(&run(100, provenance())[..]).unwrap();
+    let report = serde_json::to_value(recording.window(35 * MS..60 * MS).unwrap().report(Sort::Total, 10)).unwrap();
+    assert_eq!(["from_ns", "to_ns"].map(|key| &report["recording"][key]), [30 * MS, 60 * MS]);
+    assert_eq!([&report["wall_ns"], &report["accesses"], &report["account"]["hash"]], [30 * MS, 30_000, 15 * MS]);
+    assert_eq!(
+        [&report["samples"]["count"], &report["faults"]["count"], &report["faults_by_mapping"][0]["count"]],
+        [30; 3]
+    );
+    assert_eq!(report["slowest_faults"][0]["duration_ns"], 2100);
+    assert_eq!(report["functions"][1]["function"], "main");
+    assert!(recording.window(100 * MS..200 * MS).is_err());
+}
+
+#[test]
+fn a_fault_takes_the_name_that_its_address_had_then() {
+    let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
+    let change = |ms, pid, change| MappingChange { time_ns: ORIGIN_NS + ms * MS, pid, change };
+    let mappings = vec![
+        change(1, 7, Change::Mapped(0x1000..0x9000, "/data/a".into())),
+        change(3, 8, Change::ForkedFrom(7)),
+        change(4, 7, Change::Mapped(0x2000..0x3000, "/data/b".into())),
+    ];
+    recorder.samples(Samples { mappings, ..Samples::default() });
+    let at = |ms, pid, address| Event { pid, region: Some(Region::File), ..fault(ms * MS, address, 1000) };
+    recorder.events(&[at(5, 7, 0x2000), at(2, 7, 0x2000), at(6, 7, 0x8000), at(7, 8, 0x2000), at(8, 9, 0x2000)], 0);
+    let report = report(&recorder.finish(ending(10)).unwrap());
+    let rows = report["faults_by_mapping"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| format!("{} {}", row["mapping"], row["count"]));
+    assert_eq!(rows.collect::<Vec<_>>(), [r#""/data/a" 3"#, r#""/data/b" 1"#, r#""file" 1"#]);
+}
+
+#[test]
+fn an_hour_takes_about_two_thousand_slices() {
+    let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
+    let mut now = Measurement::default();
+    while now.span_ns < 3_600_000 * MS {
+        now.span_ns += recorder.pause().as_nanos() as u64;
+        recorder.measure(&now, None).unwrap();
+    }
+    let bytes = recorder.finish(Ending { measurement: now, ..Ending::default() }).unwrap();
+    assert!((1800..2200).contains(&Recording::read(&bytes[..]).unwrap().slices.len()));
+}
+
+#[test]
+fn a_crowded_slice_is_bounded_and_loses_no_count() {
+    let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
+    let stack = |frame| Stack { frames: vec![frame], mode: Mode::User, phase: "hash".into(), rule: None };
+    recorder.samples(Samples {
+        frames: (0..5000).map(|line| frame("f", line, false)).collect(),
+        stacks: (0..5000).map(stack).collect(),
+        samples: (0..5000).map(|stack| Sample { time_ns: ORIGIN_NS, tid: stack, stack, count: 1 }).collect(),
+        ..Samples::default()
+    });
+    let scattered = |index: u64| fault(index * 100, index.wrapping_mul(0x9e37_79b9_7f4a_7c15), index);
+    recorder.events(&(0..50_000).map(scattered).collect::<Vec<_>>(), 3);
+    let bytes = recorder.finish(ending(10)).unwrap();
+
+    let recording = Recording::read(&bytes[..]).unwrap();
+    let slice = &recording.slices[0];
+    assert!(slice.samples.len() <= 2049 && slice.heat.cells.len() <= 512 && slice.slowest.len() == 20);
+    assert_eq!(slice.heat.cells.iter().map(|cell| cell.3).sum::<u32>(), 50_000);
+    let report = report(&bytes);
+    assert_eq!([&report["samples"]["user"], &report["slowest_faults"][0]["duration_ns"]], [5000, 49_999]);
+    let remarks = report["recording"]["remarks"].to_string();
+    assert!(remarks.contains("3 events were dropped") && remarks.contains("[other stacks]"), "{remarks}");
+}

@@ -1,0 +1,164 @@
+//! All of a recording, or a stretch of its time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::model::{SampleCount, Slice, StoredStack};
+use super::reader::Recording;
+use crate::account::{Account, Measurement};
+use crate::text::{count, duration};
+
+/// A recording that starts later than this after the measurement joined a run that was already being measured.
+const LATE_NS: u64 = 200_000_000;
+
+/// A range of time that holds nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("the range holds nothing: the recording runs from 0 to {}", duration(*.end_ns))]
+pub struct RangeError {
+    end_ns: u64,
+}
+
+/// Whole slices of a recording, and their account.
+pub struct Window<'a> {
+    pub(super) recording: &'a Recording,
+    pub(super) slices: &'a [Slice],
+    /// The slice before the first.
+    pub(super) before: Option<&'a Slice>,
+    pub(super) range_ns: Range<u64>,
+    pub(super) measurement: Measurement,
+}
+
+/// A slice, with its own part of the cumulative figures.
+pub(super) struct Step<'a> {
+    pub(super) slice: &'a Slice,
+    pub(super) range_ns: Range<u64>,
+    pub(super) virtual_ns: Option<u64>,
+    pub(super) account: Account,
+    pub(super) faults: Option<u64>,
+    pub(super) accesses: Option<u64>,
+}
+
+impl Recording {
+    /// The whole recording.
+    pub fn all(&self) -> Window<'_> {
+        Window::new(self, 0..self.slices.len())
+    }
+
+    /// The slices that overlap `range_ns`, which counts from the start of measuring.
+    pub fn window(&self, range_ns: Range<u64>) -> Result<Window<'_>, RangeError> {
+        let first = self.slices.partition_point(|slice| slice.measurement.span_ns <= range_ns.start);
+        let first = if range_ns.start == 0 { 0 } else { first };
+        let end = self.slices.partition_point(|slice| slice.measurement.span_ns < range_ns.end) + 1;
+        if range_ns.is_empty() || first == self.slices.len() {
+            return Err(RangeError { end_ns: self.all().range_ns.end });
+        }
+        Ok(Window::new(self, first..end.min(self.slices.len())))
+    }
+
+    /// Accesses count from the start of the replay, which is not the start of a recording that joined it.
+    fn accesses_between(&self, before: Option<&Slice>, last: &Slice) -> Option<u64> {
+        let earlier = before.map_or((!self.provenance.joined).then_some(0), |before| before.accesses);
+        Some(last.accesses?.saturating_sub(earlier?))
+    }
+}
+
+impl<'a> Window<'a> {
+    fn new(recording: &'a Recording, range: Range<usize>) -> Self {
+        let before = range.start.checked_sub(1).map(|index| &recording.slices[index]);
+        let last = match &recording.ending {
+            Some(ending) if range.end == recording.slices.len() => &ending.measurement,
+            _ => &recording.slices[range.end - 1].measurement,
+        };
+        let mut measurement = before.map_or_else(|| last.clone(), |before| last.since(&before.measurement));
+        // A slice with many threads lists none, and the threads' totals must not pass for a difference.
+        if before.is_some_and(|before| before.measurement.threads.is_empty()) {
+            measurement.threads.clear();
+        }
+        let start_ns = before.map_or(0, |before| before.measurement.span_ns);
+        Self {
+            recording,
+            slices: &recording.slices[range],
+            before,
+            range_ns: start_ns..last.span_ns.max(start_ns),
+            measurement,
+        }
+    }
+
+    pub(super) fn is_all(&self) -> bool {
+        self.slices.len() == self.recording.slices.len()
+    }
+
+    /// What happened in each slice.
+    pub(super) fn steps(&self) -> impl Iterator<Item = Step<'a>> {
+        let befores = std::iter::once(self.before).chain(self.slices.iter().map(Some));
+        let recording = self.recording;
+        befores.zip(self.slices).map(move |(before, slice)| {
+            let now = &slice.measurement;
+            let added = before.map_or_else(|| now.clone(), |before| now.since(&before.measurement));
+            Step {
+                slice,
+                range_ns: now.span_ns - added.span_ns..now.span_ns,
+                virtual_ns: added.virtual_ns,
+                account: added.account,
+                faults: added.faults.count,
+                accesses: recording.accesses_between(before, slice),
+            }
+        })
+    }
+
+    pub(super) fn accesses(&self) -> Option<u64> {
+        self.recording.accesses_between(self.before, self.slices.last()?)
+    }
+
+    /// The CPU time that one sample stands for.
+    pub(super) fn period_ns(&self) -> u64 {
+        self.recording.slices.iter().map(|slice| slice.period_ns).max().unwrap_or(0)
+    }
+
+    /// Each stack that was sampled, and how often.
+    pub(super) fn stacks(&self) -> Vec<(&'a StoredStack, u64)> {
+        let mut counts = BTreeMap::<u32, u64>::new();
+        for &SampleCount(_, stack, count) in self.slices.iter().flat_map(|slice| &slice.samples) {
+            *counts.entry(stack).or_default() += u64::from(count);
+        }
+        counts.into_iter().map(|(stack, count)| (&self.recording.tables.stacks[stack as usize], count)).collect()
+    }
+
+    /// `None` if there were no probes to give events.
+    pub(super) fn dropped_events(&self) -> Option<u64> {
+        self.slices.iter().filter_map(|slice| slice.dropped_events).reduce(u64::saturating_add)
+    }
+
+    pub(super) fn lost_samples(&self) -> u64 {
+        self.slices.iter().fold(0, |sum, slice| sum.saturating_add(slice.lost_samples))
+    }
+
+    /// What a reader must know of the stacks and events, beyond the measurement's own caveats.
+    pub(super) fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        let joined_ns = self.recording.provenance.started_ns.saturating_sub(self.measurement.origin_ns);
+        if self.measurement.origin_ns > 0 && joined_ns > LATE_NS && joined_ns > self.range_ns.start {
+            let joined = duration(joined_ns);
+            remarks.push(format!("recording began {joined} after measuring did; stacks and single events start there"));
+        }
+        if let lost @ 1.. = self.lost_samples() {
+            remarks.push(format!("{} samples were dropped by a full buffer", count(lost)));
+        }
+        match self.dropped_events() {
+            None => {
+                remarks.push("single faults and mapping calls were not recorded: that needs the eBPF probes".into())
+            }
+            Some(0) => {}
+            Some(dropped) => remarks.push(format!(
+                "{} events were dropped by a full buffer: the account counts them, but the figures by mapping, the \
+                 slowest faults and the heat map do not",
+                count(dropped)
+            )),
+        }
+        let is_new = |remark: &&String| {
+            !self.measurement.caveats.iter().any(|said| said.to_lowercase().contains(&remark.to_lowercase()))
+        };
+        remarks.extend(self.slices.last().into_iter().flat_map(|last| &last.remarks).filter(is_new).cloned());
+        remarks
+    }
+}
