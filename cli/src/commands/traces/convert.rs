@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use faultline_report::text::count;
 
 use super::Opened;
-use super::TraceArgs;
-use super::meter::Meter;
+use crate::progress::Meter;
+use crate::trace_options::TraceArgs;
 use crate::{output, values};
 
 pub(super) const EXAMPLES: &str = "\

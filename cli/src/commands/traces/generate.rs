@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::ValueEnum;
 use faultline_trace::generate::{Encoding, Shape, Workload};
 
-use super::meter::Meter;
 use crate::output::{self, Usage};
+use crate::progress::Meter;
 use crate::values;
 
 pub(super) const EXAMPLES: &str = "\

@@ -3,8 +3,6 @@
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
 use faultline_mapping::Budget;
@@ -12,9 +10,9 @@ use faultline_report::text::{UNKNOWN, bytes, count, printable};
 use faultline_trace::{Bucket, CacheShape, Inspection};
 
 use super::Opened;
-use super::TraceArgs;
-use super::meter::Meter;
-use crate::output;
+use crate::progress::Meter;
+use crate::trace_options::TraceArgs;
+use crate::{interrupt, output};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -41,9 +39,8 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self) -> Result<ExitCode> {
-        let stop = Arc::<AtomicBool>::default();
-        signal_hook::flag::register(signal_hook::consts::SIGINT, stop.clone())?;
-        let mut trace = Opened::new(&self.trace, &self.reading, stop)?;
+        interrupt::install()?;
+        let mut trace = Opened::new(&self.trace, &self.reading, interrupt::flag())?;
         let mut meter = Meter::new("inspecting");
         let found = faultline_trace::inspect(&mut trace.reader, self.cache, &Budget::default(), move |reader| {
             meter.show(reader.progress());

@@ -3,9 +3,6 @@
 mod convert;
 mod generate;
 mod inspect;
-mod meter;
-#[path = "../../trace_options.rs"]
-mod trace_options;
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -17,8 +14,8 @@ use anyhow::{Context, Result};
 use faultline_mapping::Mapper;
 use faultline_trace::Reader;
 
-use self::trace_options::TraceArgs;
 use crate::output::{self, Usage};
+use crate::trace_options::TraceArgs;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

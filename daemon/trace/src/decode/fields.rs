@@ -19,13 +19,20 @@ impl<'a> Fields<'a> {
     /// What is left of the line.
     #[inline]
     pub(crate) fn rest(&mut self) -> &'a [u8] {
-        // Besides ASCII blanks: a no-break space from a web page, and the byte-order mark of each joined file.
-        while let [b' ' | b'\t' | 0x0b | 0x0c, rest @ ..] | [0xc2, 0xa0, rest @ ..] | [0xef, 0xbb, 0xbf, rest @ ..] =
-            self.rest
-        {
-            self.rest = rest;
+        loop {
+            self.rest = match self.rest {
+                // Besides ASCII blanks: a no-break space from a web page, and each joined file's byte-order mark.
+                [b' ' | b'\t' | 0x0b | 0x0c, rest @ ..] | [0xc2, 0xa0, rest @ ..] | [0xef, 0xbb, 0xbf, rest @ ..] => {
+                    rest
+                }
+                // A colour code, from a log that was captured on its way to a terminal.
+                [0x1b, b'[', code @ ..] => match code.iter().position(|&byte| !byte.is_ascii_digit() && byte != b';') {
+                    Some(end) if matches!(code[end], b'm' | b'K') => &code[end + 1..],
+                    _ => return self.rest,
+                },
+                rest => return rest,
+            };
         }
-        self.rest
     }
 
     pub(crate) fn at_end(&mut self) -> bool {

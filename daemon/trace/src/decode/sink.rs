@@ -148,7 +148,7 @@ impl Sink {
     #[inline]
     fn make_room(&mut self, bytes: usize) {
         if self.bytes.len() < self.filled + bytes {
-            self.bytes.resize(self.filled + bytes + BATCH_BYTES, 0);
+            self.bytes.resize((self.filled + bytes).next_power_of_two(), 0);
         }
     }
 }

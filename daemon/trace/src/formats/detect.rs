@@ -75,10 +75,14 @@ pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Ve
     Ok(Found::Other(format, Box::new(TextDecoder::new(source, format, syntax, radix, options.strict))))
 }
 
+/// A stray control character in a program's output does not make its log binary.
+fn is_binary(sample: &[u8]) -> bool {
+    100 * sample.iter().filter(|&&byte| byte < b'\t').count() > sample.len()
+}
+
 fn not_a_trace(sample: &[u8], doubt: Option<raw::Doubt>, best: Option<&Trial>) -> TraceError {
-    let is_binary = sample.iter().any(|&byte| byte < b'\t');
     let found = match doubt {
-        Some(raw::Doubt { offset, flaw, .. }) if is_binary => {
+        Some(raw::Doubt { offset, flaw, .. }) if is_binary(sample) => {
             format!("it is binary, but as a raw record at byte offset {offset}, {flaw}")
         }
         _ if best.is_some_and(|best| best.records() + best.broken + best.foreign == 0) => {
@@ -150,7 +154,7 @@ impl<'a> Trial<'a> {
         let evidence = 10 * (self.exact + self.banners) + 2 * self.loose;
         let lone_broken_record = self.foreign == 0 && (1..=2).contains(&self.broken);
         self.exact >= 16.max(self.broken)
-            || !sample.contains(&0) && (evidence > self.foreign + self.broken || lone_broken_record)
+            || !is_binary(sample) && (evidence > self.foreign + self.broken || lone_broken_record)
     }
 
     /// Whether the trace could as well be in this other format, perhaps with one line broken.

@@ -21,7 +21,7 @@ fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
     if has_core && !(number(fields.word(), 10).is_some() && fields.eat(b':')) {
         return Ok(Line::Foreign);
     }
-    let is_commit = matches!(fields.letter(), Some(b'0'..=b'3'));
+    let is_commit = matches!(fields.letter(), Some(b'0'..=b'9'));
     let mut after_pc = fields.clone();
     if !is_commit || !(has_core || is_hex(after_pc.word()) && after_pc.eat(b'(')) {
         return Ok(if has_core { Line::Banner } else { Line::Foreign });

@@ -57,6 +57,7 @@ fn the_way_a_file_was_saved_changes_nothing() {
             text.replace('\n', "\n# note\n// note\n"),
             format!("==== run 2 ====\n{text}"),
             text.trim_end().to_owned(),
+            text.replace('\n', "\x1b[0m\n\x1b[1;32m"),
         ];
         variants.extend(respelt.map(String::into_bytes));
         // There, 0x is what tells the two bases apart.
@@ -72,7 +73,10 @@ fn the_way_a_file_was_saved_changes_nothing() {
 #[test]
 fn foreign_lines_are_skipped_and_mentioned_unless_strict() {
     for (name, format, _) in SAMPLES {
-        let noisy = format!("I am the program, \x1b[1mhello\n{}12 tests passed in all\nadd: 3 more\n", text_of(name));
+        let noisy = format!(
+            "I am the program, \x1b[1mhel\0lo, and here is what I have to say\n{}12 tests passed in all\nadd: 3 more\n",
+            text_of(name)
+        );
         let noisy = noisy.replace("12 tests", if name == "ramulator-cpu.trace" { "all tests" } else { "12 tests" });
         let found = read(&noisy);
         assert_eq!(found.accesses, read(fixture(name)).accesses, "{name}");

@@ -1,0 +1,40 @@
+//! Every fuzz target, in one binary so that it is built once. `FAULTLINE_FUZZ_TARGET` chooses.
+//!
+//! To add a target, give it an arm in [`choose`] and a line in `targets.txt`.
+
+#![no_main]
+
+mod traces;
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+type Target = Box<dyn Fn(&[u8]) + Send + Sync>;
+
+fn choose(name: &str) -> Target {
+    match name.split_once(':').unwrap_or((name, "")) {
+        ("format", format) => {
+            let format = format.parse().unwrap();
+            Box::new(move |bytes| traces::read(bytes, Some(format)))
+        }
+        ("detect", _) => Box::new(|bytes| traces::read(bytes, None)),
+        ("archives", _) => Box::new(traces::archive),
+        ("folder", _) => Box::new(traces::folder),
+        ("inspect", _) => Box::new(traces::inspect),
+        _ => panic!("no fuzz target is called {name:?}"),
+    }
+}
+
+/// A file in memory that holds `bytes`.
+fn file_of(bytes: &[u8]) -> File {
+    let file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).unwrap());
+    file.write_all_at(bytes, 0).unwrap();
+    file
+}
+
+static TARGET: LazyLock<Target> = LazyLock::new(|| choose(&std::env::var("FAULTLINE_FUZZ_TARGET").unwrap_or_default()));
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(bytes));

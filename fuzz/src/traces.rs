@@ -1,0 +1,66 @@
+//! The trace readers. Besides not crashing, they must give only valid records, and the same ones by any route.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, LazyLock};
+
+use faultline_mapping::Mapper;
+use faultline_trace::{Access, Format, ReadOptions, Reader, TraceError};
+
+use crate::file_of;
+
+/// A small input can rightly stand for a great many accesses. Reading them all would show nothing new.
+const ENOUGH: usize = 20_000;
+
+/// Uncached, since clearing a reused buffer would take longer than reading a small input.
+static MAPPER: LazyLock<Mapper> = LazyLock::new(|| Mapper::default().uncached());
+
+fn accesses(files: Vec<File>, options: &ReadOptions) -> Result<Vec<Access>, TraceError> {
+    let mut reader = Reader::open_files(files, options, &MAPPER, Arc::default())?;
+    let mut found = Vec::new();
+    while reader.next_batch(|access| {
+        assert!(access.width.is_power_of_two() && access.address.checked_add(u64::from(access.width) - 1).is_some());
+        found.push(access);
+        if found.len() < ENOUGH { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })? {}
+    drop(reader.remarks());
+    Ok(found)
+}
+
+pub(crate) fn read(bytes: &[u8], format: Option<Format>) {
+    // The length picks the options, so that seed files need no header.
+    let choice = |one_in: usize| bytes.len() % one_in == 1;
+    let (radix, size) = (choice(7).then_some(10), choice(11).then_some(3));
+    let options = ReadOptions { format, strict: choice(5), skip_fetches: choice(3), radix, size, ..Default::default() };
+    let in_pieces = ReadOptions { buffer: Some(97), threads: Some(1), ..options.clone() };
+    let [mapped, read] =
+        [options, in_pieces].map(|options| accesses(vec![file_of(bytes)], &options).map_err(|error| error.to_string()));
+    // A decompressor may notice damage at different points as its input is cut differently.
+    assert!(mapped == read || (mapped.is_err() && read.is_err()), "{mapped:?} but {read:?}");
+}
+
+/// A zip file is read by its index and a zip pipe is not, so both are tried.
+pub(crate) fn archive(bytes: &[u8]) {
+    let options = ReadOptions { format: "lackey".parse().ok(), ..ReadOptions::default() };
+    let (input, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(&bytes[..bytes.len().min(4096)]).unwrap();
+    drop(writer);
+    for file in [file_of(bytes), OwnedFd::from(input).into()] {
+        drop(accesses(vec![file], &options));
+    }
+}
+
+/// Merges the input with its own first half.
+pub(crate) fn folder(bytes: &[u8]) {
+    drop(accesses(vec![file_of(bytes), file_of(&bytes[..bytes.len() / 24 * 12])], &ReadOptions::default()));
+}
+
+pub(crate) fn inspect(bytes: &[u8]) {
+    let Ok(mut reader) = Reader::open(file_of(bytes), &ReadOptions::default(), &MAPPER) else { return };
+    if let Ok(found) = faultline_trace::inspect(&mut reader, "3x2x24".parse().ok(), MAPPER.budget(), |_| {}) {
+        let reuses: u64 = found.reuse_distances.iter().map(|bucket| bucket.count).sum();
+        assert_eq!(reuses + found.pages, found.accesses + found.straddles);
+    }
+}
