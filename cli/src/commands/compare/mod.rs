@@ -120,12 +120,13 @@ pub(crate) struct CompareArgs {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "The probed runs")]
 struct ProbeArgs {
-    /// What measures the probed runs [default: auto]
+    /// What measures the kernel's side [default: auto]
     #[arg(long, value_parser = ["auto", "ebpf", "fallback"])]
     probes: Option<String>,
 
-    /// Further phase rules
+    /// A TOML file of phase rules, tried before the built-in ones
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
 }

@@ -8,7 +8,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use faultline_report::comparison::{Flag, Footprint, ProbedRun, Run, Setup};
 use faultline_report::outcome::{Mapping, Outcome};
 use serde::de::DeserializeOwned;
@@ -69,6 +69,14 @@ impl<'a> Runner<'a> {
         self.unprobed(arm, &scratch()?, false)
     }
 
+    /// Tries the options for `stat` on an empty trace, so that a wrong one costs no measurements.
+    pub(super) fn check_stat_options(&self) -> Result<()> {
+        if !self.stat_options.is_empty() {
+            ask::<ProbedRun>(faultline("stat").args(self.stat_options).arg("-"), &scratch()?)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn probed(&self, arm: &Setup) -> Result<Option<ProbedRun>> {
         let mut stat = faultline("stat");
         stat.args(self.stat_options);
@@ -77,14 +85,15 @@ impl<'a> Runner<'a> {
             None => stat.arg("--").args(&arm.arguments),
         };
         process::set_thp_disabled(&mut stat, self.trace.is_none() && arm.thp == "none");
-        Ok(ask(&mut stat, arm, &scratch()?)?.map(|(_, run)| run))
+        Ok(ask(&mut stat, &scratch()?).with_context(|| format!("arm {}", arm.name))?.map(|(_, run)| run))
     }
 
     fn unprobed(&self, arm: &Setup, said: &File, keep_output: bool) -> Result<Option<Run>> {
         let Some(trace) = self.trace else { return command(arm, said, keep_output) };
         let mut replay = faultline("replay");
         replay.args(&arm.arguments).arg(trace_argument(trace));
-        Ok(ask(&mut replay, arm, said)?.map(|(ended, outcome)| replay_run(&ended, &outcome, arm)))
+        let answer = ask(&mut replay, said).with_context(|| format!("arm {}", arm.name))?;
+        Ok(answer.map(|(ended, outcome)| replay_run(&ended, &outcome, arm)))
     }
 }
 
@@ -101,7 +110,7 @@ fn trace_argument(trace: &Path) -> PathBuf {
 }
 
 /// Runs faultline and reads the JSON that it prints.
-fn ask<T: DeserializeOwned>(faultline: &mut Command, arm: &Setup, said: &File) -> Result<Option<(Ended, T)>> {
+fn ask<T: DeserializeOwned>(faultline: &mut Command, said: &File) -> Result<Option<(Ended, T)>> {
     let mut answer = scratch()?;
     faultline.stdin(Stdio::null()).stdout(answer.try_clone()?).stderr(said.try_clone()?);
     let ended = process::run(faultline, false).context("cannot start faultline again")?;
@@ -110,12 +119,11 @@ fn ask<T: DeserializeOwned>(faultline: &mut Command, arm: &Setup, said: &File) -
     }
     if !ended.status.success() {
         let said = tail(said).join("\n");
-        let cause = if ended.status.code().is_some() && !said.is_empty() { said } else { ending(ended.status) };
-        return Err(anyhow!("arm {}: {cause}", arm.name));
+        bail!(if ended.status.code().is_some() && !said.is_empty() { said } else { ending(ended.status) });
     }
     answer.rewind()?;
     let parsed = serde_json::from_reader(io::BufReader::new(answer));
-    Ok(Some((ended, parsed.with_context(|| format!("arm {}: cannot read the result", arm.name))?)))
+    Ok(Some((ended, parsed.context("cannot read the result")?)))
 }
 
 fn command(arm: &Setup, said: &File, keep_output: bool) -> Result<Option<Run>> {

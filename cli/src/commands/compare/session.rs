@@ -16,7 +16,7 @@ use super::host;
 use super::plan::{Plan, parse_replay};
 use super::runner::Runner;
 use super::status::Status;
-use crate::{interrupt, machine, output};
+use crate::{interrupt, machine};
 
 /// Enough rounds to show what the arms got, where the host rules out a verdict.
 const ROUNDS_UNDER_A_BAN: usize = 3;
@@ -52,22 +52,25 @@ pub(super) fn compare(plan: &Plan, trace: Option<Trace>) -> Result<Comparison> {
         start: Instant::now(),
         arms: plan.arms.iter().cloned().map(Arm::new).collect(),
     };
+    session.runner.check_stat_options()?;
     session.warm_up()?;
     let stopped = session.timed_rounds(seed)?;
-    let mut simulated_tlb = None;
+    let (mut simulated_tlb, mut mishap) = (None, None);
     if !interrupt::requested() && checksum_conflict(&session.arms).is_none() {
         // The verdict stands without its explanation.
         let explained = session.probed_rounds(seed).and_then(|()| session.simulate_tlb(trace));
         match explained {
             Ok(tlb) => simulated_tlb = tlb,
             Err(_) if interrupt::requested() => {}
-            Err(error) => session.status.aside(|| output::remark(format_args!("{error:#}"))),
+            Err(error) => mishap = Some(format!("The explanation is incomplete: {error:#}").replace('\n', " ")),
         }
     }
     let trace = trace.map(|trace| trace.name.to_owned());
     let conditions =
         Conditions { trace, seed, stopped, machine: machine::describe(), thp: session.host, simulated_tlb };
-    Ok(Comparison::new(session.arms, conditions))
+    let mut comparison = Comparison::new(session.arms, conditions);
+    comparison.notes.extend(mishap);
+    Ok(comparison)
 }
 
 impl Session<'_> {

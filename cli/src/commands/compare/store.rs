@@ -211,3 +211,18 @@ fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
 fn write(path: &Path, text: &str) -> Result<()> {
     output::write_file(path, |file| Ok(file.write_all(text.as_bytes())?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_of_version_1_is_read() {
+        let store =
+            Store::join(concat!(env!("CARGO_MANIFEST_DIR"), "/src/commands/compare/version1").as_ref()).unwrap();
+        assert_eq!((store.name(0), store.path(0), store.plan().runs), ("a.bin", Path::new("/traces/a.bin"), 2));
+        let kept: Finished = serde_json::from_slice(&fs::read(store.file(0, "json")).unwrap()).unwrap();
+        assert_eq!(kept.comparison.arms[1].setup, store.plan().arms[1]);
+        assert_eq!(kept.comparison.arms[1].huge_bytes, Some(2 << 20));
+    }
+}
