@@ -1,1 +1,3 @@
-//! The daemon commands.
+//! The daemon, its API and its metrics.
+
+pub(crate) mod harness;
