@@ -4,19 +4,23 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use faultline_job::{Files, Spec};
 use faultline_profile::stacks::Rules;
 use faultline_profile::{ProbeChoice, Settings};
 use faultline_report::text;
+use faultline_server::{Client, JobInfo, Measure};
 
-use super::{Events, Kind, Plan, Session, Subject, local, program};
+use super::{Daemon, Events, Kind, Plan, Session, Subject, local, program};
 use crate::interrupt;
 use crate::options::{PendingSave, ReplayArgs, open_named};
 use crate::output::Usage;
 
-const MOST_RULES_BYTES: u64 = 1 << 20;
+const SOCKET_VARIABLE: &str = "FAULTLINE_SOCKET";
+const MOST_RULES_BYTES: u64 = 256 << 10;
+const MEASURING: &str = "Measuring";
+pub(crate) const DAEMON_HEADING: &str = "The daemon";
 
 /// A replay to start.
 #[derive(clap::Args, Clone, Debug)]
@@ -24,6 +28,15 @@ pub(crate) struct JobArgs {
     /// The traces, each on its own virtual CPU; `-` is standard input
     #[arg(value_name = "TRACE")]
     traces: Vec<PathBuf>,
+
+    /// Use the daemon that listens here
+    #[arg(long, value_name = "PATH", env = SOCKET_VARIABLE, hide_env_values = true, help_heading = DAEMON_HEADING,
+        value_parser = OsStringValueParser::new().map(PathBuf::from))]
+    socket: Option<PathBuf>,
+
+    /// Replay into the daemon's memory of this name, which later jobs can continue in
+    #[arg(long, value_name = "NAME", requires = "traces", help_heading = DAEMON_HEADING)]
+    memory: Option<String>,
 
     #[command(flatten)]
     options: ReplayArgs,
@@ -37,41 +50,76 @@ pub(super) struct Opened {
     pub(super) save: PendingSave,
 }
 
+/// How to measure, as this process and as the daemon take it.
+struct Measuring {
+    settings: Settings,
+    request: Measure,
+}
+
 impl JobArgs {
     /// Starts the replay, and measures nothing.
     pub(crate) fn start(&self, plan: &Plan) -> Result<Session> {
         self.start_measured(None, plan)
     }
 
-    fn start_measured(&self, settings: Option<&Settings>, plan: &Plan) -> Result<Session> {
-        // Opening a named pipe can wait for ever. Until then Ctrl-C simply ends the program.
+    /// Leaves the replay to the daemon.
+    pub(crate) fn detach(&self) -> Result<JobInfo> {
+        self.detach_measured(None)
+    }
+
+    fn start_measured(&self, measuring: Option<Measuring>, plan: &Plan) -> Result<Session> {
+        let (settings, request) = measuring.map(|measuring| (measuring.settings, measuring.request)).unzip();
+        let daemon = self.daemon(request);
+        ensure!(daemon.is_some() || self.memory.is_none(), needs_daemon("--memory"));
+        // Opening a named pipe can wait for ever. Until it is open, Ctrl-C simply ends the program.
         let opened = self.open()?;
         interrupt::install()?;
-        local::start(opened, settings, plan)
+        match daemon {
+            Some(daemon) => daemon.submit(opened, self.memory.clone(), plan),
+            None => local::start(opened, settings.as_ref(), plan),
+        }
+    }
+
+    fn detach_measured(&self, measure: Option<Measure>) -> Result<JobInfo> {
+        self.daemon(measure).ok_or_else(|| needs_daemon("--detach"))?.detach(self.open()?, self.memory.clone())
+    }
+
+    /// An empty path stands for none, so that `FAULTLINE_SOCKET= faultline …` runs locally.
+    fn socket(&self) -> Option<&Path> {
+        self.socket.as_deref().filter(|path| !path.as_os_str().is_empty())
+    }
+
+    fn daemon(&self, measure: Option<Measure>) -> Option<Daemon> {
+        self.socket().map(|socket| Daemon { client: Client::new(socket), measure })
     }
 
     fn open(&self) -> Result<Opened> {
-        ensure!(!self.traces.is_empty(), Usage("name a trace; to make one: faultline gen exec -o exec.bin".into()));
+        ensure!(!self.traces.is_empty(), Usage("name a TRACE; to make one: faultline gen exec -o exec.bin".into()));
         let spec = self.options.spec()?;
         let (files, save) = self.options.files(&self.traces)?;
         let words = files.traces.iter().map(|trace| trace.name.clone()).collect();
-        let subject = Subject { kind: Kind::Traces, words, traces: self.traces.clone(), spec: Some(spec.clone()) };
+        let subject =
+            Subject { kind: Kind::Traces, words, traces: self.traces.clone(), spec: Some(spec.clone()), job: None };
         Ok(Opened { subject, spec, files, save })
     }
 
     /// Options that would be ignored are refused.
     fn refuse_options(&self, target: &str) -> Result<()> {
-        let why = format!("the options of a replay are for a TRACE, and do nothing to {target}");
+        let why = format!("the options of a replay are for a TRACE, and would do nothing to {target}");
         ensure!(format!("{:?}", self.options) == format!("{:?}", ReplayArgs::default()), Usage(why));
         Ok(())
     }
 }
 
+fn needs_daemon(flag: &str) -> Usage {
+    Usage(format!("{flag} needs a daemon: give --socket PATH or set {SOCKET_VARIABLE}"))
+}
+
 /// Anything that can be measured.
 #[derive(clap::Args, Clone, Debug)]
 pub(crate) struct TargetArgs {
-    /// Watch a process that is running, with its threads and children, until it ends or Ctrl-C
-    #[arg(short, long, conflicts_with_all = ["traces", "command"], help_heading = MEASURING,
+    /// Watch a running process, with its threads and children, until it ends or Ctrl-C
+    #[arg(short, long, conflicts_with_all = ["traces", "memory", "command"], help_heading = MEASURING,
         value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pid: Option<u32>,
 
@@ -87,66 +135,116 @@ pub(crate) struct TargetArgs {
     #[arg(long, value_name = "FILE", help_heading = MEASURING)]
     rules: Option<PathBuf>,
 
+    /// Watch this job of the daemon, and leave it running [default, without a TRACE: the one that runs]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["traces", "memory", "pid", "command"], help_heading = DAEMON_HEADING)]
+    job: Option<u64>,
+
     #[command(flatten)]
     replay: JobArgs,
 
     /// A program to run and measure, with its threads and children
-    #[arg(last = true, conflicts_with = "traces", help_heading = None)]
+    #[arg(last = true, conflicts_with_all = ["traces", "memory"], help_heading = None)]
     command: Vec<OsString>,
 }
-
-const MEASURING: &str = "Measuring";
 
 impl TargetArgs {
     /// Starts the target or attaches to it. From then on Ctrl-C ends the session, not the program.
     pub(crate) fn start(&self, plan: &Plan) -> Result<Session> {
-        let settings = self.settings(plan)?;
-        if let Some(pid) = self.pid {
-            self.replay.refuse_options("a process")?;
-            interrupt::install()?;
-            program::watch_process(pid, &settings, plan)
-        } else if !self.command.is_empty() {
-            self.replay.refuse_options("a command")?;
-            interrupt::install()?;
-            program::start_command(&self.command, &settings, plan)
-        } else {
-            let why = "name what to measure: a TRACE, -- COMMAND, -p PID, or a daemon's job with --socket PATH";
-            ensure!(!self.replay.traces.is_empty(), Usage(why.into()));
-            self.replay.start_measured(Some(&settings), plan)
+        if self.is_program() {
+            return self.start_program(plan);
         }
+        if self.names_traces() {
+            return self.replay.start_measured(Some(self.measuring(plan)?), plan);
+        }
+        let Some(daemon) = self.daemon(plan)? else {
+            let why = "name what to measure: a TRACE, -- COMMAND, -p PID, or a daemon with --socket PATH";
+            bail!(self.job.map_or_else(|| Usage(why.into()), |_| needs_daemon("--job")));
+        };
+        let id = self.job.map_or_else(|| daemon.only_job(), Ok)?;
+        interrupt::install()?;
+        daemon.attach(id, plan)
+    }
+
+    /// Leaves the replay to the daemon, which measures it and keeps the result.
+    pub(crate) fn detach(&self) -> Result<JobInfo> {
+        self.replay.detach_measured(Some(self.measuring(&Plan::default())?.request))
+    }
+
+    /// The daemon, if the target is in one.
+    pub(crate) fn daemon(&self, plan: &Plan) -> Result<Option<Daemon>> {
+        if self.is_program() || self.socket().is_none() {
+            return Ok(None);
+        }
+        if !self.names_traces() {
+            self.replay.refuse_options("a job that has been submitted")?;
+        }
+        Ok(self.replay.daemon(Some(self.measuring(plan)?.request)))
+    }
+
+    pub(crate) fn names_traces(&self) -> bool {
+        !self.replay.traces.is_empty()
+    }
+
+    pub(crate) fn socket(&self) -> Option<&Path> {
+        self.replay.socket()
+    }
+
+    pub(crate) fn job(&self) -> Option<u64> {
+        self.job
     }
 
     /// The files that are read, which no output may replace.
     pub(crate) fn inputs(&self) -> Vec<&Path> {
-        self.replay.traces.iter().map(PathBuf::as_path).chain(self.rules_file()).collect()
+        let traces = self.replay.traces.iter().map(PathBuf::as_path);
+        traces.chain(self.rules_file()).collect()
     }
 
     pub(crate) fn rules_file(&self) -> Option<&Path> {
         self.rules.as_deref()
     }
 
-    fn settings(&self, plan: &Plan) -> Result<Settings> {
-        let probes = match (self.probes.unwrap_or_default(), &plan.events) {
-            (ProbeChoice::Fallback, Events::Required(_)) => {
-                return Err(Usage("single events need the eBPF probes; the fallback has only totals".into()).into());
-            }
-            (probes, _) => probes,
-        };
-        let parse = |path: &Path| Rules::parse(&read_rules(path)?).with_context(|| path.display().to_string());
-        let rules = self.rules.as_deref().map(parse).transpose()?.unwrap_or_default();
-        Ok(Settings { probes, rules, frequency_hz: plan.frequency_hz })
+    fn is_program(&self) -> bool {
+        self.pid.is_some() || !self.command.is_empty()
+    }
+
+    /// A program is measured from here, with the user's own rights, whatever the environment says of a daemon.
+    fn start_program(&self, plan: &Plan) -> Result<Session> {
+        let usual = std::env::var_os(SOCKET_VARIABLE);
+        let is_asked_of_daemon = self.socket().is_some_and(|socket| Some(socket.as_os_str()) != usual.as_deref());
+        ensure!(
+            !is_asked_of_daemon,
+            Usage("the daemon measures only replays; for a program, leave out --socket".into())
+        );
+        self.replay.refuse_options("a program")?;
+        let settings = self.measuring(plan)?.settings;
+        interrupt::install()?;
+        match self.pid {
+            Some(pid) => program::watch_process(pid, &settings, plan),
+            None => program::start_command(&self.command, &settings, plan),
+        }
+    }
+
+    fn measuring(&self, plan: &Plan) -> Result<Measuring> {
+        let (probes, frequency_hz) = (self.probes.unwrap_or_default(), plan.frequency_hz);
+        let is_hopeless = probes == ProbeChoice::Fallback && matches!(plan.events, Events::Required(_));
+        ensure!(!is_hopeless, Usage("single events need the eBPF probes; the fallback has only totals".into()));
+        let (text, rules) = self.rules_file().map(read_rules).transpose()?.unzip();
+        Ok(Measuring {
+            settings: Settings { probes, rules: rules.unwrap_or_default(), frequency_hz },
+            request: Measure { probes, rules: text, frequency_hz },
+        })
     }
 }
 
-fn read_rules(path: &Path) -> Result<String> {
-    let mut rules = String::new();
-    let read = open_named(path)?.file.take(MOST_RULES_BYTES + 1).read_to_string(&mut rules);
-    let bytes = read.with_context(|| format!("cannot read the rules in {}", path.display()))?;
-    ensure!(
-        bytes as u64 <= MOST_RULES_BYTES,
-        "{}: rules may take up to {}",
-        path.display(),
-        text::bytes(MOST_RULES_BYTES)
-    );
-    Ok(rules)
+fn read_rules(path: &Path) -> Result<(String, Rules)> {
+    let (name, mut bytes) = (path.display(), Vec::new());
+    open_named(path)?
+        .file
+        .take(MOST_RULES_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() as u64 <= MOST_RULES_BYTES, "{name}: rules may take up to {}", text::bytes(MOST_RULES_BYTES));
+    let text = String::from_utf8(bytes).with_context(|| format!("{name}: rules must be UTF-8 text"))?;
+    let rules = Rules::parse(&text).context(name.to_string())?;
+    Ok((text, rules))
 }

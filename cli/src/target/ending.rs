@@ -25,7 +25,12 @@ impl Ending {
         let shortfall =
             outcome.partial.then(|| "stopped before the end of the trace; the results are partial".to_owned());
         let status = if outcome.partial { ExitCode::FAILURE } else { ExitCode::SUCCESS };
-        Self { stat: Stat { outcome: Some(outcome), program: None, measurement }, status, shortfall, held_output: None }
+        Self {
+            stat: Stat { outcome: Some(outcome), measurement, ..Stat::default() },
+            status,
+            shortfall,
+            held_output: None,
+        }
     }
 
     /// Prints the result as `stat` does, or as `replay` does if nothing was measured. Then it concludes.

@@ -11,13 +11,15 @@ mod local;
 mod plan;
 mod program;
 mod readings;
+mod remote;
 mod session;
 mod streams;
 
-pub(crate) use args::{JobArgs, TargetArgs};
+pub(crate) use args::{DAEMON_HEADING, JobArgs, TargetArgs};
 pub(crate) use ending::Ending;
 pub(crate) use plan::{CommandOutput, Events, Plan};
-pub(crate) use readings::{CacheHits, Hits, Progress, Reading};
+pub(crate) use readings::{Progress, Reading};
+pub(crate) use remote::Daemon;
 use session::Run;
 pub(crate) use session::{Kind, Session, Subject};
 pub(crate) use streams::{EventStream, SampleStream};

@@ -103,7 +103,7 @@ impl Measured {
     fn stat(self) -> Stat {
         let measurement = self.attachment.snapshot();
         let program = Program { wall_ns: measurement.span_ns, ..self.program };
-        Stat { outcome: None, program: Some(program), measurement: Some(measurement) }
+        Stat { program: Some(program), measurement: Some(measurement), ..Stat::default() }
     }
 }
 

@@ -35,16 +35,3 @@ impl From<faultline_job::Progress> for Progress {
         }
     }
 }
-
-/// The daemon's mapping caches, since it started.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct CacheHits {
-    pub(crate) whale: Hits,
-    pub(crate) region: Hits,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Hits {
-    pub(crate) hits: u64,
-    pub(crate) misses: u64,
-}

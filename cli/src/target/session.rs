@@ -34,11 +34,21 @@ pub(crate) struct Subject {
     /// The traces, if this process opened them.
     pub(crate) traces: Vec<PathBuf>,
     pub(crate) spec: Option<Spec>,
+    /// Its id, if it is in the daemon.
+    pub(crate) job: Option<u64>,
 }
 
 impl Subject {
+    /// The words for `stat`'s heading, which its advice also puts into the commands that it suggests.
+    pub(crate) fn heading(&self) -> Vec<String> {
+        match self.kind {
+            Kind::Process(pid) => vec!["-p".to_owned(), pid.to_string()],
+            _ => self.words.clone(),
+        }
+    }
+
     pub(super) fn of_program(kind: Kind, words: Vec<String>) -> Self {
-        Self { kind, words, traces: Vec::new(), spec: None }
+        Self { kind, words, traces: Vec::new(), spec: None, job: None }
     }
 }
 
@@ -125,14 +135,20 @@ impl Session {
     /// Waits a moment, and gives a reading if another of the plan's intervals has passed while the run goes on.
     pub(crate) fn due_reading(&mut self) -> Result<Option<Reading>> {
         let intervals = |session: &Self| (session.began.elapsed().as_nanos() / session.interval.as_nanos()) as u64;
+        let passed = |session: &Self| session.run.readings_received().unwrap_or_else(|| intervals(session));
         let timeout = match self.run.readings_received() {
+            Some(received) if received > self.intervals_read => Duration::ZERO,
             Some(_) => POLL,
             None => self.interval.mul_f64((self.intervals_read + 1) as f64).saturating_sub(self.began.elapsed()),
         };
         let runs = self.step(timeout)?;
-        let passed = self.run.readings_received().unwrap_or_else(|| intervals(self));
-        let is_due = std::mem::replace(&mut self.intervals_read, passed) < passed;
-        Ok((runs && is_due).then(|| self.reading()))
+        if !runs || passed(self) == self.intervals_read {
+            return Ok(None);
+        }
+        let reading = self.reading();
+        // Counted afterwards, so that a slow reading is not followed at once by another.
+        self.intervals_read = passed(self);
+        Ok(Some(reading))
     }
 
     pub(crate) fn has_ended(&self) -> bool {

@@ -7,10 +7,14 @@ use std::time::Duration;
 use anyhow::Result;
 use faultline_profile::stacks::Feed;
 use faultline_profile::{Attachment, ProfileError, Subscription};
-use faultline_report::account::{Event, EventCounts, EventFilter};
+use faultline_report::account::{Event, EventCounts, EventFilter, Probes};
 use faultline_report::recording::Samples;
+use faultline_server::{Client, EventBatch, JobInfo, Next, Stream};
 
 use super::{Events, Plan};
+
+/// How long the daemon may take to resolve the names in the last samples.
+const LAST_SAMPLES: Duration = Duration::from_secs(120);
 
 /// The streams of one session. Those that were handed out end when this says so, or is dropped.
 #[derive(Default)]
@@ -32,6 +36,19 @@ impl Streams {
         };
         let feed = plan.samples.then(|| attachment.samples()).flatten();
         Ok(Self::of(subscription.map(EventSource::Local), feed.map(SampleSource::Local)))
+    }
+
+    /// `job` is the first reading of a watch, which has settled how the job is measured.
+    pub(super) fn remote(client: &Client, job: &JobInfo, plan: &Plan) -> Result<Self> {
+        let has_probes = job.measurement.as_ref().is_some_and(|measurement| measurement.probes == Probes::Ebpf);
+        let events = match &plan.events {
+            Events::Required(filter) => Some(client.events(job.id, filter)?),
+            Events::IfPossible if has_probes => Some(client.events(job.id, &EventFilter::default())?),
+            Events::IfPossible | Events::Unwanted => None,
+        };
+        let samples = plan.samples.then(|| client.samples(job.id)).transpose()?;
+        let events = events.map(|stream| EventSource::Remote(stream, EventCounts::default()));
+        Ok(Self::of(events, samples.map(SampleSource::Remote)))
     }
 
     fn of(events: Option<EventSource>, samples: Option<SampleSource>) -> Self {
@@ -59,6 +76,8 @@ pub(crate) struct EventStream {
 
 enum EventSource {
     Local(Subscription),
+    /// With the counts of the last batch.
+    Remote(Stream<EventBatch>, EventCounts),
 }
 
 impl EventStream {
@@ -72,12 +91,26 @@ impl EventStream {
                 }
                 Ok(subscription.next(timeout))
             }
+            EventSource::Remote(stream, counts) => {
+                if closes {
+                    stream.close()?;
+                }
+                Ok(match stream.next(timeout)? {
+                    Next::Item(batch) => {
+                        *counts = batch.counts;
+                        Some(batch.events)
+                    }
+                    Next::Pending => Some(Vec::new()),
+                    Next::End => None,
+                })
+            }
         }
     }
 
     pub(crate) fn counts(&self) -> EventCounts {
         match &self.source {
             EventSource::Local(subscription) => subscription.counts(),
+            EventSource::Remote(_, counts) => *counts,
         }
     }
 }
@@ -86,18 +119,33 @@ pub(crate) struct SampleStream(SampleSource);
 
 enum SampleSource {
     Local(Feed),
+    Remote(Stream<Samples>),
 }
 
 impl SampleStream {
     /// The samples that have come, without waiting for more.
     pub(crate) fn take(&mut self) -> Result<Vec<Samples>> {
-        match &mut self.0 {
-            SampleSource::Local(feed) => Ok(vec![feed.take()]),
-        }
+        self.gather(Duration::ZERO)
     }
 
     /// The last samples, after the session has ended.
     pub(crate) fn rest(mut self) -> Result<Vec<Samples>> {
-        self.take()
+        if let SampleSource::Remote(stream) = &mut self.0 {
+            stream.close()?;
+        }
+        self.gather(LAST_SAMPLES)
+    }
+
+    fn gather(&mut self, timeout: Duration) -> Result<Vec<Samples>> {
+        match &mut self.0 {
+            SampleSource::Local(feed) => Ok(vec![feed.take()]),
+            SampleSource::Remote(stream) => {
+                let mut batches = Vec::new();
+                while let Next::Item(batch) = stream.next(timeout)? {
+                    batches.push(batch);
+                }
+                Ok(batches)
+            }
+        }
     }
 }

@@ -8,4 +8,4 @@ mod tests;
 
 pub use event_lines::{EVENT_HEADER, EventLine, EventSummary};
 pub use interval::{Interval, IntervalTable};
-pub use stat::{Program, Stat};
+pub use stat::{Program, RunningJob, Stat};

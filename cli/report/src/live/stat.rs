@@ -24,12 +24,30 @@ pub struct Program {
     pub wall_ns: u64,
 }
 
+/// What is known of a daemon's job that was left before its end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RunningJob {
+    partial: bool,
+    job: u64,
+    accesses: u64,
+}
+
+impl RunningJob {
+    /// Job `id`, which has replayed `accesses` since its start.
+    pub fn new(id: u64, accesses: u64) -> Self {
+        Self { partial: true, job: id, accesses }
+    }
+}
+
 /// The object that `--json` prints: the keys of whichever parts there are, side by side.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Stat {
     /// If it was a replay, and has ended.
     #[serde(flatten)]
     pub outcome: Option<Outcome>,
+    /// If it was a replay that goes on.
+    #[serde(flatten)]
+    pub job: Option<RunningJob>,
     /// If it was a command or process.
     #[serde(flatten)]
     pub program: Option<Program>,
@@ -41,12 +59,12 @@ pub struct Stat {
 impl Stat {
     /// The accesses, if it was a replay.
     pub fn accesses(&self) -> Option<u64> {
-        self.outcome.as_ref().map(|outcome| outcome.accesses)
+        self.outcome.as_ref().map(|outcome| outcome.accesses).or(self.job.as_ref().map(|job| job.accesses))
     }
 
     /// The keys that are not the measurement's.
     pub fn result(&self) -> Map<String, Value> {
-        let unmeasured = Self { outcome: self.outcome.clone(), program: self.program.clone(), measurement: None };
+        let unmeasured = Self { measurement: None, ..self.clone() };
         match serde_json::to_value(unmeasured) {
             Ok(Value::Object(keys)) => keys,
             _ => Map::new(),

@@ -9,19 +9,20 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use faultline_server::JobInfo;
 
-use crate::values;
+use crate::{output, values};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Replay traces at full speed
-    Replay(replay::Args),
+    Replay(Box<replay::Args>),
     /// Say where the time of a replay, or of any program, went
-    Stat(stat::Args),
+    Stat(Box<stat::Args>),
     /// Watch where the time is going, on a live screen
-    Top(top::Args),
+    Top(Box<top::Args>),
     /// Print a line for each page fault, mapping call and stall
-    Trace(trace::Args),
+    Trace(Box<trace::Args>),
 }
 
 impl Command {
@@ -30,9 +31,14 @@ impl Command {
             Self::Replay(args) => replay::run(&args),
             Self::Stat(args) => stat::run(&args),
             Self::Top(args) => top::run(&args),
-            Self::Trace(args) => trace::run(args),
+            Self::Trace(args) => trace::run(*args),
         }
     }
+}
+
+/// What `--detach` prints.
+fn print_job_id(job: &JobInfo, json: bool) -> Result<ExitCode> {
+    if json { output::print_json(job) } else { output::print(format!("{}\n", job.id)) }.map(|()| ExitCode::SUCCESS)
 }
 
 /// The value of `-I`: milliseconds, as `perf stat` takes them, or a time with its unit.

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::target::{JobArgs, Plan};
+use crate::target::{DAEMON_HEADING, JobArgs, Plan};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,12 +20,19 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
 
+    /// Leave the job to the daemon and print its id
+    #[arg(long, help_heading = DAEMON_HEADING)]
+    detach: bool,
+
     #[command(flatten)]
     job: JobArgs,
 }
 
 pub(super) fn run(args: &Args) -> Result<ExitCode> {
+    if args.detach {
+        return super::print_job_id(&args.job.detach()?, args.json);
+    }
     let session = args.job.start(&Plan { progress: true, ..Plan::default() })?;
-    let words = session.subject().words.clone();
+    let words = session.subject().heading();
     session.complete()?.print(&words, args.json)
 }

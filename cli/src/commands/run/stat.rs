@@ -9,7 +9,7 @@ use faultline_report::live::{Interval, IntervalTable};
 
 use super::interval;
 use crate::output;
-use crate::target::{CommandOutput, Kind, Plan, Reading, Session, TargetArgs};
+use crate::target::{CommandOutput, DAEMON_HEADING, Kind, Plan, Reading, Session, TargetArgs};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,11 +30,18 @@ pub(crate) struct Args {
     #[arg(short = 'I', long, value_name = "MS", value_parser = interval)]
     interval: Option<Duration>,
 
+    /// Leave the job to the daemon and print its id
+    #[arg(long, help_heading = DAEMON_HEADING, conflicts_with_all = ["interval", "job", "pid", "command"])]
+    detach: bool,
+
     #[command(flatten)]
     target: TargetArgs,
 }
 
 pub(super) fn run(args: &Args) -> Result<ExitCode> {
+    if args.detach {
+        return super::print_job_id(&args.target.detach()?, args.json);
+    }
     let plan = Plan {
         interval: args.interval,
         progress: args.interval.is_none(),
@@ -42,7 +49,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
         ..Plan::default()
     };
     let mut session = args.target.start(&plan)?;
-    let words = session.subject().words.clone();
+    let words = session.subject().heading();
     let ending = if args.interval.is_some() {
         let mut rows = Rows::new(&session, args.json);
         while !session.has_ended() {

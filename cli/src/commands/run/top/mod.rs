@@ -21,14 +21,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use keys::{Key, Keyboard};
 use signal_hook::consts::{SIGHUP, SIGQUIT};
-use source::{OneRun, Source};
+use source::Source;
 use state::{News, State};
 use terminal::Screen;
 
 use super::interval;
 use crate::interrupt;
 use crate::output::{self, Usage};
-use crate::target::{CommandOutput, Plan, TargetArgs};
+use crate::target::TargetArgs;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,8 +62,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
     if !std::io::stdout().is_terminal() {
         return Err(Usage("top needs a terminal; for a file or a pipe, use: faultline stat -I 1000".into()).into());
     }
-    let plan = Plan { interval: Some(args.interval), command_output: CommandOutput::Held, ..Plan::default() };
-    let source: Box<dyn Source> = Box::new(OneRun::new(args.target.start(&plan)?));
+    let source = source::open(&args.target, args.interval)?;
     let mut state = source.state(output::colour());
     let (messenger, messages) = mpsc::channel();
     let (selector, selections) = mpsc::channel();

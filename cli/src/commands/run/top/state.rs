@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use faultline_job::Footprint;
 use faultline_report::account::Measurement;
+use faultline_server::api::CacheStatus;
 
 use super::history::History;
-use crate::target::{CacheHits, Progress, Reading};
+use crate::target::{Progress, Reading};
 
 /// How far back the charts look when they do not show the whole run.
 pub(super) const RECENT: Duration = Duration::from_secs(30);
@@ -38,7 +39,7 @@ pub(super) enum Stage {
 #[derive(Debug, Default)]
 pub(super) struct News {
     pub(super) jobs: Vec<Job>,
-    pub(super) caches: Option<CacheHits>,
+    pub(super) caches: Option<CacheStatus>,
     /// A job's id, and its measurement or why there is none.
     pub(super) reading: Option<(u64, Result<Reading, String>)>,
     pub(super) footprint: Option<Footprint>,
@@ -82,7 +83,7 @@ pub(super) struct Figures {
     pub(super) jobs: Vec<(Job, Option<f64>)>,
     pub(super) selected: Option<u64>,
     pub(super) watched: Watched,
-    pub(super) caches: Option<CacheHits>,
+    pub(super) caches: Option<CacheStatus>,
 }
 
 #[derive(Debug, Default)]
@@ -98,13 +99,18 @@ pub(super) struct State {
     live: Figures,
     /// What the screen shows while it is paused.
     frozen: Option<Figures>,
-    /// The user chose a job that had ended, so the selection does not move on to one that runs.
+    /// The user named a job or chose one that does not run, so the selection does not move on to one that runs.
     pinned: bool,
 }
 
 impl State {
     pub(super) fn new(title: String, owns_run: bool, colour: bool) -> Self {
         Self { title, owns_run, colour, ..Self::default() }
+    }
+
+    /// Selects a job before any is listed, and keeps it selected.
+    pub(super) fn pin(&mut self, id: u64) {
+        (self.live.selected, self.pinned) = (Some(id), true);
     }
 
     pub(super) fn figures(&self) -> &Figures {

@@ -1,11 +1,12 @@
 use faultline_job::Footprint;
 use faultline_report::account::{Bucket, Measurement, Probes, Row, Stall};
+use faultline_server::api::{CacheCounts, CacheStatus};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::style::Color;
 
 use super::state::{Choice, Job, News, Stage, State};
-use crate::target::{CacheHits, Hits, Progress, Reading};
+use crate::target::{Progress, Reading};
 
 const SECOND: u64 = 1_000_000_000;
 const DONE: Stage = Stage::Ended("done");
@@ -57,7 +58,10 @@ fn measurement(seconds: u64) -> Measurement {
 }
 
 fn listing(jobs: Vec<Job>) -> News {
-    let caches = CacheHits { whale: Hits { hits: 99, misses: 1 }, region: Hits { hits: 0, misses: 0 } };
+    let caches = CacheStatus {
+        whale: CacheCounts { hits: 99, misses: 1, ..CacheCounts::default() },
+        region: CacheCounts::default(),
+    };
     News { jobs, caches: Some(caches), ..News::default() }
 }
 

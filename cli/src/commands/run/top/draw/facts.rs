@@ -2,7 +2,8 @@
 
 use faultline_job::Footprint;
 use faultline_report::account::{Measurement, Row, Stall};
-use faultline_report::text::{self, UNKNOWN, known};
+use faultline_report::text::{self, known};
+use faultline_server::api::CacheStatus;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
@@ -11,7 +12,6 @@ use ratatui::widgets::{Paragraph, Widget};
 
 use super::percent;
 use crate::commands::run::top::state::Figures;
-use crate::target::{CacheHits, Hits};
 
 pub(super) fn draw(figures: &Figures, total: &Measurement, area: Rect, buffer: &mut Buffer) {
     let cost = known(total.share(&Row::Probe), |share| format!("{:.1}%", share * 100.0));
@@ -27,7 +27,7 @@ pub(super) fn draw(figures: &Figures, total: &Measurement, area: Rect, buffer: &
 }
 
 /// What can still be said while no job is measured.
-pub(super) fn caches_alone(hits: CacheHits) -> String {
+pub(super) fn caches_alone(hits: CacheStatus) -> String {
     format!("Cache hits: {}", caches(hits))
 }
 
@@ -38,12 +38,8 @@ fn huge_share(Footprint { resident_bytes, huge_bytes }: Footprint) -> String {
     }
 }
 
-fn caches(CacheHits { whale, region }: CacheHits) -> String {
-    let rate = |Hits { hits, misses }| match hits + misses {
-        0 => UNKNOWN.to_owned(),
-        requests => percent(hits as f64 / requests as f64),
-    };
-    format!("whale {}, region {}", rate(whale), rate(region))
+fn caches(CacheStatus { whale, region }: CacheStatus) -> String {
+    format!("whale {}, region {}", known(whale.hit_rate(), percent), known(region.hit_rate(), percent))
 }
 
 fn stalls(Stall { count, ns }: Stall) -> String {

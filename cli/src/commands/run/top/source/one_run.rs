@@ -6,16 +6,19 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use faultline_job::Footprint;
 
-use super::Source;
+use super::{Source, footprint_at_end};
 use crate::commands::run::top::POLL;
 use crate::commands::run::top::state::{Job, News, Stage, State};
-use crate::target::{Ending, Kind, Progress, Reading, Session, Subject};
+use crate::target::{Daemon, Ending, Kind, Progress, Reading, Session, Subject};
 
 /// Reading a footprint holds up the target's mapping calls, so it may take no more than one part in this many.
 const FOOTPRINT_SPACING: u32 = 100;
 
 pub(crate) struct OneRun {
     subject: Subject,
+    /// If the replay runs in one.
+    daemon: Option<Daemon>,
+    title: String,
     /// Until the end.
     session: Option<Session>,
     ending: Option<Ending>,
@@ -24,20 +27,28 @@ pub(crate) struct OneRun {
 }
 
 impl OneRun {
-    pub(crate) fn new(session: Session) -> Self {
+    pub(crate) fn new(session: Session, daemon: Option<Daemon>, title: String) -> Self {
         let subject = session.subject().clone();
-        Self { subject, session: Some(session), ending: None, footprint_due: Instant::now(), has_spoken: false }
+        Self {
+            subject,
+            daemon,
+            title,
+            session: Some(session),
+            ending: None,
+            footprint_due: Instant::now(),
+            has_spoken: false,
+        }
     }
 
     fn told(&self, stage: Stage, progress: Progress, reading: Reading, footprint: Option<Footprint>) -> News {
         let (id, is_program) = match self.subject.kind {
-            Kind::Traces => (1, false),
-            Kind::Job(id) => (id, false),
+            Kind::Traces | Kind::Job(_) => (self.subject.job.unwrap_or(1), false),
             Kind::Command(pid) | Kind::Process(pid) => (pid.into(), true),
         };
         let error = self.ending.as_ref().and_then(|ending| ending.shortfall.clone());
         let job = Job { id, stage, name: self.subject.words.join(" "), is_program, progress, error };
-        News { jobs: vec![job], caches: None, reading: Some((id, Ok(reading))), footprint }
+        let caches = self.daemon.as_ref().and_then(|daemon| daemon.caches().ok());
+        News { jobs: vec![job], caches, reading: Some((id, Ok(reading))), footprint }
     }
 
     fn end(&mut self, session: Session) -> Result<News> {
@@ -50,16 +61,14 @@ impl OneRun {
             Some(_) => "stopped",
         };
         let reading = Reading { measurement: stat.measurement.clone(), accesses: stat.accesses() };
-        let footprint = stat.outcome.as_ref().and_then(|outcome| {
-            Some(Footprint { resident_bytes: outcome.resident_bytes?, huge_bytes: outcome.huge_bytes? })
-        });
+        let footprint = stat.outcome.as_ref().and_then(footprint_at_end);
         Ok(self.told(Stage::Ended(how), progress, reading, footprint))
     }
 }
 
 impl Source for OneRun {
     fn state(&self, colour: bool) -> State {
-        State::new(String::new(), matches!(self.subject.kind, Kind::Traces | Kind::Command(_)), colour)
+        State::new(self.title.clone(), matches!(self.subject.kind, Kind::Traces | Kind::Command(_)), colour)
     }
 
     fn news(&mut self) -> Result<Option<News>> {
@@ -79,12 +88,13 @@ impl Source for OneRun {
             self.footprint_due = asked + (asked.elapsed() * FOOTPRINT_SPACING).max(Duration::from_millis(900));
             footprint
         });
-        Ok(Some(self.told(Stage::Running, progress, reading, footprint.flatten())))
+        let stage = if progress.elapsed_ns.is_some() { Stage::Running } else { Stage::Queued };
+        Ok(Some(self.told(stage, progress, reading, footprint.flatten())))
     }
 
     fn conclude(self: Box<Self>) -> Result<ExitCode> {
         match self.session.map(Session::finish).transpose()?.or(self.ending) {
-            Some(ending) => ending.print(&self.subject.words, false),
+            Some(ending) => ending.print(&self.subject.heading(), false),
             None => Ok(ExitCode::FAILURE),
         }
     }
