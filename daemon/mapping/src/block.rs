@@ -62,7 +62,14 @@ impl Mapper {
             Some(spare) => spare,
             None => Spare { kind, memory: Arc::new(Reservation::anonymous(kind.capacity(), purpose, thp)?), dirty: 0 },
         };
-        let mut block = Block { spare, len, written: len, home: (self.caches.clone(), self.mode), charge: None };
+        let mut block = Block {
+            start: spare.memory.start().expose_provenance(),
+            spare,
+            len,
+            written: len,
+            home: (self.caches.clone(), self.mode),
+            charge: None,
+        };
         let stale = block.spare.dirty.min(len);
         block[..stale].fill(0);
         Ok(block)
@@ -73,6 +80,8 @@ impl Mapper {
 #[derive(Debug)]
 pub struct Block {
     spare: Spare,
+    /// The mapping's address, where a hot loop reaches it in one load.
+    start: usize,
     len: usize,
     /// Bytes from here to `len` are still zero.
     written: usize,
@@ -84,7 +93,7 @@ impl Block {
     /// The first byte, for callers that keep pointers into the block. It does not move.
     #[inline]
     pub fn as_raw(&self) -> *mut u8 {
-        self.spare.memory.start()
+        std::ptr::with_exposed_provenance_mut(self.start)
     }
 
     /// The length in bytes. Unlike the slice's, it makes no reference to them.

@@ -48,7 +48,7 @@ pub use width::Word;
 #[doc(hidden)]
 pub mod engine {
     pub use crate::batch::{Access, BATCH};
-    pub use crate::page_cache::prefetch;
+    pub use crate::page_cache::{Blank, prefetch};
     pub use crate::port::{Cached, LastPage, Port, Uncached};
     pub use crate::width::Width;
 }

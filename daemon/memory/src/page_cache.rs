@@ -11,7 +11,7 @@ use std::ptr::null_mut;
 
 use faultline_mapping::{Block, MapError, Mapper, Purpose, Thp};
 
-use crate::page::{PAGE_SIZE, Page, PageBytes};
+use crate::page::{PAGE_SIZE, Page, PageBytes, ZEROS};
 
 const LINES: usize = 4096;
 
@@ -42,6 +42,34 @@ impl Line {
     #[inline(always)]
     pub(crate) fn holding(self, page: Page) -> Option<*mut PageBytes> {
         (self.address == page.address()).then_some(self.bytes)
+    }
+}
+
+/// The latest page that a load found unwritten, if any.
+///
+/// Most loads of most traces are instruction fetches from such a page. Kept in a register, it spares them the cache.
+#[derive(Clone, Copy, Debug)]
+pub struct Blank(u64);
+
+impl Blank {
+    /// No page starts at this address.
+    pub(crate) const NONE: Self = Self(1);
+
+    /// The page of `line` if that reads as zeros, and otherwise `self`.
+    #[inline(always)]
+    pub(crate) fn or_newer(self, line: Line) -> Self {
+        std::hint::select_unpredictable(std::ptr::eq(line.bytes, &ZEROS), Self(line.address), self)
+    }
+
+    #[inline(always)]
+    pub(crate) fn known(self) -> Option<Self> {
+        (self.0 != Self::NONE.0).then_some(self)
+    }
+
+    /// Whether `address` lies in the first `bytes` of the page.
+    #[inline(always)]
+    pub fn starts_with(self, address: u64, bytes: u16) -> bool {
+        address.wrapping_sub(self.0) < u64::from(bytes)
     }
 }
 

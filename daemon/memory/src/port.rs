@@ -4,7 +4,7 @@
 //! straddle, go the way of byte ranges.
 
 use crate::page::{self, Page, PageBytes, ZEROS};
-use crate::page_cache::{LAST_WORD, Line, PageCache};
+use crate::page_cache::{Blank, LAST_WORD, Line, PageCache};
 use crate::pages::Pages;
 use crate::width::Width;
 use crate::{Error, Memory};
@@ -15,6 +15,11 @@ pub trait Port {
     fn load(&mut self, address: u64, width: Width) -> Result<u64, Error>;
     /// Writes the low `width` bytes of `value` at `address`.
     fn store(&mut self, address: u64, width: Width, value: u64) -> Result<(), Error>;
+    /// A page from which loads give zero until the next call of `store`, if the port knows one.
+    #[inline(always)]
+    fn blank(&self) -> Option<Blank> {
+        None
+    }
 }
 
 /// # Safety
@@ -42,31 +47,25 @@ fn word_in(bytes: *const PageBytes, address: u64) -> *mut [u8; 8] {
 pub struct Cached<'a> {
     pub(crate) cache: &'a PageCache,
     pub(crate) pages: &'a mut Pages,
+    blank: Blank,
 }
 
 impl<'a> Cached<'a> {
     /// A port to `memory`. A loop that keeps one keeps the cache's address in a register.
     #[inline(always)]
     pub fn new(memory: &'a mut Memory) -> Self {
-        Self { cache: memory.cache.get(), pages: &mut memory.pages }
+        Self { cache: memory.cache.get(), pages: &mut memory.pages, blank: Blank::NONE }
     }
 
     /// A copy to pass by value, so that a slow path does not force `self` out of its registers.
     #[inline(always)]
     pub(crate) fn reborrow(&mut self) -> Cached<'_> {
-        Cached { cache: self.cache, pages: self.pages }
+        Cached { cache: self.cache, pages: self.pages, blank: Blank::NONE }
     }
 
     /// How many look-ups the page cache could not serve.
     pub fn misses(&self) -> u64 {
         self.pages.misses
-    }
-
-    /// Whether the page cache knows that the page of `address` reads as zeros.
-    #[inline(always)]
-    pub fn knows_blank(&self, address: u64) -> bool {
-        let page = Page::of(address);
-        self.cache.for_read(page).holding(page).is_some_and(|bytes| std::ptr::eq(bytes, &ZEROS))
     }
 
     #[inline(always)]
@@ -135,16 +134,23 @@ impl<'a> Cached<'a> {
 impl Port for Cached<'_> {
     #[inline(always)]
     fn load(&mut self, address: u64, width: Width) -> Result<u64, Error> {
-        match self.cache.for_read(Page::of(address)).word(address) {
-            // SAFETY: the page cache's invariant.
-            Some(word) => Ok(unsafe { load_word(word, width) }),
-            None => self.reborrow().load_slowly(address, width),
-        }
+        let line = self.cache.for_read(Page::of(address));
+        let Some(word) = line.word(address) else { return self.reborrow().load_slowly(address, width) };
+        self.blank = self.blank.or_newer(line);
+        // SAFETY: the page cache's invariant.
+        Ok(unsafe { load_word(word, width) })
+    }
+
+    #[inline(always)]
+    fn blank(&self) -> Option<Blank> {
+        self.blank.known()
     }
 
     #[inline(always)]
     fn store(&mut self, address: u64, width: Width, value: u64) -> Result<(), Error> {
         let Some(word) = self.cache.for_write(Page::of(address)).word(address) else {
+            // A page's first store always comes this way.
+            self.blank = Blank::NONE;
             return self.reborrow().store_slowly(address, width, value);
         };
         // SAFETY: the page cache's invariant.

@@ -13,7 +13,7 @@ const STEP: usize = 4096;
 
 #[derive(Debug)]
 pub(crate) struct ZeroMap {
-    /// From a group of pages to the offset of its line in the blocks. Made when the first bit is set.
+    /// From a group of pages to one more than its line's offset in the blocks. Made when the first bit is set.
     index: Option<Linear>,
     blocks: Vec<Block>,
     used: usize,
@@ -35,7 +35,7 @@ impl ZeroMap {
         let group = page.0 / LINE_PAGES;
         match self.recent {
             Some((recent, line)) if recent == group => Some(line),
-            _ => Some(self.index.as_ref()?.get(group)? as usize),
+            _ => Some(self.index.as_ref()?.get(group)? as usize - 1),
         }
     }
 
@@ -79,7 +79,7 @@ impl ZeroMap {
         }
         let line = self.used;
         self.used += LINE_BYTES;
-        index.set(group, line as u64);
+        index.set(group, line as u64 + 1);
         Ok(line)
     }
 

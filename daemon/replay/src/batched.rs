@@ -16,7 +16,6 @@ pub(crate) fn run(port: &mut Cached<'_>, cursor: &mut Cursor<'_>, totals: &mut T
             && let Some(access) = ahead.next()
         {
             ahead.prefetch();
-            port.announce(access.address);
             batch[len] = access;
             len += 1;
         }

@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 
 use faultline_memory::PAGE_SIZE;
-use faultline_memory::engine::{Access, Width, prefetch};
+use faultline_memory::engine::{Access, Blank, Width, prefetch};
 use faultline_trace::{LOAD, MAX_RECORD, RECORD_HEAD, STORE};
 
 /// How far ahead the trace is fetched. The processor's own prefetcher stops at each page border.
@@ -14,6 +14,18 @@ const AHEAD: usize = 2048;
 /// A run of loads is compared this many at a time, which is a whole number of 32-byte vectors.
 const RUN: usize = 16;
 const RUN_BYTES: usize = RUN * RECORD_HEAD;
+
+/// By a record's first two bytes, how many offsets in a page it can start at and be a valid load within the page.
+/// So one comparison checks kind, width, page and border. Only four cache lines of the table are ever hot.
+static LOAD_OFFSETS: [u16; 1 << 16] = {
+    let mut offsets = [0; 1 << 16];
+    let mut width = 1;
+    while width <= 8 {
+        offsets[u16::from_le_bytes([LOAD, width]) as usize] = (PAGE_SIZE - width as usize + 1) as u16;
+        width *= 2;
+    }
+    offsets
+};
 
 /// A place in a chunk of records, always at the start of one.
 #[derive(Clone, Copy)]
@@ -102,6 +114,21 @@ impl<'a> Cursor<'a> {
         self.at = self.at.wrapping_add(RECORD_HEAD + usize::from(head.width_bytes) * usize::from(store));
     }
 
+    /// Moves past the record here, if it is a valid load that lies in `page`.
+    ///
+    /// # Safety
+    /// The cursor [`holds`](Self::holds) a record.
+    #[inline(always)]
+    pub(crate) unsafe fn pass_load_from(&mut self, page: Blank) -> bool {
+        // SAFETY: both lie within a longest record.
+        let (start, address) = unsafe { (u16::from_le_bytes(self.bytes(0)), u64::from_le_bytes(self.bytes(2))) };
+        if !page.starts_with(address, LOAD_OFFSETS[usize::from(start)]) {
+            return false;
+        }
+        self.at = self.at.wrapping_add(RECORD_HEAD);
+        true
+    }
+
     /// The next access, with no branch on its kind. `None` near the end and at an invalid record.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Option<Access> {
@@ -116,11 +143,14 @@ impl<'a> Cursor<'a> {
         Some(Access { address: head.address, value, width: head.width, store })
     }
 
-    /// Moves past loads that, like `first`, have one width and one page and are aligned, so that none straddles.
+    /// Moves past loads from `page` that have one width and are aligned, so that none straddles.
     /// It takes them [`RUN`] at a time, by comparing masked bytes, which compiles to vector instructions. Gives how
     /// many it passed.
     #[inline(always)]
-    pub(crate) fn pass_loads_like(&mut self, first: Head) -> u64 {
+    pub(crate) fn pass_run_from(&mut self, page: Blank) -> u64 {
+        // SAFETY: the head is read only if the cursor holds a record.
+        let first = self.holds(1).then(|| unsafe { self.head() }).flatten();
+        let Some(first) = first.filter(|head| page.starts_with(head.address, PAGE_SIZE as u16)) else { return 0 };
         let repeated = |kind: u8, width: u8, address: u64| {
             let mut run = [0; RUN_BYTES];
             for record in run.as_chunks_mut::<RECORD_HEAD>().0 {

@@ -6,6 +6,9 @@ use faultline_trace::{LOAD, STORE};
 use crate::decode::Cursor;
 use crate::totals::{Halt, Totals};
 
+/// Loads from the port's blank page take a short way, this many to a turn of the loop.
+const BLANK_LOADS: usize = 5;
+
 /// Replays while the cursor holds a record. On a halt, the cursor is at the record that caused it.
 #[inline(always)]
 pub(crate) fn run(port: &mut impl Port, cursor: &mut Cursor<'_>, totals: &mut Totals) -> Result<(), Halt> {
@@ -18,14 +21,21 @@ pub(crate) fn run(port: &mut impl Port, cursor: &mut Cursor<'_>, totals: &mut To
 
 #[inline(always)]
 fn run_in_registers(port: &mut impl Port, cursor: &mut Cursor<'_>, totals: &mut Totals) -> Result<(), Halt> {
-    while cursor.holds(3) {
+    'turn: while cursor.holds(BLANK_LOADS) {
         cursor.prefetch();
-        // SAFETY: the cursor holds three records, and each call passes one.
-        unsafe {
-            one(port, cursor, totals)?;
-            one(port, cursor, totals)?;
-            one(port, cursor, totals)?;
+        'blank: {
+            let Some(page) = port.blank() else { break 'blank };
+            for _ in 0..BLANK_LOADS {
+                // SAFETY: the cursor held that many records, and each call passes one.
+                if !unsafe { cursor.pass_load_from(page) } {
+                    break 'blank;
+                }
+                totals.add(false, 0);
+            }
+            continue 'turn;
         }
+        // SAFETY: fewer records were passed above than the cursor held.
+        unsafe { one(port, cursor, totals)? };
     }
     while cursor.holds(1) {
         // SAFETY: the cursor holds a record.

@@ -5,7 +5,7 @@
 //! add nothing to the checksum and can be validated with vector instructions.
 
 use faultline_memory::Memory;
-use faultline_memory::engine::Cached;
+use faultline_memory::engine::{Cached, Port};
 
 use crate::decode::Cursor;
 use crate::totals::{Halt, Totals};
@@ -15,18 +15,19 @@ use crate::{batched, fused};
 const ACCESSES_PER_MISS: u64 = 6;
 /// The steps that are batched before the fused loop is tried again. They double for as long as it keeps missing.
 const BATCHED_STEPS: [u32; 2] = [2, 256];
-/// The bytes of the fused loop between looks for a run. They double for as long as none is found.
-const STRETCH_BYTES: [usize; 2] = [256, 64 << 10];
+/// The bytes of the fused loop between looks for a run. They grow for as long as none is found that is
+/// long enough to repay the look.
+const FIRST_STRETCH: usize = 256;
+const WORTHWHILE_RUN: u64 = 64;
 
 pub(crate) struct Tuned {
     batched_steps_left: u32,
     next_batched_steps: u32,
-    stretch_bytes: usize,
 }
 
 impl Default for Tuned {
     fn default() -> Self {
-        Self { batched_steps_left: 0, next_batched_steps: BATCHED_STEPS[0], stretch_bytes: STRETCH_BYTES[0] }
+        Self { batched_steps_left: 0, next_batched_steps: BATCHED_STEPS[0] }
     }
 }
 
@@ -65,23 +66,15 @@ impl Tuned {
             return batched::run(port, cursor, totals);
         }
         let (misses, accesses) = (port.misses(), totals.accesses);
+        let mut stretch_bytes = FIRST_STRETCH;
         while cursor.holds(1) {
-            // SAFETY: the cursor holds a record.
-            let blank = unsafe { cursor.head() }.filter(|head| port.knows_blank(head.address));
-            let passed = match blank {
-                Some(head) => cursor.pass_loads_like(head),
-                None => 0,
-            };
-            totals.accesses += passed;
-            // A short run does not repay the look for it.
-            self.stretch_bytes = match passed {
-                64.. => STRETCH_BYTES[0],
-                _ => STRETCH_BYTES[1].min(2 * self.stretch_bytes),
-            };
-            let mut stretch = cursor.at_most(self.stretch_bytes);
+            let mut stretch = cursor.at_most(stretch_bytes);
             let result = fused::run(port, &mut stretch, totals);
             cursor.catch_up(stretch);
             result?;
+            let passed = port.blank().map_or(0, |page| cursor.pass_run_from(page));
+            totals.accesses += passed;
+            stretch_bytes = if passed >= WORTHWHILE_RUN { FIRST_STRETCH } else { stretch_bytes.saturating_mul(4) };
         }
         if (port.misses() - misses) * ACCESSES_PER_MISS > totals.accesses - accesses {
             self.batched_steps_left = self.next_batched_steps;

@@ -1,19 +1,23 @@
 //! A hash table made for page numbers: open addressing with linear probing, key beside value.
 //!
-//! A look-up touches one cache line, whose address follows from the key alone. So it can be prefetched, which a
-//! SwissTable's API does not allow.
+//! Every probe starts at the first slot of a cache line, and nearly always ends in it. So a look-up can be prefetched,
+//! which a SwissTable's API does not allow, and compares the line's four keys without a branch.
+
+use std::hint::select_unpredictable;
 
 use faultline_mapping::{Block, MapError, Mapper, Purpose, Thp};
 
+use crate::batch::BATCH;
 use crate::hasher::Fold;
 use crate::page_cache::prefetch;
 
 /// The key plus one, so that zeroed memory is an empty table, and the value.
 type Slot = [u64; 2];
 
+const LINE: usize = 4;
 const FIRST_SLOTS: usize = 1024;
 
-/// A map from keys below 2^64 − 1 to words.
+/// A map from keys below 2^64 − 1 to words that are not zero.
 #[derive(Debug)]
 pub(crate) struct Linear {
     block: Block,
@@ -51,7 +55,7 @@ impl Linear {
 
     #[inline(always)]
     fn home(&self, key: u64) -> usize {
-        (self.hasher.hash(key) >> self.shift) as usize
+        (self.hasher.hash(key) >> self.shift) as usize & !(LINE - 1)
     }
 
     /// The slot that holds `key` and its value, or the empty slot where it would go.
@@ -68,15 +72,56 @@ impl Linear {
         }
     }
 
+    /// The value of `key` in the line from slot `start`, or 0, and whether the probe must go on to the next line.
     #[inline(always)]
-    pub(crate) fn get(&self, key: u64) -> Option<u64> {
-        self.find(key).1
+    fn probe(&self, start: usize, key: u64) -> (u64, bool) {
+        let line = &self.slots()[start..start + LINE];
+        let value =
+            line.iter().fold(0, |found, &[stored, value]| select_unpredictable(stored == key + 1, value, found));
+        (value, (value == 0) & (line[LINE - 1][0] != 0))
     }
 
-    /// Starts fetching the line in which a look-up of `key` begins.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, key: u64) {
-        prefetch(self.slots().as_ptr().wrapping_add(self.home(key)).cast());
+    fn next_line(&self, start: usize) -> usize {
+        (start + LINE) & (self.slots().len() - 1)
+    }
+
+    #[inline(always)]
+    fn get_from(&self, mut start: usize, key: u64) -> u64 {
+        loop {
+            match self.probe(start, key) {
+                (value, false) => return value,
+                (_, true) => start = self.next_line(start),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, key: u64) -> Option<u64> {
+        Some(self.get_from(self.home(key), key)).filter(|&value| value != 0)
+    }
+
+    /// Replaces each of up to [`BATCH`] keys with its value, or 0. The cache misses overlap, also those of the few
+    /// probes that go on to a second line.
+    #[inline(always)]
+    pub(crate) fn get_many(&self, keys: &mut [u64]) {
+        let fetch = |start: usize| prefetch(self.slots().as_ptr().wrapping_add(start).cast());
+        let starts = &mut [0; BATCH][..keys.len()];
+        for (start, &key) in starts.iter_mut().zip(&*keys) {
+            *start = self.home(key);
+            fetch(*start);
+        }
+        let (mut unfinished, mut count) = ([0; BATCH], 0);
+        for (index, (key, &start)) in keys.iter_mut().zip(&*starts).enumerate() {
+            let (value, go_on) = self.probe(start, *key);
+            *key = select_unpredictable(go_on, *key, value);
+            unfinished[count % BATCH] = index;
+            count += usize::from(go_on);
+        }
+        unfinished[..count].iter().for_each(|&index| fetch(self.next_line(starts[index])));
+        for &index in &unfinished[..count] {
+            keys[index] = self.get_from(self.next_line(starts[index]), keys[index]);
+        }
     }
 
     /// Makes room for one more key. The table is never more than five eighths full.
@@ -96,6 +141,7 @@ impl Linear {
     pub(crate) fn set(&mut self, key: u64, value: u64) {
         let (index, former) = self.find(key);
         self.len += usize::from(former.is_none());
+        debug_assert_ne!(value, 0);
         self.slots_mut()[index] = [key + 1, value];
     }
 
@@ -136,8 +182,8 @@ mod tests {
             }
             let mask = table.slots().len() - 1;
             let steps: usize = keys.map(|key| table.find(key).0.wrapping_sub(table.home(key)) & mask).sum();
-            // A random hash takes 0.8 steps past the first slot at this load.
-            assert!(steps < 2 * 20_000, "stride {stride}: {steps} steps");
+            // A random hash takes 1.6 steps past the first slot at this load.
+            assert!(steps < 3 * 20_000, "stride {stride}: {steps} steps");
         }
     }
 }

@@ -36,11 +36,12 @@ impl Table {
         .map(Entry)
     }
 
-    /// Starts fetching what a look-up of `page` will read, if the table can tell.
+    /// Replaces each page number with the word of its entry, or 0. The cache misses overlap, if the table allows.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, page: Page) {
-        if let Self::Linear(table) = self {
-            table.prefetch(page.0);
+    pub(crate) fn get_many(&self, pages: &mut [u64]) {
+        match self {
+            Self::Linear(table) => table.get_many(pages),
+            Self::Swiss(table) => pages.iter_mut().for_each(|page| *page = table.get(*page).unwrap_or(0)),
         }
     }
 
