@@ -166,6 +166,7 @@ struct fl_thread {
 	__u64 idle_ns;
 	__u64 tier_ns;
 	__u64 paused_at_ns;
+	__u64 tier_spans;
 
 	/* Written by the other hooks. */
 	__u64 kernel_ns;

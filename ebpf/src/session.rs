@@ -196,6 +196,10 @@ impl Slot {
                 self.shared.set(total, self.shared.get(total).wrapping_add(paused_ns));
             }
         }
+        if activity == FL_ACTIVITY_TIER {
+            let spans = offset_of!(fl_thread, tier_spans);
+            self.shared.set(spans, self.shared.get(spans) + 1);
+        }
         self.shared.set(offset_of!(fl_thread, activity_region), region.into());
         self.shared.set(offset_of!(fl_thread, activity), activity.into());
     }

@@ -65,7 +65,12 @@ fn measure_costs() -> Result<(Costs, Arc<Session>), ProbeError> {
     let free = fl_cost { outside_ns: 0, probe_ns: 0 };
     let session =
         Session::open(SessionSettings { foreign: false, by_mapping: false, fault_cost: free, call_cost: free })?;
+    let before_ns = now_ns();
     let (slot, events) = session.enrol(own_tid(), Start::Now)?;
+    // The millisecond allows for the kernel's two ways of reading one clock.
+    if !(before_ns.saturating_sub(1_000_000)..now_ns() + 1_000_000).contains(&slot.read().start_ns) {
+        return Err(failed(io::Error::other("their clock is not this process's, as happens in a time namespace")));
+    }
     let calls: Vec<_> = (0..ROUNDS).map(|_| probed_round(slot, make_calls, bare_call_ns)).collect();
 
     let pages = Pages::map().map_err(failed)?;

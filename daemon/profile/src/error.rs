@@ -52,7 +52,12 @@ impl ProfileError {
 
 /// The error with the next step, where there is one.
 pub(crate) fn explain(error: &ProbeError) -> String {
-    remedy(error).map_or_else(|| error.to_string(), |remedy| format!("{error}. {remedy}"))
+    let text = error.to_string();
+    match (text.split_once('\n'), remedy(error)) {
+        (Some((first_line, _)), _) => format!("{first_line} For the verifier's log: faultline doctor --json"),
+        (None, Some(remedy)) => format!("{text}. {remedy}"),
+        (None, None) => text,
+    }
 }
 
 pub(crate) fn remedy(error: &ProbeError) -> Option<String> {

@@ -79,6 +79,7 @@ pub(crate) fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Opti
         major_faults: thread.major_faults,
         longest_fault_ns: thread.longest_fault_ns,
         calls: thread.calls.iter().map(|tally| tally.count).sum(),
+        tier_spans: thread.tier_spans,
         syscalls: Syscalls {
             mmap: calls(raw::FL_KIND_MMAP),
             munmap: calls(raw::FL_KIND_MUNMAP),

@@ -32,6 +32,8 @@ pub(crate) struct Reading {
     pub(crate) longest_fault_ns: u64,
     /// System calls of every kind.
     pub(crate) calls: u64,
+    /// Stretches of tier work.
+    pub(crate) tier_spans: u64,
     pub(crate) syscalls: Syscalls,
     pub(crate) compaction: Stall,
     pub(crate) reclaim: Stall,
@@ -53,6 +55,7 @@ impl Reading {
         self.major_faults += other.major_faults;
         self.longest_fault_ns = self.longest_fault_ns.max(other.longest_fault_ns);
         self.calls += other.calls;
+        self.tier_spans += other.tier_spans;
         add_calls(&mut self.syscalls.mmap, other.syscalls.mmap);
         add_calls(&mut self.syscalls.munmap, other.syscalls.munmap);
         add_calls(&mut self.syscalls.madvise, other.syscalls.madvise);

@@ -8,6 +8,10 @@ impl StatText<'_> {
     pub fn advice(&self) -> Option<String> {
         let (row, _) = self.measurement.account.largest().filter(|&(_, ns)| ns > 0)?;
         let is_program = self.measurement.threads.iter().any(|thread| thread.role == ThreadRole::Program);
+        // A thread that waits for its workers or children sleeps as long as they run, which is no finding.
+        if is_program && *row == Row::Blocked && let Some(row) = self.largest_at_work() {
+            return Some(format!("Sleeping threads aside: {}", self.program_advice(row)));
+        }
         Some(match row {
             Row::Runqueue => {
                 "Waiting for a CPU leads. Try again when the machine is quieter, or with fewer threads.".into()
@@ -23,6 +27,14 @@ impl StatText<'_> {
             row if is_program => self.program_advice(row),
             row => self.replay_advice(row),
         })
+    }
+
+    /// The largest row of user or kernel time, if some thread was at work for most of the run.
+    fn largest_at_work(&self) -> Option<&Row> {
+        let account = &self.measurement.account;
+        let at_work = || account.measured().filter(|(row, _)| matches!(row.group(), Group::User | Group::Kernel));
+        let is_busy = at_work().map(|(_, ns)| ns).sum::<u64>() > self.measurement.span_ns / 2;
+        at_work().max_by_key(|&(_, ns)| ns).filter(|_| is_busy && self.measurement.threads.len() > 1).map(|(row, _)| row)
     }
 
     fn replay_advice(&self, row: &Row) -> String {
@@ -88,7 +100,7 @@ impl StatText<'_> {
             Row::Mmap | Row::Munmap | Row::Madvise => {
                 format!("Mapping calls lead. Try reusing mappings. To list them: faultline trace {target}")
             }
-            Row::Blocked => "Sleeping leads: threads wait for input, children or each other more than they run.".into(),
+            Row::Blocked => "Sleeping leads: the program waits for input or timers more than it runs.".into(),
             Row::UserOther => format!("Code that no rule names leads. To see it: faultline record -o run.rec {target}"),
             row => format!("{} leads. To see what is in it: faultline record -o run.rec {target}", describe(row)),
         }

@@ -22,6 +22,7 @@ pub(super) struct Clocked {
 #[derive(Default)]
 struct OwnReport {
     tier_cpu_ns: u64,
+    tier_spans: u64,
     idle_ns: u64,
     idle_since_ns: Option<u64>,
     populated: u64,
@@ -41,6 +42,7 @@ impl Clocked {
     pub(super) fn report(&self, activity: Option<Activity>, tier_cpu_ns: u64) {
         let mut own = lock(&self.own);
         own.tier_cpu_ns += tier_cpu_ns;
+        own.tier_spans += u64::from(activity == Some(Activity::Tier));
         own.idle_ns += own.idle_since_ns.map_or(0, |since_ns| now_ns() - since_ns);
         own.idle_since_ns = (activity == Some(Activity::Idle)).then(now_ns);
         own.populated += own.faults_before_populate.map_or(0, |before| procfs::own_faults() - before);
@@ -58,6 +60,7 @@ impl Clocked {
         let tier_ns = own.tier_cpu_ns.min(reading.own_ns);
         reading.own_ns -= tier_ns;
         reading.rows.add(Row::Tier, tier_ns);
+        reading.tier_spans = own.tier_spans;
         reading.populated = own.populated.min(reading.rusage_faults);
         reading.faults[2] -= reading.populated;
         let (_, Counts { mmap, munmap, madvise }) = own.calls.unwrap_or_default();

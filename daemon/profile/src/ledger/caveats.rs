@@ -52,8 +52,8 @@ fn dense_events(measurement: &Measurement) -> Option<String> {
     let (virtual_ns, error_ns) = (measurement.virtual_ns?, measurement.virtual_error_ns?);
     (error_ns > virtual_ns / 4 && error_ns > measurement.span_ns / 20).then(|| {
         format!(
-            "Events came so densely that their calibrated cost matters: user and virtual time may be off by {} \
-             either way.",
+            "Faults, calls or tier moves came so densely that their edges matter: user and virtual time may be off by \
+             {} either way.",
             duration(error_ns)
         )
     })

@@ -16,6 +16,9 @@ use crate::reading::{OTHERS, Reading, Readings};
 use crate::stacks::{Sampler, Tally};
 use crate::tools::{Meter, Tools};
 
+/// Tier work is timed, but the replay's refilling of the caches that it emptied is not, and passes for user time.
+const TIER_SPAN_ERROR_NS: u64 = 1000;
+
 pub(crate) fn measure(meter: &dyn Meter) -> Measurement {
     let tools = meter.tools();
     // Samples first: resolving them can take long, and the readings should be as new as the span.
@@ -79,7 +82,8 @@ fn add_threads(measurement: &mut Measurement, readings: &Readings, tally: &Tally
     for reading in readings.iter() {
         let Split { mut account, errors: sampled, virtual_ns } =
             sampling.split(reading.own_ns, &samples.remove(&reading.tid).unwrap_or_default());
-        let calibrated_ns = tools.costs().map_or(0, |costs| costs.error_ns(reading.faults.iter().sum(), reading.calls));
+        let calibrated_ns = tools.costs().map_or(0, |costs| costs.error_ns(reading.faults.iter().sum(), reading.calls))
+            + reading.tier_spans * TIER_SPAN_ERROR_NS;
         for (row, ns) in account.measured().filter(|(row, _)| row.group() == Group::User) {
             errors.entry(row.clone()).or_default().1 += calibrated_ns as f64 * ns as f64 / virtual_ns.max(1) as f64;
         }

@@ -99,3 +99,13 @@ fn every_leading_row_has_one_line_of_advice_and_nothing_has_none() {
     }
     assert!(!show(&Measurement::default(), None, &[]).contains("lead"));
 }
+
+#[test]
+fn a_thread_that_waits_for_its_workers_does_not_set_the_advice() {
+    let advice = |worker_ms| {
+        let main = thread("main", ThreadRole::Program, &[("blocked", 4000)]);
+        let worker = thread("worker", ThreadRole::Program, &[("hash", worker_ms)]);
+        show(&measurement(Probes::Ebpf, vec![main, worker]), None, &["./emu"])
+    };
+    assert!(advice(3000).contains("The phase hash leads") && advice(100).contains("Sleeping leads"));
+}
