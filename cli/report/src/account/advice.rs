@@ -9,7 +9,10 @@ impl StatText<'_> {
         let (row, _) = self.measurement.account.largest().filter(|&(_, ns)| ns > 0)?;
         let is_program = self.measurement.threads.iter().any(|thread| thread.role == ThreadRole::Program);
         // A thread that waits for its workers or children sleeps as long as they run, which is no finding.
-        if is_program && *row == Row::Blocked && let Some(row) = self.largest_at_work() {
+        if is_program
+            && *row == Row::Blocked
+            && let Some(row) = self.largest_at_work()
+        {
             return Some(format!("Sleeping threads aside: {}", self.program_advice(row)));
         }
         Some(match row {
@@ -34,7 +37,10 @@ impl StatText<'_> {
         let account = &self.measurement.account;
         let at_work = || account.measured().filter(|(row, _)| matches!(row.group(), Group::User | Group::Kernel));
         let is_busy = at_work().map(|(_, ns)| ns).sum::<u64>() > self.measurement.span_ns / 2;
-        at_work().max_by_key(|&(_, ns)| ns).filter(|_| is_busy && self.measurement.threads.len() > 1).map(|(row, _)| row)
+        at_work()
+            .max_by_key(|&(_, ns)| ns)
+            .filter(|_| is_busy && self.measurement.threads.len() > 1)
+            .map(|(row, _)| row)
     }
 
     fn replay_advice(&self, row: &Row) -> String {

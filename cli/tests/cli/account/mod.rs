@@ -84,10 +84,14 @@ fn kernel_doctor_finds_each_probe_working() {
 #[ignore = "needs eBPF privilege, to give it up"]
 fn kernel_without_privilege_stat_and_doctor_say_what_is_missing() {
     let scratch = with_touch_trace();
-    let text = succeeded(&behind(&scratch, NO_PRIVILEGE, "stat touch.bin")).split_whitespace().collect::<Vec<_>>().join(" ");
+    let text =
+        succeeded(&behind(&scratch, NO_PRIVILEGE, "stat touch.bin")).split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(text.contains("Without the eBPF probes") && text.contains("CAP_BPF"), "{text}");
     assert!(failed(1, &behind(&scratch, NO_PRIVILEGE, "stat --probes ebpf touch.bin")).contains("no permission"));
     let diagnosis = json_behind(&scratch, NO_PRIVILEGE, "doctor --json");
     let ebpf = check(&diagnosis, "ebpf");
-    assert!(diagnosis["probes"] == "fallback" && ebpf["status"] == "missing" && ebpf["remedy"].is_string(), "{diagnosis}");
+    assert!(
+        diagnosis["probes"] == "fallback" && ebpf["status"] == "missing" && ebpf["remedy"].is_string(),
+        "{diagnosis}"
+    );
 }

@@ -16,7 +16,7 @@ use crate::support::{NAP, NAP_NS, as_job, assert_adds_up, attach, measure, row, 
 fn it_counts_faults_and_calls_and_leaves_their_times_unknown() {
     let measurement = measure(Fallback, || {
         let block = small_pages(Purpose::Guest, 700);
-        block.populator().populate(0..block.size()).unwrap();
+        block.populate(0..block.size()).unwrap();
         drop(touch(Purpose::Guest, 2000));
     });
     let faults = &measurement.faults;

@@ -69,7 +69,7 @@ pub(crate) fn first_in_a_pid_namespace() {
 #[ignore = "needs eBPF privilege"]
 fn populated_faults_go_to_their_mappings_row() {
     let block = small_pages(Purpose::Guest, 2000);
-    let measurement = measure(Ebpf, || block.populator().populate(0..block.size()).unwrap());
+    let measurement = measure(Ebpf, || block.populate(0..block.size()).unwrap());
     assert_faults_match_rusage(&measurement);
     assert_eq!((measurement.faults.populated, measurement.faults.guest), (Some(2000), Some(0)));
     assert_eq!((measurement.syscalls.madvise.count, row(&measurement, Row::Madvise)), (Some(1), 0));
