@@ -59,6 +59,10 @@ impl Run<'_> {
         let name = if self.files.traces.len() == 1 { "replay".to_owned() } else { format!("cpu {index}") };
         let _entered = observe::enter(self.observer.clone(), Role::Replay, &name);
         seat.arrive();
+        // An unprobed clock leaves out tier time only from its first reading on, and pays for that with system calls.
+        // A lone CPU's is not needed, so it is left unread.
+        let clock = || (self.files.traces.len() > 1).then(observe::virtual_ns).flatten();
+        clock();
         let start = Instant::now();
         let mut own = None;
         let result = self.replay(index, seat, kept.unwrap_or(&mut own));
@@ -67,7 +71,7 @@ impl Run<'_> {
         if result.is_err() {
             self.handle.cancel();
         }
-        result.map(|done| Done { virtual_ns: observe::virtual_ns(), span: Some((start, Instant::now())), ..done })
+        result.map(|done| Done { virtual_ns: clock(), span: Some((start, Instant::now())), ..done })
     }
 
     fn replay(&self, index: usize, seat: Seat<'_>, memory: &mut Option<Memory>) -> Result<Done, JobError> {

@@ -80,7 +80,8 @@ pub struct Cpu {
     pub memory_digest: Option<Hex>,
     /// From opening the trace through teardown.
     pub wall_ns: u64,
-    /// The time on its virtual clock at the end. Without probes that is its thread's CPU time less tier time.
+    /// The time on its virtual clock at the end, if there are several traces. Without probes that is its thread's CPU
+    /// time less tier time.
     pub virtual_ns: Option<u64>,
 }
 

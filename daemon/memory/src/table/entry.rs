@@ -29,7 +29,7 @@ pub(crate) struct Entry(pub(crate) u64);
 const TAG: u64 = 0b111;
 /// The tag of a frame that is ready for use is 0, so its entry is its address.
 const FRAME: u64 = 0;
-/// A frame that has not been used since the clock hand last passed it.
+/// A frame that has not been used since the clock marked it.
 const COLD_FRAME: u64 = 1;
 const SNAPSHOT: u64 = 2;
 const COMPRESSED: u64 = 3;

@@ -1,8 +1,8 @@
 //! Keeps the uncompressed pages within a bound, by moving cold ones to the zero map, the pool or the spill file.
 //!
-//! The order is the clock algorithm's. The hand marks a page cold and drops it from the page cache; the next use
-//! misses, and clears the mark. So the hit path does no bookkeeping. A page that is still cold when the hand comes
-//! round again leaves. A page is always stored in its new place before its old one is freed.
+//! The order is that of a clock with two hands. The first marks a page cold and drops it from the page cache; its next
+//! use misses, and clears the mark. So the hit path does no bookkeeping. A page that is still cold when the second
+//! hand comes, half a turn later, leaves. A page is always stored in its new place before its old one is freed.
 
 mod codec;
 mod pool;
@@ -29,8 +29,9 @@ const MOST_EVICTED: u64 = 64;
 #[derive(Debug)]
 pub(crate) struct Tiers {
     frames: u64,
-    /// The resident pages, from the hand on.
-    clock: VecDeque<Page>,
+    /// The resident pages before the first hand, and those between the two.
+    warm: VecDeque<Page>,
+    marked: VecDeque<Page>,
     pool: Pool,
     spill: Option<Spill>,
     evictions: u64,
@@ -41,7 +42,8 @@ impl Tiers {
     pub(crate) fn new(frames: u64, spill: Option<File>, mapper: &Mapper) -> Self {
         Self {
             frames: frames.max(FEWEST_FRAMES),
-            clock: VecDeque::new(),
+            warm: VecDeque::new(),
+            marked: VecDeque::new(),
             pool: Pool::new(mapper),
             spill: spill.map(Spill::new),
             evictions: 0,
@@ -50,7 +52,7 @@ impl Tiers {
     }
 
     pub(crate) fn admit(&mut self, page: Page) {
-        self.clock.push_back(page);
+        self.warm.push_back(page);
     }
 
     /// Puts an object in the pool, or in the spill file if the budget has no room.
@@ -121,17 +123,34 @@ impl Pages {
         }
     }
 
+    /// The frame of a resident page, and whether it was used since it was marked.
+    fn frame_of(&self, page: Page) -> (*mut PageBytes, bool) {
+        let entry = self.table.get(page).expect("a resident page has an entry");
+        let Place::Frame(frame) = entry.place() else { unreachable!("a resident page has a frame") };
+        (frame, entry.ready().is_some())
+    }
+
+    /// Moves the first hand until half of the resident pages lie behind it.
+    fn mark_cold(&mut self, cache: &PageCache) {
+        while self.tiers().marked.len() < self.tiers().warm.len()
+            && let Some(page) = self.tiers().warm.pop_front()
+        {
+            self.table.set(page, Entry::cold(self.frame_of(page).0));
+            cache.invalidate(page);
+            self.tiers().marked.push_back(page);
+        }
+    }
+
     fn evict_some(&mut self, cache: &PageCache) -> Result<(), Error> {
         let goal = self.resident - (self.resident / 16).clamp(1, MOST_EVICTED);
         let mut scratch = [0; size_of::<codec::Scratch>()];
         while self.resident > goal {
-            let page = self.tiers().clock[0];
-            let entry = self.table.get(page).expect("a resident page has an entry");
-            let Place::Frame(frame) = entry.place() else { unreachable!("a resident page has a frame") };
-            if entry.ready().is_some() {
-                self.table.set(page, Entry::cold(frame));
-                cache.invalidate(page);
-                self.tiers().clock.rotate_left(1);
+            self.mark_cold(cache);
+            let page = self.tiers().marked[0];
+            let (frame, used) = self.frame_of(page);
+            if used {
+                self.tiers().marked.pop_front();
+                self.tiers().admit(page);
                 continue;
             }
             // SAFETY: the frame is this page's, and no reference to it is live.
@@ -149,7 +168,7 @@ impl Pages {
             unsafe { self.arena.free(frame) };
             self.resident -= 1;
             let tiers = self.tiers();
-            tiers.clock.pop_front();
+            tiers.marked.pop_front();
             tiers.evictions += 1;
         }
         Ok(())

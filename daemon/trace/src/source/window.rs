@@ -1,11 +1,15 @@
 //! Input through a mapped window that slides over the file, so that the pages behind the reader are released.
 
+mod scout;
+
 use std::fs::File;
+use std::sync::Arc;
 
 use faultline_mapping::{FileMap, Purpose};
 
-use super::Feed;
+use self::scout::Scout;
 use super::descriptor::Extent;
+use super::{Feed, LOOKAHEAD};
 use crate::error::{Result, TraceError};
 
 /// The new bytes in each window.
@@ -16,42 +20,71 @@ const ALIGNMENT: u64 = 2 << 20;
 pub(super) struct Window {
     file: File,
     file_end: u64,
-    map: FileMap,
-    /// The file offsets of the mapping's first byte, of the first byte on show, and of the end of both.
-    map_start: u64,
+    current: Pane,
+    /// The file offset of the first byte on show.
+    start: u64,
+    /// The pane after the current one, once a scout has been sent into it.
+    next: Option<Pane>,
+    /// Whether a scout may still be started. A file of one pane never needs one.
+    may_scout: bool,
+    scout: Option<Scout>,
+}
+
+/// One mapping, with the file offsets of its ends.
+struct Pane {
+    map: Arc<FileMap>,
     start: u64,
     end: u64,
 }
 
-impl Window {
-    /// Gives the file back if it cannot be mapped.
-    pub(super) fn new(file: File, extent: Extent, _ahead: bool) -> Result<Self, (File, TraceError)> {
-        match map(&file, extent.start, extent.start, extent.end) {
-            Ok((map, map_start, end)) => {
-                Ok(Self { file, file_end: extent.end, map, map_start, start: extent.start, end })
-            }
-            Err(error) => Err((file, error)),
-        }
+impl Pane {
+    /// Maps from a little before `seen`, so that any bytes that the reader keeps are there, to a stride beyond.
+    fn after(file: &File, seen: u64, file_end: u64) -> Result<Self> {
+        let aligned = |offset: u64| offset - offset % ALIGNMENT;
+        let (start, end) = (aligned(seen.saturating_sub(LOOKAHEAD as u64)), (aligned(seen) + STRIDE).min(file_end));
+        Ok(Self { map: Arc::new(FileMap::new(file, start, (end - start) as usize, Purpose::Trace)?), start, end })
     }
 }
 
-/// Maps from `start` to a stride beyond `seen`. Gives the mapping with its first and last offsets.
-fn map(file: &File, start: u64, seen: u64, file_end: u64) -> Result<(FileMap, u64, u64)> {
-    let first = start - start % ALIGNMENT;
-    let end = (seen - seen % ALIGNMENT + STRIDE).min(file_end);
-    Ok((FileMap::new(file, first, (end - first) as usize, Purpose::Trace)?, first, end))
+impl Window {
+    /// With `ahead`, a second thread takes the faults of the next pane. Gives the file back if it cannot be mapped.
+    pub(super) fn new(file: File, extent: Extent, ahead: bool) -> Result<Self, (File, TraceError)> {
+        let Extent { start, end: file_end } = extent;
+        match Pane::after(&file, start, file_end) {
+            Ok(current) => Ok(Self { file, file_end, current, start, next: None, may_scout: ahead, scout: None }),
+            Err(error) => Err((file, error)),
+        }
+    }
+
+    fn slide(&mut self) -> Result<()> {
+        let after = |pane: &Pane| Pane::after(&self.file, pane.end, self.file_end);
+        let next = self.next.take().map_or_else(|| after(&self.current), Ok)?;
+        let more = next.end < self.file_end;
+        if more && std::mem::take(&mut self.may_scout) {
+            self.scout = Scout::start();
+        }
+        if more && self.scout.is_some() {
+            // If it cannot be mapped now, that is tried again, and reported, when it is needed.
+            self.next = after(&next).ok();
+        }
+        let behind = std::mem::replace(&mut self.current, next).map;
+        if let Some(scout) = &self.scout {
+            scout.send(behind, self.next.as_ref().map(|pane| pane.map.clone()));
+        }
+        Ok(())
+    }
 }
 
 impl Feed for Window {
     fn bytes(&self) -> &[u8] {
-        &self.map.bytes()[(self.start - self.map_start) as usize..]
+        &self.current.map.bytes()[(self.start - self.current.start) as usize..]
     }
 
     fn advance(&mut self, keep: usize) -> Result<()> {
         self.check()?;
-        let start = self.end - keep as u64;
-        if self.end < self.file_end {
-            (self.map, self.map_start, self.end) = map(&self.file, start, self.end, self.file_end)?;
+        let start = self.current.end - keep as u64;
+        if self.current.end < self.file_end {
+            self.slide()?;
         }
         self.start = start;
         Ok(())
@@ -59,7 +92,7 @@ impl Feed for Window {
 
     fn check(&self) -> Result<()> {
         // Within the page where the file now ends, lost bytes read as zeros without any signal.
-        if self.map.is_cut_short() || self.file.metadata()?.len() < self.file_end {
+        if self.current.map.is_cut_short() || self.file.metadata()?.len() < self.file_end {
             return Err(TraceError::CutShort { had: self.file_end, mapped: true });
         }
         Ok(())
