@@ -7,7 +7,7 @@ use faultline_trace::{Format, Input, ReadOptions, Values};
 use crate::output::Usage;
 use crate::values;
 
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Reading the trace")]
 pub(crate) struct TraceArgs {
     /// The trace's format [default: told by its content]
