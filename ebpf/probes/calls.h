@@ -150,6 +150,7 @@ __noinline int fl_learn_mapping(struct fl_thread *thread)
 	thread->area.end = start + thread->call.extent;
 	thread->area.object = thread->call.region == FL_REGION_FILE ? FL_AREA_UNNAMED_FILE : FL_AREA_ANONYMOUS;
 	thread->call.region = mapped_region(thread, session, start);
+	thread->made = thread->area;
 	return 0;
 }
 
@@ -192,7 +193,7 @@ int fl_call_end(struct raw_context *context)
 	if (!is_mapping_call(kind))
 		return 0;
 	thread->calls[kind].bytes += thread->call.extent;
-	if (populating && session->by_mapping && in_area(thread, thread->call.address))
+	if (populating && session->by_mapping && in_area(&thread->area, thread->call.address))
 		fl_charge_mapping(thread, 0, charged_ns);
 	if (wanted(session, kind))
 		publish_bracket(thread, &thread->call, kind, failed ? FL_EVENT_FAILED : 0, since_ns, at.now_ns);

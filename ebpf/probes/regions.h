@@ -140,22 +140,24 @@ static long note_area(struct task_struct *task, struct vm_area_struct *vma, stru
 	return 0;
 }
 
-static __always_inline bool in_area(const struct fl_thread *thread, __u64 address)
+static __always_inline bool in_area(const struct fl_area *area, __u64 address)
 {
-	return address - thread->area.start < thread->area.end - thread->area.start;
+	return address - area->start < area->end - area->start;
 }
 
 static __always_inline __u32 mapped_region(struct fl_thread *thread, const struct fl_session *session, __u64 address)
 {
 	struct area_search search = {};
 
-	/* This fails while another thread changes the mappings. Then the thread's last mapping is the best guess. */
+	/* This fails while another thread changes the mappings. Then what this one last saw is the best guess. */
 	if (!bpf_find_vma(bpf_get_current_task_btf(), address, note_area, &search, 0)) {
 		if (session->by_mapping && search.file)
 			fl_keep_path(search.area.object, search.file);
 		thread->area = search.area;
-	} else if (!in_area(thread, address)) {
-		return FL_REGION_OTHER;
+	} else if (!in_area(&thread->area, address)) {
+		if (!in_area(&thread->made, address))
+			return FL_REGION_OTHER;
+		thread->area = thread->made;
 	}
 	return thread->area.object > FL_AREA_STACK ? FL_REGION_FILE : FL_REGION_ANONYMOUS;
 }

@@ -121,7 +121,7 @@ struct fl_bracket {
 	__u32 region;
 };
 
-/* The mapping that a command's thread touched last. */
+/* One of a command's mappings. */
 struct fl_area {
 	__u64 start;
 	__u64 end;
@@ -191,7 +191,9 @@ struct fl_thread {
 	struct fl_tally stalls[FL_STALLS];
 	__u64 stall_since_ns;
 	__u64 stall_stamp_ns;
+	/* For a command: the mappings that the thread touched last and made last. */
 	struct fl_area area;
+	struct fl_area made;
 };
 
 /* What one probed event costs beyond its bracket, and how much of its whole cost is the probes' doing. */

@@ -78,7 +78,8 @@ static __always_inline __u32 admit(__u64 task, __u32 session)
 	struct fl_control *control = element(&fl_control, 0);
 	struct fl_thread *thread;
 	__u32 slot = FL_MAX_THREADS;
-	long error;
+	/* Before Linux 6.4 a map operation gives an int that is not sign-extended. */
+	int error;
 
 	if (!control)
 		return FL_REFUSED_FULL;
@@ -183,6 +184,7 @@ int fl_exec(struct raw_context *context)
 		return 0;
 	identify(thread, task);
 	thread->area = (struct fl_area){};
+	thread->made = (struct fl_area){};
 	if (thread->state == FL_STATE_AWAITING_EXEC) {
 		start_thread(thread, task);
 		enter_kernel(thread, FL_ROW_KERNEL_OTHER);

@@ -1,7 +1,7 @@
 //! Loading the embedded object, once in a process.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, Weak};
+use std::sync::{Mutex, OnceLock, Weak};
 
 use aya::maps::{HashMap, HashOfMaps, Map, MapData, MapError, Queue};
 use aya::programs::{Program, RawTracePoint, RawTracePointRunOptions, TestRun};
@@ -16,6 +16,7 @@ use crate::shared::{Shared, SharedArray};
 use crate::{ProbeError, lock};
 
 static OBJECT: &[u8] = include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
+static LOADED: OnceLock<Probes> = OnceLock::new();
 
 /// The loaded programs and their maps.
 pub struct Probes {
@@ -38,12 +39,17 @@ pub struct Probes {
 impl Probes {
     /// The process's probes, which the first successful call loads. They do nothing until a session opens.
     pub fn get() -> Result<&'static Self, ProbeError> {
-        static LOADED: Mutex<Option<&'static Probes>> = Mutex::new(None);
-        let mut loaded = lock(&LOADED);
-        match *loaded {
+        static LOADING: Mutex<()> = Mutex::new(());
+        let _only_loader = lock(&LOADING);
+        match LOADED.get() {
             Some(probes) => Ok(probes),
-            None => Ok(loaded.insert(Box::leak(Box::new(Self::load()?)))),
+            None => Self::load().map(|probes| LOADED.get_or_init(|| probes)),
         }
+    }
+
+    /// The process's probes if they have been loaded. This never waits.
+    pub fn if_loaded() -> Option<&'static Self> {
+        LOADED.get()
     }
 
     /// The kernel's ids of the programs, as `bpftool prog` lists them.

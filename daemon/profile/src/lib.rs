@@ -32,6 +32,11 @@ pub use subscription::Subscription;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+/// How many threads hold a slot in this process's probes, or `None` if those have never been loaded.
+pub fn slots_in_use() -> Option<u64> {
+    faultline_ebpf::Probes::if_loaded().map(|probes| probes.slots_in_use() as u64)
+}
+
 /// A panic on one measured thread must not take the measurement of the others with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

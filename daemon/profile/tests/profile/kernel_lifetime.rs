@@ -33,7 +33,7 @@ pub(crate) fn run_many_jobs() {
     job();
     let before = descriptors();
     (0..300).for_each(|_| job());
-    assert_eq!((descriptors(), Probes::get().unwrap().slots_in_use()), (before, 0));
+    assert_eq!((descriptors(), faultline_profile::slots_in_use()), (before, Some(0)));
     assert_eq!(measure(Ebpf, || drop(touch(Purpose::Guest, 3))).faults.guest, Some(3));
 }
 
