@@ -20,6 +20,12 @@ pub(crate) fn mix(z: u64) -> u64 {
     z ^ (z >> 31)
 }
 
+/// The number in up to 8 little-endian bytes.
+#[inline]
+pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
 /// A load or store of 1, 2, 4 or 8 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {
@@ -85,7 +91,7 @@ impl Access {
             (_, Some(word)) => Self::store(address, width, u64::from_le_bytes(*word)),
             (_, None) => {
                 let value = rest.get(..usize::from(width)).ok_or(Flaw::CutOff)?;
-                Self::store(address, width, value.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+                Self::store(address, width, little_endian(value))
             }
         };
         match address.checked_add(u64::from(width) - 1) {

@@ -1,9 +1,15 @@
 //! A record as a tool wrote it, before it is cut into accesses.
 
+use std::num::NonZeroU8;
+
 use serde::Serialize;
 
 use crate::MAX_ACCESS_SIZE;
 use crate::error::Flaw;
+
+/// The widths into which each size up to 8 is cut, then zeros.
+pub(crate) const WIDTHS: [[u8; 3]; 9] =
+    [[0, 0, 0], [1, 0, 0], [2, 0, 0], [2, 1, 0], [4, 0, 0], [4, 1, 0], [4, 2, 0], [4, 2, 1], [8, 0, 0]];
 
 /// What a record does. A modify is two records: a load, then a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +42,7 @@ impl Record {
     pub(crate) fn pieces(self) -> impl Iterator<Item = (u64, u8)> {
         let mut done = 0;
         std::iter::from_fn(move || {
-            let width = 1u8 << (self.size - done).min(8).checked_ilog2()?;
+            let width = NonZeroU8::new(WIDTHS[(self.size - done).min(8) as usize][0])?.get();
             let address = self.address + done;
             done += u64::from(width);
             Some((address, width))

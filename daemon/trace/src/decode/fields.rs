@@ -165,11 +165,14 @@ pub(crate) fn number(word: &[u8], radix: u32) -> Option<u64> {
     if digits.is_empty() {
         return None;
     }
-    digits.iter().try_fold(0u64, |value, &byte| {
-        let digit = DIGITS[usize::from(byte)];
-        (u32::from(digit) < radix).then_some(())?;
-        value.checked_mul(radix.into())?.checked_add(digit.into())
-    })
+    digits
+        .iter()
+        .try_fold(0u64, |value, &byte| value.checked_mul(radix.into())?.checked_add(digit(byte, radix)?.into()))
+}
+
+#[inline]
+pub(crate) fn digit(byte: u8, radix: u32) -> Option<u8> {
+    Some(DIGITS[usize::from(byte)]).filter(|&digit| u32::from(digit) < radix)
 }
 
 /// The value of each byte as a digit. A table, since the mix of figures and letters defeats branch prediction.

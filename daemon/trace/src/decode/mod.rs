@@ -6,7 +6,7 @@ mod sink;
 mod text;
 
 pub(crate) use self::binary::{Binary, BinaryDecoder, Fit, Records};
-pub(crate) use self::fields::{Fields, after_0x, is_hex, number};
+pub(crate) use self::fields::{Fields, after_0x, digit, is_hex, number};
 pub(crate) use self::sink::Sink;
 pub(crate) use self::text::{Base, Line, Syntax, TextDecoder, classify, lines};
 use crate::error::Result;

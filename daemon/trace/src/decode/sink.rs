@@ -1,8 +1,8 @@
 //! Where decoders put records: cuts them into accesses, gives stores their values and writes raw records.
 
-use crate::access::{Access, MAX_RECORD, mix};
+use crate::access::{Access, MAX_RECORD, RECORD_HEAD, little_endian, mix};
 use crate::error::Flaw;
-use crate::record::{Kind, Record};
+use crate::record::{Kind, Record, WIDTHS};
 use crate::{ReadOptions, Values};
 
 /// A batch is full at this many bytes, which a core's own cache holds until the replay has read them.
@@ -129,26 +129,51 @@ impl Sink {
 
     #[inline(always)]
     fn cut(&mut self, record: Record, value: Option<&[u8]>) {
-        self.make_room((record.size as usize / 8 + 3) * MAX_RECORD);
+        let needed = self.filled + (record.size as usize / 8 + 3) * MAX_RECORD;
+        if self.bytes.len() < needed {
+            self.grow(needed);
+        }
+        let out = &mut self.bytes[self.filled..];
+        if let (Kind::Fetch | Kind::Load, Some(widths), Some(out)) =
+            (record.kind, WIDTHS.get(record.size as usize), out.first_chunk_mut())
+        {
+            let count = short_load(record.address, widths, out);
+            self.position += count as u64;
+            self.filled += count * RECORD_HEAD;
+            return;
+        }
+        let (mut position, mut written) = (self.position, 0);
         for (address, width) in record.pieces() {
-            self.position += 1;
+            position += 1;
             let access = match (record.kind, value) {
-                (Kind::Store, None) => Access::store(address, width, mix(self.position) & self.value_mask),
+                (Kind::Store, None) => Access::store(address, width, mix(position) & self.value_mask),
                 (Kind::Store, Some(bytes)) => {
                     let piece = &bytes[(address - record.address) as usize..][..usize::from(width)];
-                    Access::store(address, width, piece.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+                    Access::store(address, width, little_endian(piece))
                 }
                 _ => Access::load(address, width),
             };
-            self.bytes[self.filled..][..MAX_RECORD].copy_from_slice(&access.padded());
-            self.filled += access.encoded_len();
+            out[written..][..MAX_RECORD].copy_from_slice(&access.padded());
+            written += access.encoded_len();
         }
+        (self.position, self.filled) = (position, self.filled + written);
     }
 
-    #[inline]
-    fn make_room(&mut self, bytes: usize) {
-        if self.bytes.len() < self.filled + bytes {
-            self.bytes.resize((self.filled + bytes).next_power_of_two(), 0);
-        }
+    #[cold]
+    fn grow(&mut self, needed: usize) {
+        self.bytes.resize(needed.next_power_of_two(), 0);
     }
+}
+
+/// Writes three loads and gives how many of them count. Most records are fetches, whose lengths would defeat the
+/// prediction of a loop.
+#[inline(always)]
+fn short_load(mut address: u64, widths: &[u8; 3], out: &mut [u8; 3 * RECORD_HEAD]) -> usize {
+    let mut count = 0;
+    for (record, &width) in out.as_chunks_mut::<RECORD_HEAD>().0.iter_mut().zip(widths) {
+        record.copy_from_slice(&Access::load(address, width).padded()[..RECORD_HEAD]);
+        address = address.wrapping_add(width.into());
+        count += usize::from(width != 0);
+    }
+    count
 }

@@ -1,6 +1,6 @@
 //! Valgrind's Lackey with `--trace-mem=yes`, and the cache lab's traces: `I  0400d7d4,8` and ` S 7ff0005c8,8`.
 
-use crate::decode::{Base, Fields, Line, Sink, Syntax, is_hex};
+use crate::decode::{Base, Fields, Line, Sink, Syntax, digit, is_hex};
 use crate::error::Flaw;
 use crate::record::Kind;
 
@@ -65,11 +65,15 @@ fn exact(text: &[u8], sink: &mut Sink) -> (usize, u64) {
 /// Reads one line and gives its length, or leaves it to [`line`] untouched.
 #[inline(always)]
 fn exact_line(window: &[u8; 32], sink: &mut Sink) -> Option<usize> {
+    const FETCH: u32 = u32::from_le_bytes(*b"I  \0");
+    const LOAD: u32 = u32::from_le_bytes(*b" L \0");
+    const STORE: u32 = u32::from_le_bytes(*b" S \0");
+    const MODIFY: u32 = u32::from_le_bytes(*b" M \0");
     const LAST_COMMA: usize = 3 + 16;
     let mut address = eight_hex_digits(*window[3..].first_chunk()?)?;
     let mut at = 3 + 8;
     while window[at] != b',' {
-        address = address << 4 | u64::from(char::from(window[at]).to_digit(16).filter(|_| at < LAST_COMMA)?);
+        address = address << 4 | u64::from(digit(window[at], 16).filter(|_| at < LAST_COMMA)?);
         at += 1;
     }
     let (size, length) = match *window[at + 1..].first_chunk::<4>()? {
@@ -80,11 +84,11 @@ fn exact_line(window: &[u8; 32], sink: &mut Sink) -> Option<usize> {
     };
     let size = u64::from(size);
     // A push that fails has added nothing, and fails again for `line`.
-    match window.first_chunk::<3>()? {
-        b"I  " => sink.push(Kind::Fetch, address, size),
-        b" L " => sink.push(Kind::Load, address, size),
-        b" S " => sink.push(Kind::Store, address, size),
-        b" M " => sink.push(Kind::Load, address, size).and_then(|()| sink.push(Kind::Store, address, size)),
+    match u32::from_le_bytes(*window.first_chunk()?) & 0x00ff_ffff {
+        FETCH => sink.push(Kind::Fetch, address, size),
+        LOAD => sink.push(Kind::Load, address, size),
+        STORE => sink.push(Kind::Store, address, size),
+        MODIFY => sink.push(Kind::Load, address, size).and_then(|()| sink.push(Kind::Store, address, size)),
         _ => return None,
     }
     .ok()?;

@@ -101,6 +101,8 @@ impl Descriptor {
             let read = |ready| if ready == 0 { Err(Errno::AGAIN) } else { rustix::io::read(&self.file, &mut *buffer) };
             match ready.and_then(read) {
                 Err(Errno::AGAIN | Errno::INTR) => {}
+                // Ctrl-C ends the writer of a pipeline too, and that is no end of the trace.
+                Ok(0) => return self.stop.check().map(|()| 0),
                 result => return Ok(result?),
             }
         }

@@ -11,6 +11,7 @@ use zip::CompressionMethod;
 use zip::result::ZipError;
 
 use super::FILE_BUFFER;
+use crate::access::little_endian;
 use crate::source::FileStream;
 
 type Input = Box<dyn BufRead + Send>;
@@ -190,10 +191,6 @@ impl Read for Members {
 fn bytes(input: &mut impl Read, count: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; count as usize];
     input.read_exact(&mut bytes).map(|()| bytes)
-}
-
-fn little_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 
 /// The next member, or `None` once the index, and with it the rest of the input, has been read.

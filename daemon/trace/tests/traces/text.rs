@@ -77,7 +77,6 @@ fn foreign_lines_are_skipped_and_mentioned_unless_strict() {
             "I am the program, \x1b[1mhel\0lo, and here is what I have to say\n{}12 tests passed in all\nadd: 3 more\n",
             text_of(name)
         );
-        let noisy = noisy.replace("12 tests", if name == "ramulator-cpu.trace" { "all tests" } else { "12 tests" });
         let found = read(&noisy);
         assert_eq!(found.accesses, read(fixture(name)).accesses, "{name}");
         let expected =
