@@ -35,7 +35,7 @@ impl<'a> Flame<'a> {
     /// Bars with less than `least_share` of the samples are left out.
     pub(super) fn of(recording: &'a Recording, stacks: &[(&'a StoredStack, u64)], least_share: f64) -> Self {
         let path = |&(stack, samples): &(&'a StoredStack, u64)| {
-            let mut frames: Vec<_> = recording.frames(stack).collect();
+            let mut frames: Vec<_> = recording.telling_frames(stack).collect();
             frames.reverse();
             Path { frames, phase: &stack.phase, samples }
         };

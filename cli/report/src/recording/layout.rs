@@ -142,18 +142,18 @@ impl Report<'_> {
             [count(total.count), duration(total.ns), mean, duration(total.max_ns), total.mapping.clone()]
         });
         let faults = self.slowest_faults.iter().flatten().map(|kept| event_row(kept, inside_fault(kept)));
-        let calls = self.mapping_calls.iter().flatten().map(|total| {
+        let calls = self.calls_by_mapping.iter().flatten().map(|total| {
             let (size, kind) = (bytes(total.bytes), total.kind.to_string());
             [count(total.count), size, duration(total.ns), duration(total.max_ns), kind, total.mapping.clone()]
         });
         let stalls = self.slowest_stalls.iter().flatten().map(|kept| event_row(kept, kept.event.kind.to_string()));
         let blocks = [
             section("Fault time by phase", ["share", "estimate", "samples", "phase that faulted"], 1, phases),
-            section("Fault time by mapping", ["faults", "time", "mean", "longest", "mapping"], 1, mappings),
+            section("Fault time by mapping", ["faults", "elapsed", "mean", "longest", "mapping"], 1, mappings),
             section("Slowest faults", ["took", "at", "thread", "address", "mapping", "inside"], 2, faults),
             kernel("Kernel functions inside faults", &self.fault_kernel_functions),
             kernel("Other kernel functions", &self.other_kernel_functions),
-            section("Mapping calls", ["calls", "bytes", "time", "longest", "call", "mapping"], 2, calls),
+            section("Mapping calls", ["calls", "bytes", "elapsed", "longest", "call", "mapping"], 2, calls),
             section("Longest stalls", ["took", "at", "thread", "address", "mapping", "stall"], 2, stalls),
         ];
         blocks.into_iter().flatten().collect()

@@ -1,5 +1,9 @@
 //! What a recording's chunks hold. These types are the stored format: see `docs/recordings.md` before changing one.
 
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -46,6 +50,25 @@ pub struct TraceIdentity {
     pub bytes: Option<u64>,
     /// The CRC-32 of its first and last 64 KiB, unless it was a pipe.
     pub fingerprint: Option<String>,
+}
+
+impl TraceIdentity {
+    /// That of a regular file. Only its ends are read, since reading it all would warm the page cache under the run.
+    pub fn of(name: &str, file: &File) -> io::Result<Self> {
+        const END_BYTES: u64 = 64 << 10;
+        let bytes = file.metadata()?.len();
+        let mut checksum = crc32fast::Hasher::new();
+        let mut end = vec![0; bytes.min(END_BYTES) as usize];
+        for offset in [0, bytes.saturating_sub(END_BYTES)] {
+            file.read_exact_at(&mut end, offset)?;
+            checksum.update(&end);
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            bytes: Some(bytes),
+            fingerprint: Some(format!("{:08x}", checksum.finalize())),
+        })
+    }
 }
 
 /// How the run ended.

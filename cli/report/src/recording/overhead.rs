@@ -135,26 +135,14 @@ struct Seen<'a> {
     /// Innermost first, as `user` is.
     kernel: Vec<&'a Frame>,
     user: Vec<&'a Frame>,
+    /// The user frame that the sample is charged to.
+    telling: Option<&'a Frame>,
 }
 
 impl<'a> Seen<'a> {
     /// The emitted functions, innermost first.
     fn emitted(&self) -> impl Iterator<Item = &'a Frame> {
         self.user.iter().copied().filter(|frame| !frame.inlined)
-    }
-
-    /// The innermost frame, of the function that was running, that tells the reader something. The standard library's
-    /// inlined helpers, such as `ptr::read` or `operator[]`, are charged to the line that uses them, unless one chose
-    /// the phase.
-    fn telling(&self) -> Option<&'a Frame> {
-        let matched = self.stack.rule.as_ref().and_then(|rule| (rule.depth as usize).checked_sub(self.kernel.len()));
-        let is_standard = |file: &str| {
-            file.starts_with("/rustc/") || file.contains("/include/c++/") || file.starts_with("/usr/lib/gcc/")
-        };
-        let tells = |&(depth, frame): &(usize, &Frame)| {
-            !frame.inlined || Some(depth) == matched || !frame.file.as_deref().is_some_and(is_standard)
-        };
-        self.user.iter().copied().enumerate().find(tells).map(|(_, frame)| frame)
     }
 }
 
@@ -165,7 +153,8 @@ impl<'a> Overhead<'a> {
     pub(super) fn of(window: &Window<'a>) -> Self {
         let seen = |(stack, samples)| {
             let (kernel, user) = window.recording.frames(stack).partition(|frame| frame.kernel);
-            Seen { stack, samples, kernel, user }
+            let telling = window.recording.telling_frames(stack).find(|frame| !frame.kernel);
+            Seen { stack, samples, kernel, user, telling }
         };
         Self(window.stacks().into_iter().map(seen).collect())
     }
@@ -206,7 +195,7 @@ impl<'a> Overhead<'a> {
                 continue;
             }
             sums.phases.add(&seen.stack.phase, seen.samples);
-            if let Some(inlined) = seen.telling().filter(|frame| frame.inlined) {
+            if let Some(inlined) = seen.telling.filter(|frame| frame.inlined) {
                 sums.inlined.add((&inlined.function, &seen.stack.phase), seen.samples);
             }
         }
@@ -239,7 +228,7 @@ impl<'a> Overhead<'a> {
     pub(super) fn lines(&self, limit: usize) -> Vec<Line<'a>> {
         let mut counts = Counts::default();
         for seen in self.in_mode(Mode::User) {
-            if let Some(Frame { function, file: Some(file), line: Some(line), inlined, .. }) = seen.telling() {
+            if let Some(Frame { function, file: Some(file), line: Some(line), inlined, .. }) = seen.telling {
                 let into = seen.emitted().next().filter(|_| *inlined).map(|frame| frame.function.as_str());
                 counts.add((file.as_str(), *line, function.as_str(), into, seen.stack.phase.as_str()), seen.samples);
             }
@@ -281,7 +270,7 @@ impl<'a> Overhead<'a> {
         for seen in self.in_mode(Mode::User) {
             let rule = seen.stack.rule.as_ref();
             let matched = rule.and_then(|rule| seen.kernel.iter().chain(&seen.user).nth(rule.depth as usize).copied());
-            if let Some(frame) = matched.or_else(|| seen.telling()) {
+            if let Some(frame) = matched.or(seen.telling) {
                 let key = (rule.map(|rule| rule.rule.as_str()), seen.stack.phase.as_str());
                 uses.entry(key).or_default().add(frame.function.as_str(), seen.samples);
             }

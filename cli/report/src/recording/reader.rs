@@ -116,6 +116,15 @@ impl Recording {
         }
     }
 
+    /// The frames that tell a reader something: all but the standard library's inlined helpers, unless one chose the phase.
+    pub(super) fn telling_frames(&self, stack: &StoredStack) -> impl Iterator<Item = &Frame> {
+        let matched = stack.rule.as_ref().map(|rule| rule.depth as usize);
+        let frames = self.frames(stack).enumerate();
+        frames
+            .filter(move |&(depth, frame)| Some(depth) == matched || !frame.is_standard_helper())
+            .map(|(_, frame)| frame)
+    }
+
     /// The frames of `stack`, innermost first.
     pub(super) fn frames(&self, stack: &StoredStack) -> impl Iterator<Item = &Frame> {
         let call = |index: u32| self.tables.calls[index as usize];

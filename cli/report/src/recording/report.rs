@@ -33,7 +33,7 @@ pub struct Report<'a> {
     /// This and the other lists of events are `None` if the run had no probes.
     pub(super) faults_by_mapping: Option<Vec<EventTotal>>,
     pub(super) slowest_faults: Option<Vec<&'a KeptEvent>>,
-    pub(super) mapping_calls: Option<Vec<EventTotal>>,
+    pub(super) calls_by_mapping: Option<Vec<EventTotal>>,
     pub(super) slowest_stalls: Option<Vec<&'a KeptEvent>>,
     pub(super) rules: Vec<RuleUse<'a>>,
 }
@@ -112,7 +112,7 @@ impl Window<'_> {
             faults_by_phase: overhead.fault_phases().into_iter().map(fault_phase).collect(),
             faults_by_mapping: dropped_events.map(|_| self.totals(is_fault, limit)),
             slowest_faults: dropped_events.map(|_| self.slowest(is_fault, limit.min(KEPT_FAULTS))),
-            mapping_calls: dropped_events.map(|_| self.totals(|kind| !is_fault(kind) && !is_stall(kind), limit)),
+            calls_by_mapping: dropped_events.map(|_| self.totals(|kind| !is_fault(kind) && !is_stall(kind), limit)),
             slowest_stalls: dropped_events.map(|_| self.slowest(is_stall, limit.min(KEPT_FAULTS / 2))),
             rules: overhead.rules(limit),
         }

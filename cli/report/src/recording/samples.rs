@@ -41,6 +41,16 @@ pub struct Frame {
     pub kernel: bool,
 }
 
+impl Frame {
+    /// Whether this is inlined code of Rust's or C++'s standard library, such as `ptr::read` or `operator[]`.
+    pub(super) fn is_standard_helper(&self) -> bool {
+        let is_standard = |file: &str| {
+            file.starts_with("/rustc/") || file.contains("/include/c++/") || file.starts_with("/usr/lib/gcc/")
+        };
+        self.inlined && self.file.as_deref().is_some_and(is_standard)
+    }
+}
+
 /// What a thread was doing when it was sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

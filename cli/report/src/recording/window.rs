@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::model::{SampleCount, Slice, StoredStack};
 use super::reader::Recording;
-use crate::account::{Account, Measurement};
+use super::samples::Mode;
+use crate::account::{Account, Group, Measurement, Row};
 use crate::text::{count, duration};
 
 /// A recording that starts later than this after the measurement joined a run that was already being measured.
@@ -55,6 +56,31 @@ impl Recording {
         Ok(Window::new(self, first..end.min(self.slices.len())))
     }
 
+    /// `account` with its user time shared out by the slice's own samples. The difference of two cumulative shares
+    /// is too rough for so short a time.
+    fn by_own_samples(&self, account: Account, slice: &Slice, before: Option<&Slice>) -> Account {
+        let phase = |&SampleCount(_, stack, count): &SampleCount| {
+            let stack = &self.tables.stacks[stack as usize];
+            let row = Row::named(&stack.phase);
+            (stack.mode == Mode::User && row.group() == Group::User).then_some((row, f64::from(count)))
+        };
+        let phases: Vec<_> = slice.samples.iter().filter_map(phase).collect();
+        let samples: f64 = phases.iter().map(|(_, count)| count).sum();
+        if samples == 0.0 {
+            return account;
+        }
+        let user_ns = |slice: &Slice| slice.measurement.account.group_ns(Group::User);
+        let user_ns = user_ns(slice).saturating_sub(before.map_or(0, user_ns));
+        let mut shared = Account::default();
+        for (row, ns) in account.measured() {
+            shared.add(row.clone(), if row.group() == Group::User { 0 } else { ns });
+        }
+        for (row, count) in phases {
+            shared.add(row, (user_ns as f64 * count / samples) as u64);
+        }
+        shared
+    }
+
     /// Accesses count from the start of the replay, which is not the start of a recording that joined it.
     fn accesses_between(&self, before: Option<&Slice>, last: &Slice) -> Option<u64> {
         let earlier = before.map_or((!self.provenance.joined).then_some(0), |before| before.accesses);
@@ -99,7 +125,7 @@ impl<'a> Window<'a> {
                 slice,
                 range_ns: now.span_ns - added.span_ns..now.span_ns,
                 virtual_ns: added.virtual_ns,
-                account: added.account,
+                account: recording.by_own_samples(added.account, slice, before),
                 faults: added.faults.count,
                 accesses: recording.accesses_between(before, slice),
             }

@@ -22,6 +22,8 @@ type Resolved = Arc<[(Frame, Matches)]>;
 #[derive(Default)]
 pub(super) struct Resolver {
     rules: Rules,
+    /// Whether the samples are of this process.
+    own: bool,
     places: HashMap<Place, Resolved>,
     matches: HashMap<(String, Option<String>, bool), Matches>,
     pub(super) threads: BTreeMap<u32, ThreadTally>,
@@ -34,8 +36,8 @@ pub(super) struct Resolver {
 }
 
 impl Resolver {
-    pub(super) fn new(rules: Rules) -> Self {
-        Self { rules, ..Self::default() }
+    pub(super) fn new(rules: Rules, own: bool) -> Self {
+        Self { rules, own, ..Self::default() }
     }
 
     /// Adds `pending` to the threads' tallies.
@@ -70,7 +72,7 @@ impl Resolver {
         let mut stack_ids = HashMap::new();
         for sample in &queue.samples {
             let stack = *stack_ids.entry(&sample.stack).or_insert_with(|| {
-                let stack = self.name(&sample.stack, |frame| match frame_ids.get(frame) {
+                let stack = self.name(&sample.stack, kernel_stacks, |frame| match frame_ids.get(frame) {
                     Some(&id) => id,
                     None => {
                         let id = batch.frames.len() as u32;
@@ -89,7 +91,7 @@ impl Resolver {
             }
         }
         batch.remarks = self.remarks();
-        if self.fed_without_callers * NOTABLE >= self.fed_samples && self.fed_without_callers > 1 {
+        if !self.own && self.fed_without_callers * NOTABLE >= self.fed_samples && self.fed_without_callers > 1 {
             batch.remarks.push(MISSING_CALLERS.to_owned());
         }
         if !kernel_stacks {
@@ -102,7 +104,7 @@ impl Resolver {
         batch
     }
 
-    fn name(&mut self, raw: &RawStack, mut intern: impl FnMut(&Frame) -> u32) -> Stack {
+    fn name(&mut self, raw: &RawStack, kernel_stacks: bool, mut intern: impl FnMut(&Frame) -> u32) -> Stack {
         let mut mode = raw.mode;
         let mut frames = Vec::new();
         let kernel_frame = |function: &str| Frame {
@@ -120,7 +122,13 @@ impl Resolver {
             frames.push(intern(&kernel_frame(function)));
         }
         if frames.is_empty() && mode != Mode::User {
-            frames.push(intern(&kernel_frame(if mode == Mode::Fault { "[page fault]" } else { "[kernel]" })));
+            // Where the kernel's stacks are seen, this is only the time that it spends with interrupts off.
+            let name = match (mode, kernel_stacks) {
+                (Mode::Fault, true) => "[fault entry and return]",
+                (Mode::Fault, false) => "[page fault]",
+                _ => "[kernel]",
+            };
+            frames.push(intern(&kernel_frame(name)));
         }
         // A kernel without symbols would be one nameless frame many times over.
         frames.dedup();
@@ -138,7 +146,7 @@ impl Resolver {
     }
 
     fn choose(&self, resolved: &[Resolved]) -> Option<(usize, &Rule)> {
-        self.rules.choose(resolved.iter().flat_map(|place| place.iter()).map(|&(_, matches)| matches))
+        self.rules.choose(resolved.iter().flat_map(|place| place.iter()).map(|&(_, matches)| matches), self.own)
     }
 
     fn resolve_all(&mut self, places: &[Place]) -> Vec<Resolved> {

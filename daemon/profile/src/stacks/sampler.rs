@@ -12,7 +12,7 @@ use super::collector::{Collector, Queue};
 use super::perf::{PerfSource, Shape};
 use super::resolver::Resolver;
 use super::timer::TimerSource;
-use super::{Access, Method, Options, SamplerError, Start, Tally, lock, monotonic_ns};
+use super::{Access, Method, Options, SamplerError, Start, Tally, kernel, lock, monotonic_ns, own_debug_info};
 
 /// Enough of our own stack to get from a library function to the code that called it.
 const PHASE_STACK_BYTES: usize = 2 << 10;
@@ -31,6 +31,7 @@ pub struct Sampler {
 
 /// Whoever takes both locks takes `resolver` first.
 struct Shared {
+    own: bool,
     period_ns: u64,
     sources: Mutex<Sources>,
     resolver: Mutex<Resolver>,
@@ -75,8 +76,8 @@ impl Sampler {
             processes: None,
             collector: Collector::new(own),
         };
-        let resolver = Mutex::new(Resolver::new(options.rules));
-        let shared = Arc::new(Shared { period_ns, sources: Mutex::new(sources), resolver });
+        let resolver = Mutex::new(Resolver::new(options.rules, own));
+        let shared = Arc::new(Shared { own, period_ns, sources: Mutex::new(sources), resolver });
         let (sender, receiver) = mpsc::channel();
         let drained = shared.clone();
         let thread =
@@ -116,6 +117,11 @@ impl Sampler {
 
     /// Every sample from now on, with its callers.
     pub fn feed(&self) -> Feed {
+        // Read now what the first batch would otherwise wait for, while the run went on unrecorded.
+        kernel::has_symbols();
+        if self.shared.own {
+            own_debug_info();
+        }
         let mut sources = lock(&self.shared.sources);
         if !mem::replace(&mut sources.callers, true) {
             for tid in sources.threads.keys().copied().collect::<Vec<_>>() {

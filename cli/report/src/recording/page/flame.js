@@ -15,7 +15,9 @@ function barColour({ frame, phase }) {
 
 // A bar has little room, and the end of a name says the most.
 function barLabel(name, pixels) {
-  while (name.length * 6.2 > pixels && /^\w+::.*::/.test(name)) name = name.replace(/^\w+::/, "");
+  const isLong = () => name.length * 6.2 > pixels;
+  if (isLong()) name = name.replace(/^(?:\w+::)*<(?:impl )?(?:\w+::)*(\w+).*>(::[^<>]*)$/, "$1$2");
+  while (isLong() && /^\w+::.*::/.test(name)) name = name.replace(/^\w+::/, "");
   return pixels < 24 ? "" : name;
 }
 
@@ -46,8 +48,8 @@ function drawFlame() {
   for (const bar of bars.filter(matches)) if (bar.start >= end) [matched, end] = [matched + bar.samples, bar.start + bar.samples];
   byId("flame-note").textContent = wanted
     ? `${percent(matched / flame.samples)} of the samples are in or under a matching function.`
-    : `Width is CPU time, from ${flame.samples.toLocaleString("en")} samples. Colours are the account's phases, the kernel is ` +
-      "orange, and inlined code is paler and in italics. Click a frame to zoom.";
+    : `CPU time, from ${flame.samples.toLocaleString("en")} samples, coloured by phase. ` +
+      "The kernel is orange and inlined code is in italics. Click a frame to zoom.";
 }
 
 function zoomTo(bar) {

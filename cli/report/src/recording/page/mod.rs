@@ -122,10 +122,10 @@ fn coloured_rows(measurement: &Measurement) -> impl Iterator<Item = (&Row, &'sta
             Row::Munmap => "#c2405a",
             Row::Madvise => "#e58bb0",
             Row::KernelOther => "#a8714e",
-            Row::Runqueue => "#6d7480",
-            Row::Blocked => "#9ba1ab",
+            Row::Runqueue => "#959ca9",
+            Row::Blocked => "#c2c7cf",
             Row::Probe => "#b9b39a",
-            Row::Unexplained => "#d5d7dc",
+            Row::Unexplained => "#e2e4e8",
         };
         (row, colour)
     })

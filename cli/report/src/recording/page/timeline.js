@@ -95,8 +95,8 @@ function drawHeat(axis) {
     const each = height / band.rows.length;
     Object.assign(band, { base: top + height, each });
     add(svg, "rect", { x: LEFT, y: top, width: RIGHT - LEFT, height, fill: "var(--panel)" });
-    add(svg, "text", { class: "strong", x: 0, y: band.base - 16 }, `${band.region} ${band.size}`);
-    add(svg, "text", { x: 0, y: band.base - 2 }, band.start);
+    add(svg, "text", { class: "strong", x: 0, y: top + height / 2 - 2 }, `${band.region} ${band.size}`);
+    add(svg, "text", { x: 0, y: top + height / 2 + 11 }, band.start);
     // One path for each shade keeps the document small.
     const paths = shades.map(() => []);
     band.rows.forEach((cells, row) => cells.forEach((faults, column) => {
@@ -133,7 +133,12 @@ function useClock(clock) {
   for (const button of byId("clocks").children) button.setAttribute("aria-pressed", button.value === clock);
 }
 
-for (const row of data.rows) add(byId("legend"), "span", {}, row.name).prepend(add(byId("legend"), "i", { style: `background:${row.colour}` }));
+data.rows.forEach((row, at) => {
+  if (!data.steps.some((step) => step.rows[at] > sum(step.rows) / 100)) return;
+  const entry = add(byId("legend"), "span");
+  add(entry, "i", { style: `background:${row.colour}` });
+  entry.append(row.name);
+});
 for (const [clock, name] of [["wall", "wall time"], ["virtual", data.virtualName]]) {
   const button = add(byId("clocks"), "button", { type: "button", value: clock }, name);
   button.disabled = !data.steps.some((step) => step[clock] > 0);

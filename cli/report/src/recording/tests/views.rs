@@ -44,7 +44,7 @@ fn trace_events_nest_and_add_up() {
         assert!(outer <= inner && inner + inner_length <= outer + outer_length);
     }
     assert!(spans("fault").contains(&(25_000.0, 900.0)));
-    assert!(events.iter().any(|event| event["ph"] == "C" && event["args"]["hash"] == 50.0));
+    assert!(events.iter().any(|event| event["ph"] == "C" && event["args"]["fault_guest"] == 30.0));
 }
 
 #[test]

@@ -108,13 +108,17 @@ impl Rules {
     }
 
     /// The rule that decides a stack, and the depth of its frame. `frames` go from the innermost out.
-    pub(super) fn choose(&self, frames: impl Iterator<Item = Matches> + Clone) -> Option<(usize, &Rule)> {
+    pub(super) fn choose(
+        &self,
+        frames: impl Iterator<Item = Matches> + Clone,
+        in_this_process: bool,
+    ) -> Option<(usize, &Rule)> {
         let own = || frames.clone().enumerate().filter_map(|(depth, frame)| Some((depth, frame.own?)));
         // All that tier work calls is timed with it, the page table included.
         if let Some(tier) = own().find(|(_, rule)| rule.phase == TIER_PHASE) {
             return Some(tier);
         }
-        let is_ours = own().next().is_some();
+        let is_ours = in_this_process || own().next().is_some();
         frames.clone().enumerate().find_map(|(depth, frame)| {
             let built_in = if is_ours { frame.own } else { frame.library };
             Some((depth, frame.user.map(|index| &self.user.rules[index]).or(built_in)?))

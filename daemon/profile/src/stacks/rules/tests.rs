@@ -7,7 +7,7 @@ fn phase(rules: &Rules, stack: &[&str]) -> Option<String> {
         None => rules.matches(frame.trim_end_matches(" (ours)"), None, frame.ends_with(" (ours)")),
     };
     let frames: Vec<_> = stack.iter().map(matches).collect();
-    rules.choose(frames.into_iter()).map(|(_, rule)| rule.phase().to_owned())
+    rules.choose(frames.into_iter(), false).map(|(_, rule)| rule.phase().to_owned())
 }
 
 #[test]
@@ -21,7 +21,11 @@ fn our_own_code_decides_for_the_libraries_under_it() {
         (&["<faultline_memory::hasher::Fold as core::hash::Hasher>::finish", run], "hash"),
         (&[find, "faultline_trace::stats::count", run], "parse"),
         (&["memcpy", "ZSTD_execSequence", "faultline_trace::decompress::pump"], "parse"),
-        (&[find, "faultline_memory::table::Table<H>::get", "faultline_memory::tier::evict", run], "tier"),
+        (
+            &[find, "faultline_memory::table::Table<H>::get", "faultline_memory::tier::<impl Pages>::evict_some", run],
+            "tier",
+        ),
+        (&["faultline_memory::tier::<impl Pages>::new_frame", run], "access"),
         (&["faultline_replay::fused::run::<faultline_memory::hasher::Fold>"], "access"),
         (&["memcpy", "lz4_flex::block::decompress::decompress_into (ours)"], "tier"),
         (&["faultline_profile::clock::read", run], "user_other"),

@@ -1,0 +1,58 @@
+//! The file that a recording goes to.
+//!
+//! It must have its name while it grows, or `kill -9` would leave nothing. So it takes the name as soon as it holds a
+//! measurement, and until it is complete the file that had the name stays as `NAME.old`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::output::Draft;
+
+pub(super) struct Destination {
+    path: PathBuf,
+    unnamed: Option<Draft>,
+    replaced: Option<PathBuf>,
+}
+
+impl Destination {
+    /// Also gives the file to append to, before and after it has its name.
+    pub(super) fn create(path: &Path) -> Result<(Self, File)> {
+        let draft = Draft::create(path)?;
+        let file = draft.file().try_clone()?;
+        Ok((Self { path: path.to_owned(), unnamed: Some(draft), replaced: None }, file))
+    }
+
+    /// Gives the file its name, if it has none yet.
+    pub(super) fn publish(&mut self) -> Result<()> {
+        let Some(draft) = self.unnamed.take() else { return Ok(()) };
+        if let Some(real) = self.path.canonicalize().ok().filter(|real| real.is_file() && self.path != Path::new("-")) {
+            // A link never replaces a file, so one that an earlier crash left is kept too.
+            let suffixes = (0..100).map(|number| if number == 0 { "old".to_owned() } else { format!("old{number}") });
+            self.replaced =
+                suffixes.map(|suffix| real.with_added_extension(suffix)).find(|old| fs::hard_link(&real, old).is_ok());
+        }
+        draft.commit()
+    }
+
+    /// Makes the complete `file` durable, and lets go of what it replaced.
+    pub(super) fn finish(self, file: &File) -> Result<()> {
+        if let Some(draft) = self.unnamed {
+            return draft.commit();
+        }
+        if file.metadata()?.is_file() {
+            file.sync_all()?;
+        }
+        Ok(self.replaced.map_or(Ok(()), fs::remove_file)?)
+    }
+
+    /// Where the file that this replaced still is.
+    pub(super) fn replaced(&self) -> Option<&Path> {
+        self.replaced.as_deref()
+    }
+
+    pub(super) fn is_published(&self) -> bool {
+        self.unnamed.is_none()
+    }
+}

@@ -1,0 +1,92 @@
+//! `faultline report`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use faultline_report::recording::{Export, Sort};
+
+use super::{DEFAULT_FILE, keep_apart, keep_off_terminal, read};
+use crate::output::{self, Usage};
+use crate::values;
+
+/// Show a recording: the account, functions, lines, callers and faults
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// The recording; - is standard input
+    #[arg(default_value = DEFAULT_FILE)]
+    recording: PathBuf,
+    /// Order functions by self, kernel, total or name
+    #[arg(short, long, value_name = "KEY", default_value = "self")]
+    sort: Sort,
+    /// The most rows in each table; 0 for all
+    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 12)]
+    limit: usize,
+    /// Leave out what came before this wall time, such as 1.5s
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    from: Option<Duration>,
+    /// Leave out what came after this wall time
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    to: Option<Duration>,
+    /// Print one JSON object, with the keys of `stat --json` and the tables
+    #[arg(long, conflicts_with = "export")]
+    json: bool,
+    /// Write a self-contained page with pictures
+    #[arg(long, value_name = "FILE", conflicts_with = "export")]
+    html: Option<PathBuf>,
+    /// Convert for another viewer: pprof, folded or chrome
+    #[arg(long, value_name = "FORMAT")]
+    export: Option<Export>,
+    /// Where the export goes [default: standard output]
+    #[arg(short, long, value_name = "FILE", requires = "export")]
+    output: Option<PathBuf>,
+    /// Read a damaged recording up to the damage
+    #[arg(long)]
+    salvage: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  faultline report run.rec                            the account, then functions, lines, callers and faults
+  faultline report run.rec --from 2s --to 3s -n 5     one second of the run, five rows a table
+  faultline report run.rec --html run.html            a page with a timeline and a flame graph
+  faultline report run.rec --export pprof -o run.pb   for `go tool pprof run.pb`";
+
+impl Args {
+    pub(super) fn run(self) -> Result<ExitCode> {
+        let ns = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+        let range_ns = self.from.map_or(0, ns)..self.to.map_or(u64::MAX, ns);
+        if range_ns.is_empty() {
+            return Err(Usage("--to must be later than --from".to_owned()).into());
+        }
+        for path in self.html.iter().chain(&self.output) {
+            keep_apart(&self.recording, path)?;
+        }
+        let recording = read(&self.recording, self.salvage)?;
+        let window = recording.window(range_ns)?;
+        let limit = if self.limit == 0 { usize::MAX } else { self.limit };
+
+        if let Some(format) = self.export {
+            let path = self.output.unwrap_or_else(|| "-".into());
+            if format == Export::Pprof {
+                keep_off_terminal(&path)?;
+            }
+            output::write_file(&path, |out| Ok(window.export(format, out)?))?;
+        } else if let Some(path) = &self.html {
+            output::write_file(path, |out| Ok(out.write_all(window.html(self.sort, limit)?.as_bytes())?))?;
+        }
+        if self.json {
+            output::print_json(&window.report(self.sort, limit))?;
+        } else if self.export.is_none() && self.html.is_none() {
+            // The text says for itself whether it is partial.
+            output::print(window.report(self.sort, limit).text(output::colour()))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        if let Some(shortfall) = recording.shortfall() {
+            output::remark(format_args!("{} is partial: {shortfall}", self.recording.display()));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
