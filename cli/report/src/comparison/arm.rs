@@ -114,6 +114,8 @@ pub struct Run {
     pub load_checksum: Option<String>,
     /// The share (0 to 1) of the trace that was in the page cache at the start.
     pub trace_cached: Option<f64>,
+    /// The memory that was touched and freed just before it, so that it met none that had lain idle.
+    pub primed_bytes: u64,
     /// CPU time that other processes and the hypervisor took meanwhile.
     pub others_cpu_ns: Option<u64>,
     /// For how long its first thread waited for a CPU.

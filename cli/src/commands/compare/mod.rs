@@ -6,6 +6,7 @@
 mod forwarded;
 mod host;
 mod plan;
+mod prime;
 mod process;
 mod report;
 mod runner;

@@ -109,6 +109,11 @@ impl Ended {
         ns(self.usage.ru_utime) + ns(self.usage.ru_stime)
     }
 
+    /// Whether it read 256 KiB or more from a disk; less is a stray page of code.
+    pub(super) fn read_from_disk(&self) -> bool {
+        self.usage.ru_inblock * 512 >= 256 << 10
+    }
+
     pub(super) fn others_cpu_ns(&self) -> Option<u64> {
         Some(self.host.busy_ns?.saturating_sub(self.cpu_ns()))
     }

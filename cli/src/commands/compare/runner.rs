@@ -153,7 +153,7 @@ fn command(arm: &Setup, said: &File, keep_output: bool) -> Result<Option<Run>> {
         huge_bytes: (!ended.mappings.is_empty()).then(|| smaps::totals(&ended.mappings).0),
         peak_resident_bytes: Some(usage.ru_maxrss.unsigned_abs() << 10),
         mappings: ended.mappings.clone(),
-        ..surroundings(&ended, usage.ru_inblock > 0)
+        ..surroundings(&ended, ended.read_from_disk())
     }))
 }
 
@@ -164,7 +164,7 @@ fn replay_run(ended: &Ended, outcome: &Outcome, arm: &Setup) -> Run {
     };
     let keeps_nothing = arm.arguments.iter().any(|word| word == "--backend=noop");
     // Not every kernel says what is cached, and a snapshot can be cold too.
-    let cold = outcome.trace_cached_share.is_some_and(|share| share < WARM) || ended.usage.ru_inblock > 0;
+    let cold = outcome.trace_cached_share.is_some_and(|share| share < WARM) || ended.read_from_disk();
     Run {
         wall_ns: outcome.wall_ns,
         cpu_ns: Some(outcome.cpu_ns),

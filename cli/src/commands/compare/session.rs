@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use faultline_mapping::Mapper;
 use faultline_report::comparison::{
-    Arm, Comparison, Conditions, HugePageHost, SimulatedTlb, Stop, checksum_conflict, is_tight, rounds,
+    Arm, Comparison, Conditions, HugePageHost, Run, SimulatedTlb, Stop, checksum_conflict, is_tight, rounds,
 };
 use faultline_trace::{Reader, open_path, simulate_tlb};
 use rand::rngs::StdRng;
@@ -14,6 +14,7 @@ use rand::{RngCore, SeedableRng};
 
 use super::host;
 use super::plan::{Plan, parse_replay};
+use super::prime::prime;
 use super::runner::Runner;
 use super::status::Status;
 use crate::{interrupt, machine};
@@ -100,13 +101,18 @@ impl Session<'_> {
                     self.plan.runs,
                     setup.name
                 ));
+                let primed_bytes = prime(self.memory_needed());
                 // Half a round pairs with nothing.
-                let Some(mut run) = self.runner.timed(setup)? else { return Ok(Stop::Interrupted) };
-                run.position = position;
-                round.push((index, run));
+                let Some(run) = self.runner.timed(setup)? else { return Ok(Stop::Interrupted) };
+                round.push((index, Run { position, primed_bytes, ..run }));
             }
             round.into_iter().for_each(|(index, run)| self.arms[index].push(run));
         }
+    }
+
+    /// The most memory that any arm took in its warm-up.
+    fn memory_needed(&self) -> u64 {
+        self.arms.iter().filter_map(|arm| arm.warm_up.as_ref()?.peak_resident_bytes).max().unwrap_or(0)
     }
 
     fn reason_to_stop(&self, done: usize, round: Duration) -> Option<Stop> {
@@ -131,6 +137,7 @@ impl Session<'_> {
         for (done, round) in rounds(self.arms.len(), seed).take(self.plan.probed_runs).enumerate() {
             let start = Instant::now();
             for index in round {
+                prime(self.memory_needed());
                 let arm = &mut self.arms[index];
                 self.status.show(&format!("{}probed run {}: {}", self.label, done + 1, arm.setup.name));
                 arm.probed.extend(self.runner.probed(&arm.setup).context("a probed run failed")?);

@@ -57,6 +57,8 @@ fn by_default_thp_varies_and_the_evidence_is_kept() {
     }
     if host_gave_huge_pages(&result, madvise) {
         assert!(madvise["huge_bytes"].as_u64().unwrap() >= 58 << 20);
+        let roomy = result["thp"]["free_huge_bytes"].as_u64() > Some(1 << 30);
+        assert!(!roomy || none["runs"][0]["primed_bytes"].as_u64().unwrap() >= 64 << 20);
         assert!(madvise["fault_count"].as_u64().unwrap() < 4096);
     }
 }
