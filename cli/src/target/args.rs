@@ -18,7 +18,7 @@ use crate::options::{PendingSave, ReplayArgs, open_named};
 use crate::output::Usage;
 
 const SOCKET_VARIABLE: &str = "FAULTLINE_SOCKET";
-const MOST_RULES_BYTES: u64 = 256 << 10;
+const MOST_RULES_BYTES: u64 = 1 << 20;
 const MEASURING: &str = "Measuring";
 pub(crate) const DAEMON_HEADING: &str = "The daemon";
 

@@ -7,8 +7,10 @@ use faultline_report::account::Measurement;
 use faultline_report::live::Stat;
 use faultline_report::outcome::Outcome;
 
+use super::Progress;
 use super::held_output::HeldOutput;
-use crate::output;
+use crate::options::PendingSave;
+use crate::{interrupt, output};
 
 pub(crate) struct Ending {
     pub(crate) stat: Stat,
@@ -31,6 +33,22 @@ impl Ending {
             shortfall,
             held_output: None,
         }
+    }
+
+    /// That of a replay that this process started, whose snapshot gets its name if the replay was whole.
+    pub(super) fn of_own_replay(
+        mut outcome: Outcome,
+        measurement: Option<Measurement>,
+        progress: Progress,
+        save: PendingSave,
+    ) -> Result<Self> {
+        // Ctrl-C also ends whatever writes to a pipe, and that looks like the end of the trace.
+        if interrupt::requested() && progress.bytes_total.is_none() {
+            (outcome.partial, outcome.memory_digest, outcome.saved_pages) = (true, None, None);
+            outcome.cpus.iter_mut().for_each(|cpu| cpu.memory_digest = None);
+        }
+        save.finish(&outcome)?;
+        Ok(Self::of_replay(outcome, measurement))
     }
 
     /// Prints the result as `stat` does, or as `replay` does if nothing was measured. Then it concludes.

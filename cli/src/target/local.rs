@@ -19,6 +19,7 @@ pub(super) fn start(opened: Opened, settings: Option<&Settings>, plan: &Plan) ->
     let Opened { subject, spec, files, save } = opened;
     let job = Job::new(spec, files, Resources::default()).map_err(job_error)?;
     let handle = CancelOnDrop(job.handle());
+    cancel_on_signals(&handle.0).context("cannot listen for signals")?;
     let attachment = settings.map(|settings| handle.0.profiler().attach(settings)).transpose()?;
     let streams =
         attachment.as_ref().map_or_else(|| Ok(Streams::default()), |attachment| Streams::local(attachment, plan))?;
@@ -30,6 +31,16 @@ pub(super) fn start(opened: Opened, settings: Option<&Settings>, plan: &Plan) ->
     let run =
         LocalRun { handle, attachment, running, thread: thread.context("cannot start the replay's thread")?, save };
     Ok(Session::new(subject, run, streams, plan))
+}
+
+/// Ctrl-C also ends whatever writes to a pipe. The job should hear of it before it finds the last record cut off.
+fn cancel_on_signals(handle: &Handle) -> std::io::Result<()> {
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        let handle = handle.clone();
+        // SAFETY: `cancel` only stores to an atomic, which a signal handler may do, and it cannot panic.
+        unsafe { signal_hook::low_level::register(signal, move || handle.cancel()) }?;
+    }
+    Ok(())
 }
 
 struct CancelOnDrop(Handle);
@@ -72,8 +83,8 @@ impl Run for LocalRun {
     }
 
     fn finish(self: Box<Self>) -> Result<Ending> {
+        let progress = self.progress();
         let outcome = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(job_error)?;
-        self.save.finish(&outcome)?;
-        Ok(Ending::of_replay(outcome, self.attachment.as_ref().map(Attachment::snapshot)))
+        Ending::of_own_replay(outcome, self.attachment.as_ref().map(Attachment::snapshot), progress, self.save)
     }
 }

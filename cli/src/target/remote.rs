@@ -93,6 +93,11 @@ impl Daemon {
         let (job, news) = self.watch(id, plan)?;
         let is_unmeasured = job.outcome.is_some() && job.measurement.is_none();
         ensure!(!is_unmeasured, "job {id} has ended without being measured; `faultline wait {id}` shows its result");
+        let has_rules = self.measure.as_ref().is_some_and(|measure| measure.rules.is_some());
+        ensure!(
+            !(has_rules && job.measured),
+            "job {id} is measured by the rules that it started with; leave out --rules"
+        );
         let streams = Streams::remote(&self.client, &job, plan)?;
         let (words, spec) = (job.traces.clone(), Some(job.spec.clone()));
         let subject = Subject { kind: Kind::Job(id), words, traces: Vec::new(), spec, job: Some(id) };
@@ -183,10 +188,11 @@ impl Run for RemoteRun {
     }
 
     fn finish(self: Box<Self>) -> Result<Ending> {
-        let JobInfo { id, state, progress, error, outcome, measurement, .. } = self.job;
+        let progress = self.progress();
+        let JobInfo { id, state, error, outcome, measurement, .. } = self.job;
         if !state.has_ended() {
             ensure!(self.own.is_none(), "the daemon stopped telling of job {id} before its end");
-            let job = RunningJob::new(id, progress.map_or(0, |progress| progress.accesses));
+            let job = RunningJob::new(id, progress.accesses.unwrap_or(0));
             let stat = Stat { job: Some(job), measurement, ..Stat::default() };
             let shortfall = Some(format!("job {id} is still {state}, so the results are partial"));
             return Ok(Ending { stat, status: ExitCode::SUCCESS, shortfall, held_output: None });
@@ -195,8 +201,10 @@ impl Run for RemoteRun {
             let error = Err(anyhow!(error.unwrap_or_else(|| format!("it was {state}"))));
             return if self.own.is_some() { error } else { error.with_context(|| format!("job {id}")) };
         };
-        self.own.map(|own| own.save.finish(&outcome)).transpose()?;
-        let ending = Ending::of_replay(outcome, measurement);
+        let ending = match self.own {
+            Some(own) => Ending::of_own_replay(outcome, measurement, progress, own.save)?,
+            None => Ending::of_replay(outcome, measurement),
+        };
         Ok(Ending { shortfall: error.or(ending.shortfall), ..ending })
     }
 }

@@ -30,8 +30,11 @@ pub(super) struct Stretch {
 }
 
 impl History {
-    /// Adds a measurement that is later than all before it.
+    /// Adds a measurement, if it is later than all before it.
     pub(super) fn push(&mut self, measurement: &Measurement, accesses: Option<u64>) {
+        if self.0.last().is_some_and(|last| last.time_ns >= measurement.span_ns) {
+            return;
+        }
         if self.0.len() == MOST_POINTS {
             let kept = self.0.drain(..).enumerate().filter(|(index, _)| index % 2 == 0 || *index >= MOST_POINTS / 2);
             self.0 = kept.map(|(_, point)| point).collect();

@@ -35,36 +35,34 @@ pub(super) fn panes(screen: Rect, jobs: usize, rows: usize, page: Page) -> Optio
         return None;
     }
     let job_lines = jobs.clamp(1, usize::from(screen.height.saturating_sub(20) / 3).clamp(2, 8)) as u16;
-    let [title, jobs, detail, keys] =
-        Layout::vertical([Length(1), Length(1 + job_lines), Fill(1), Length(1)]).areas(screen);
-    let account_height = 1 + rows.min(usize::from(detail.height)) as u16;
+    let gap = u16::from(screen.height >= 30);
+    let [title, jobs, _, detail, keys] =
+        Layout::vertical([Length(1), Length(1 + job_lines), Length(gap), Fill(1), Length(1)]).areas(screen);
+    let account = 1 + rows.min(usize::from(detail.height)) as u16;
     let mut panes = Panes { title, jobs, detail, keys, paged: screen.width < TWO_COLUMNS, ..Panes::default() };
     match (panes.paged, page) {
-        (true, Page::Account) => {
-            let facts = if detail.height >= 2 * FACTS_HEIGHT + 2 { FACTS_HEIGHT } else { 0 };
-            let [rest, facts] = Layout::vertical([Fill(1), Length(facts)]).areas(detail);
-            panes.facts = facts;
-            panes.place_account(rest, account_height);
-        }
+        (true, Page::Account) if detail.height < 2 * FACTS_HEIGHT + 2 => panes.place_figures(detail, account, 0),
+        (true, Page::Account) => panes.place_figures(detail, account.min(detail.height - FACTS_HEIGHT), FACTS_HEIGHT),
         (true, Page::Charts) => panes.place_charts(detail),
         (false, _) => {
             let left = (screen.width * 2 / 5).clamp(34, 60);
-            let [left, right] = Layout::horizontal([Length(left), Fill(1)]).spacing(2).areas(detail);
-            // The facts go under the account where there is room, else under the charts.
-            let fits_left = left.width >= 44 && left.height >= account_height + FACTS_HEIGHT;
-            let split = |column| Layout::vertical([Fill(1), Length(FACTS_HEIGHT)]).areas::<2>(column);
-            let [rest, facts] = split(if fits_left { left } else { right });
-            panes.facts = facts;
-            panes.place_account(if fits_left { rest } else { left }, account_height);
-            panes.place_charts(if fits_left { right } else { rest });
+            let [left, mut right] = Layout::horizontal([Length(left), Fill(1)]).spacing(2).areas(detail);
+            // The facts go under the account where there is room for them and their heading, else under the charts.
+            panes.place_figures(left, account, FACTS_HEIGHT + 1);
+            if panes.facts.width < 40 || left.height <= account + FACTS_HEIGHT {
+                panes.place_figures(left, account, 0);
+                [right, panes.facts] = Layout::vertical([Fill(1), Length(FACTS_HEIGHT)]).areas(right);
+            }
+            panes.place_charts(right);
         }
     }
     Some(panes)
 }
 
 impl Panes {
-    fn place_account(&mut self, area: Rect, height: u16) {
-        [self.account, self.notes] = Layout::vertical([Length(height), Fill(1)]).areas(area);
+    fn place_figures(&mut self, area: Rect, account: u16, facts: u16) {
+        [self.account, self.facts, self.notes] =
+            Layout::vertical([Length(account), Length(facts), Fill(1)]).areas(area);
     }
 
     fn place_charts(&mut self, area: Rect) {

@@ -81,6 +81,8 @@ pub(super) struct Figures {
     /// Those that run, those that wait, then those that have ended, newest first. Each has its accesses per second:
     /// over the last interval while it runs, else over all of it.
     pub(super) jobs: Vec<(Job, Option<f64>)>,
+    /// Whether `jobs` is known yet.
+    pub(super) is_listed: bool,
     pub(super) selected: Option<u64>,
     pub(super) watched: Watched,
     pub(super) caches: Option<CacheStatus>,
@@ -202,6 +204,7 @@ impl Figures {
             (elapsed_ns > 0).then(|| accesses as f64 * 1e9 / elapsed_ns as f64)
         };
         let rates: Vec<Option<f64>> = jobs.iter().map(rate).collect();
+        self.is_listed = true;
         self.jobs = jobs.into_iter().zip(rates).collect();
     }
 }
@@ -210,9 +213,9 @@ impl Watched {
     fn add(&mut self, reading: Reading, footprint: Option<Footprint>) {
         self.footprint = footprint.or(self.footprint);
         let Some(measurement) = reading.measurement else { return };
-        if self.total.as_ref().is_none_or(|earlier| earlier.span_ns < measurement.span_ns) {
+        self.history.push(&measurement, reading.accesses);
+        if self.total.as_ref().map_or(0, |earlier| earlier.span_ns) < measurement.span_ns {
             self.latest = self.total.as_ref().map(|earlier| measurement.since(earlier));
-            self.history.push(&measurement, reading.accesses);
             self.total = Some(measurement);
         }
     }

@@ -74,3 +74,38 @@ fn give_back() {
         let _ = disable_raw_mode();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    const IN_TERMINAL: &str = "FAULTLINE_TEST_IN_TERMINAL";
+
+    /// Runs itself again inside tmux, where another thread panics while the screen is open.
+    #[test]
+    #[ignore = "needs tmux"]
+    fn a_panic_gives_the_terminal_back_before_its_message() {
+        if std::env::var_os(IN_TERMINAL).is_some() {
+            std::mem::forget(Screen::open().unwrap());
+            std::thread::spawn(|| panic!("planted")).join().unwrap_err();
+            return;
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let tmux = |arguments: &[&str]| {
+            let output = Command::new("tmux").args(["-S", "tmux.sock"]).args(arguments).current_dir(&folder).output();
+            String::from_utf8(output.unwrap().stdout).unwrap()
+        };
+        let script = format!(
+            r#"before=$(stty -g); RUST_BACKTRACE=0 {IN_TERMINAL}=1 "$0" --ignored --nocapture a_panic_gives_the_terminal_back
+            [ "$(stty -g)" = "$before" ] && echo restored; tmux wait-for -S over; read -r _"#
+        );
+        let this = std::env::current_exe().unwrap();
+        tmux(&["-f", "/dev/null", "new-session", "-d", "sh", "-c", &script, this.to_str().unwrap()]);
+        tmux(&["wait-for", "over"]);
+        let screen = tmux(&["capture-pane", "-p", ";", "display-message", "-p", "alternate #{alternate_on}"]);
+        tmux(&["kill-server"]);
+        assert!(["\nplanted\n", "restored", "alternate 0"].iter().all(|part| screen.contains(part)), "{screen}");
+    }
+}

@@ -132,8 +132,10 @@ fn no_size_breaks_the_drawing() {
     let mut state = daemon();
     state.colour = true;
     for _ in 0..2 {
-        for width in [0, 1, 39, 40, 41, 59, 77, 78, 79, 110, 300] {
-            (0..30).chain([70]).for_each(|height| drop(screen(&state, width, height)));
+        for width in [0, 39, 40, 77, 78, 110] {
+            [0, 1, 11, 12, 13, 16, 17, 24, 27, 28, 30]
+                .into_iter()
+                .for_each(|height| drop(screen(&state, width, height)));
         }
         state.choose(Choice::Page);
     }

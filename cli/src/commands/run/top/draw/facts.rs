@@ -10,7 +10,7 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Widget};
 
-use super::percent;
+use super::{heading, percent};
 use crate::commands::run::top::state::Figures;
 
 pub(super) fn draw(figures: &Figures, total: &Measurement, area: Rect, buffer: &mut Buffer) {
@@ -23,6 +23,8 @@ pub(super) fn draw(figures: &Figures, total: &Measurement, area: Rect, buffer: &
         ("Probes", format!("{}, cost {cost}, {} lost", total.probes, text::count(total.lost_events))),
     ];
     let lines = facts.map(|(name, fact)| Line::from_iter([format!("{name:<11}").bold(), fact.into()]));
+    let has_room = usize::from(area.height) > lines.len();
+    let area = if has_room { heading("Memory and measuring", "", area, buffer) } else { area };
     Paragraph::new(lines.to_vec()).render(area, buffer);
 }
 

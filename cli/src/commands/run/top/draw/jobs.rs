@@ -37,7 +37,8 @@ pub(super) fn draw(figures: &Figures, area: Rect, buffer: &mut Buffer) {
         match *column {
             Id => figure(if is_program { "pid" } else { "job" }, widest(|job| job.id.to_string().len()).max(3)),
             State => ("state".into(), Length(widest(|job| stage(job).len()).max(7))),
-            Progress { bar } => figure(if bar == 0 { "done" } else { "progress" }, bar + 5),
+            Progress { bar: 0 } => figure("done", 5),
+            Progress { bar } => ("progress".into(), Length(bar + 5)),
             Accesses => figure("accesses", 8),
             Rate => figure("per s", 7),
             Elapsed => figure("elapsed", 8),

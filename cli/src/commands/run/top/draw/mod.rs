@@ -44,7 +44,8 @@ fn title(state: &State, area: Rect, buffer: &mut Buffer) {
     line.push_span(format!("  {}", printable(&state.title)));
     let count = |stage| state.figures().jobs.iter().filter(|(job, _)| job.stage == stage).count();
     if state.figures().jobs.len() > 1 {
-        line.push_span(format!("  {} running, {} queued", count(Stage::Running), count(Stage::Queued)).dim());
+        let counts = format!("  {} running, {} queued", count(Stage::Running), count(Stage::Queued));
+        extend_if_fits(&mut line, [counts.dim()], area.width);
     }
     line.render(area, buffer);
 }
@@ -58,7 +59,7 @@ fn detail(state: &State, panes: &Panes, buffer: &mut Buffer) {
     account::draw(total, figures.now(), state.colour, panes.account, buffer);
     let failure = figures.job().and_then(|job| job.error.clone());
     let notes: Vec<String> = failure.into_iter().chain(total.caveats.iter().cloned()).collect();
-    if !notes.is_empty() && panes.notes.height >= 2 {
+    if !notes.is_empty() && panes.notes.height >= 3 {
         let area = heading("Notes", "", panes.notes, buffer);
         paragraph(notes).dim().render(area, buffer);
     }
@@ -75,7 +76,8 @@ fn detail(state: &State, panes: &Panes, buffer: &mut Buffer) {
 
 fn why_blank(figures: &Figures) -> String {
     let Some(job) = figures.job() else {
-        return "No jobs yet. Start one with: faultline replay --socket PATH TRACE".to_owned();
+        let advice = "No jobs yet. Start one with: faultline replay --socket PATH TRACE";
+        return if figures.is_listed { advice } else { "" }.to_owned();
     };
     match (job.error.as_ref().or(figures.watched.refusal.as_ref()), job.stage) {
         (Some(reason), _) => reason.clone(),
@@ -99,7 +101,17 @@ fn keys(state: &State, panes: &Panes) -> Line<'static> {
         (u128::from(span.end - span.start) > RECENT.as_nanos())
             .then_some(("z", if state.zoomed { "whole run" } else { "zoom in" })),
     ];
-    keys.into_iter().flatten().flat_map(|(key, what)| [key.bold(), format!(" {what}  ").dim()]).collect()
+    let mut line = Line::default();
+    for (key, what) in keys.into_iter().flatten() {
+        extend_if_fits(&mut line, [key.bold(), format!(" {what}  ").dim()], panes.keys.width.saturating_add(2));
+    }
+    line
+}
+
+fn extend_if_fits<'a, const N: usize>(line: &mut Line<'a>, spans: [Span<'a>; N], width: u16) {
+    if line.width() + spans.iter().map(Span::width).sum::<usize>() <= width.into() {
+        line.extend(spans);
+    }
 }
 
 /// Draws a pane's first line, and gives the area below it. `note` is left out if it does not fit.

@@ -23,8 +23,8 @@ pub(super) fn colour(row: &Row) -> Color {
         Row::Munmap => 203,
         Row::Madvise => 168,
         Row::KernelOther => 124,
-        Row::Runqueue => 249,
-        Row::Blocked => 242,
+        Row::Runqueue => 245,
+        Row::Blocked => 239,
         Row::Probe => 97,
         Row::Unexplained => 95,
     })

@@ -3,12 +3,14 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use faultline_job::Footprint;
+use faultline_report::account::Measurement;
 
 use super::{Source, footprint_at_end};
 use crate::commands::run::top::POLL;
 use crate::commands::run::top::state::{Job, News, Stage, State};
+use crate::interrupt;
 use crate::target::{Daemon, Ending, Kind, Progress, Reading, Session, Subject};
 
 /// Reading a footprint holds up the target's mapping calls, so it may take no more than one part in this many.
@@ -80,7 +82,9 @@ impl Source for OneRun {
             return Ok(None);
         };
         let is_first = !std::mem::replace(&mut self.has_spoken, true);
-        let reading = if is_first { Some(session.reading()) } else { session.due_reading()? };
+        // Measuring began with the session, so the first reading is known without asking, which can be slow.
+        let origin = Reading { measurement: Some(Measurement::default()), accesses: Some(0) };
+        let reading = if is_first { Some(origin) } else { session.due_reading()? };
         let Some(reading) = reading else { return Ok(None) };
         let (progress, asked) = (session.progress(), Instant::now());
         let footprint = (!is_first && asked >= self.footprint_due).then(|| {
@@ -93,9 +97,10 @@ impl Source for OneRun {
     }
 
     fn conclude(self: Box<Self>) -> Result<ExitCode> {
-        match self.session.map(Session::finish).transpose()?.or(self.ending) {
-            Some(ending) => ending.print(&self.subject.heading(), false),
-            None => Ok(ExitCode::FAILURE),
-        }
+        // To stop a run by quitting is no failure.
+        let was_quit = self.session.as_ref().is_some_and(|session| !session.has_ended()) && !interrupt::requested();
+        let ending = self.session.map(Session::finish).transpose()?.or(self.ending).context("the run has no result")?;
+        let status = ending.print(&self.subject.heading(), false)?;
+        Ok(if was_quit { ExitCode::SUCCESS } else { status })
     }
 }
