@@ -1,0 +1,83 @@
+//! Commands and processes: their output, their status and signals. None of it needs privilege.
+
+use rustix::process::Signal;
+
+use super::support::{Running, last_json, number, planted_c, program};
+use crate::common::{Scratch, failed, succeeded};
+
+const STAT: &str = "stat --probes fallback";
+
+#[test]
+fn a_commands_output_makes_way_for_json() {
+    let scratch = Scratch::new();
+    assert!(scratch.ok(&format!("{STAT} -- echo 'from the command'")).starts_with("from the command\n"));
+    let output = scratch.run(&format!("{STAT} --json -- echo 'from the command'"));
+    assert_eq!(failed(0, &output), "from the command\n");
+    let stat = last_json(&output);
+    assert_eq!(stat["command"], serde_json::json!(["echo", "from the command"]));
+    assert!(stat["exit_status"] == 0 && stat["partial"] == false && number(&stat, "wall_ns") > 0, "{stat}");
+}
+
+#[test]
+fn a_commands_failure_is_reported_and_its_status_passed_on() {
+    let scratch = Scratch::new();
+    let output = scratch.run(&format!("{STAT} --json -- sh -c 'exit 7'"));
+    assert!(failed(7, &output).contains("sh failed with status 7"));
+    assert_eq!(last_json(&output)["exit_status"], 7);
+
+    let output = scratch.run(&format!("{STAT} --json -- sh -c 'kill -KILL $$'"));
+    assert!(failed(137, &output).contains("sh was ended by SIGKILL"));
+    assert!(last_json(&output)["signal"] == 9 && last_json(&output)["exit_status"].is_null());
+
+    let output = scratch.run(&format!("{STAT} -- ./missing"));
+    assert!(failed(1, &output).contains("cannot run ./missing: No such file") && output.stdout.is_empty());
+}
+
+#[test]
+fn a_signal_to_faultline_reaches_the_command() {
+    let scratch = Scratch::new();
+    let mut run = Running::start(scratch.command(&format!("{STAT} -- cat")));
+    run.feed(b"started\n");
+    run.line_with("started");
+    run.signal(Signal::TERM);
+    let output = run.rest();
+    assert!(failed(143, &output).contains("cat was ended by SIGTERM"));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("blocked"));
+}
+
+#[test]
+fn a_socket_in_the_environment_does_not_stop_a_command() {
+    let scratch = Scratch::new();
+    succeeded(&scratch.command(&format!("{STAT} -- true")).env("FAULTLINE_SOCKET", "nobody.sock").output().unwrap());
+}
+
+#[test]
+fn the_fallback_counts_the_faults_of_threads_and_children() {
+    let scratch = Scratch::new();
+    let planted = planted_c(&scratch);
+    let stat = scratch.json(&format!("{STAT} -- {planted} touch 2000 threads 2 touch 2000 fork 2 touch 2000"));
+    assert!((10_000..10_500).contains(&number(&stat, "faults.count")), "{stat}");
+    assert!(stat["account"]["fault_guest"].is_null() && stat["faults"]["p50_ns"].is_null(), "{stat}");
+}
+
+#[test]
+fn a_process_is_watched_until_ctrl_c_or_its_end() {
+    let scratch = Scratch::new();
+    let mut process = Running::start(program(&scratch, "cat"));
+    let watch = |process: &Running| {
+        let mut watcher = Running::start(scratch.command(&format!("{STAT} --json -I 10 -p {}", process.pid())));
+        watcher.line_with("interval");
+        watcher
+    };
+    let mut watcher = watch(&process);
+    watcher.signal(Signal::INT);
+    let output = watcher.rest();
+    assert!(failed(0, &output).contains("is still running") && last_json(&output)["partial"] == true);
+    assert!(process.is_running());
+
+    let mut watcher = watch(&process);
+    process.end_input();
+    let stat = last_json(&watcher.rest());
+    assert!(stat["partial"] == false && stat["pid"] == process.pid() && stat["command"][0] == "cat", "{stat}");
+    assert!(scratch.fails(1, "stat -p 2147483647").contains("there is no process 2147483647"));
+}
