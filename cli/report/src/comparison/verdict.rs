@@ -163,13 +163,14 @@ pub fn checksum_conflict(arms: &[Arm]) -> Option<String> {
     })
 }
 
-/// The row of the account in which the probed runs differ most in the winner's favour.
+/// The row of the account in which the probed runs differ most in the winner's favour. The probes' cost and
+/// the wait for a CPU say nothing about an arm.
 fn leading_row(faster: &Arm, slower: &Arm) -> Option<String> {
     let [quick, slow] = [faster.typical_probed()?, slower.typical_probed()?].map(|run| &run.measurement);
     let (row, slow_ns, quick_ns) = slow
         .account
         .measured()
-        .filter(|(row, _)| **row != Row::Probe)
+        .filter(|(row, _)| !matches!(row, Row::Probe | Row::Runqueue))
         .filter_map(|(row, ns)| Some((row, ns, quick.account.get(row)?)))
         .max_by_key(|(_, slow_ns, quick_ns)| slow_ns.saturating_sub(*quick_ns))?;
     let error_ns: u64 = [quick, slow].iter().filter_map(|run| run.accuracy.get(row)).map(|row| row.error_ns).sum();
