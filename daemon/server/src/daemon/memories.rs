@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use faultline_job::Spec;
 use faultline_memory::Memory;
 use faultline_report::outcome::Tiers;
 
@@ -32,6 +33,8 @@ struct Name {
     /// As of the last change; `None` while there is no memory.
     tiers: Option<Tiers>,
     partial: bool,
+    /// The options that it was made with.
+    spec: Spec,
 }
 
 impl Name {
@@ -93,6 +96,30 @@ impl Claim {
 
     pub(super) fn info(&self) -> MemoryInfo {
         self.name(|name| name.info(&self.key))
+    }
+
+    /// Notes the options of a memory that is being made.
+    pub(super) fn is_made_with(&self, spec: &Spec) {
+        self.name(|name| name.spec = spec.clone());
+    }
+
+    /// A remark on those options of a later job that come too late, since the memory keeps its own.
+    pub(super) fn remark_on(&self, later: &Spec, spills: bool) -> Option<String> {
+        let (own, unset) = (self.name(|name| name.spec.clone()), Spec::default());
+        let options = [
+            ("--hasher", ![own.hasher, unset.hasher].contains(&later.hasher)),
+            ("--thp", ![own.thp, unset.thp].contains(&later.thp)),
+            ("--prefault", later.prefault && !own.prefault),
+            ("--cache", ![own.cache, unset.cache].contains(&later.cache)),
+            ("--max-memory", ![own.max_memory, None].contains(&later.max_memory)),
+            ("--resident", ![own.resident, None].contains(&later.resident)),
+            ("--spill", spills),
+        ];
+        let ignored: Vec<_> = options.iter().filter(|(_, differs)| *differs).map(|(option, _)| *option).collect();
+        let name = &self.key.1;
+        (!ignored.is_empty()).then(|| {
+            format!("{} had no effect: memory {name} keeps the options that it was made with", ignored.join(", "))
+        })
     }
 
     /// Refuses while jobs run in the memory or wait to: an answer now would be neither before nor after them.

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use faultline_job::{Files, Job, MAX_TRACES, Named, Resources, Trace};
+use faultline_job::{Files, Job, MAX_TRACES, Named, Resources, Spec, Trace};
 use faultline_profile::Settings;
 use faultline_report::account::Measurement;
 use faultline_report::outcome::Outcome;
@@ -23,6 +23,8 @@ pub(super) struct Work {
     pub(super) job: Job,
     pub(super) memory: Option<Claim>,
     save: Option<(String, Output)>,
+    spec: Spec,
+    spills: bool,
 }
 
 /// What the queue needs to accept a job.
@@ -68,7 +70,12 @@ pub(super) fn prepare(
     }
     let info =
         JobInfo { uid: caller.user.0, traces: names, memory, spec, measured: measure.is_some(), ..JobInfo::default() };
-    Ok(Prepared { work: Work { job, memory: claim, save }, info, settings, hold })
+    Ok(Prepared {
+        work: Work { job, memory: claim, save, spec: info.spec.clone(), spills: !spill.is_empty() },
+        info,
+        settings,
+        hold,
+    })
 }
 
 impl Work {
@@ -86,7 +93,17 @@ impl Work {
         let outcome = match &self.memory {
             Some(claim) => {
                 live.continues_from(claim.info().tiers);
-                claim.change(|memory| self.job.run_in(memory), |outcome| outcome.partial)
+                let run = |memory: &mut Option<_>| {
+                    let remark = memory.as_ref().and_then(|_| claim.remark_on(&self.spec, self.spills));
+                    if memory.is_none() {
+                        claim.is_made_with(&self.spec);
+                    }
+                    self.job.run_in(memory).map(|mut outcome| {
+                        outcome.remarks.extend(remark);
+                        outcome
+                    })
+                };
+                claim.change(run, |outcome| outcome.partial)
             }
             None => self.job.run(),
         }?;

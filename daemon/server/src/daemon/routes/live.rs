@@ -56,6 +56,8 @@ fn send_measurements(entry: &Entry, attached: Option<(Attached, Arc<Live>)>, int
         // The state is read first, so that a job that is shown as ended comes with its final measurement.
         let mut info = entry.info();
         info.measurement.get_or_insert_with(|| attached.snapshot());
+        // A measurement can take a while, and is stamped at its end. The progress must be of the same moment.
+        info.progress.iter_mut().for_each(|progress| *progress = live.handle.progress());
         if over || info.state.has_ended() {
             break info;
         }
@@ -100,7 +102,7 @@ fn send_events((mut subscription, attached): (Subscription, Attached), sink: &Si
 
 /// Writing a flood of events takes a whole core. Where cores are short, events are dropped and the replay runs on.
 fn yield_to_replays() {
-    if let Err(error) = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19) {
+    if let Err(error) = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10) {
         tracing::warn!("cannot lower the priority of an event stream: {error}");
     }
 }

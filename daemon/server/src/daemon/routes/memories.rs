@@ -78,7 +78,10 @@ pub(super) async fn write(State(daemon): Shared, target: Target, bytes: Bytes) -
         let write = |slot: &mut Option<_>| {
             let memory = match slot {
                 Some(memory) => memory,
-                none => none.insert(daemon.resources.memory(&Spec::default(), None).map_err(Refusal::failed)?),
+                none => {
+                    target.claim.is_made_with(&Spec::default());
+                    none.insert(daemon.resources.memory(&Spec::default(), None).map_err(Refusal::failed)?)
+                }
             };
             memory.write(address, &bytes).map_err(Refusal::failed)
         };
@@ -118,7 +121,10 @@ pub(super) async fn load(State(daemon): Shared, target: Target, body: Bytes) -> 
         let snapshot = caller.input(&restore)?;
         let load = |slot: &mut Option<_>| match slot {
             Some(_) => Ok(false),
-            None => daemon.resources.memory(&spec, Some(&snapshot)).map(|memory| slot.replace(memory).is_none()),
+            None => {
+                claim.is_made_with(&spec);
+                daemon.resources.memory(&spec, Some(&snapshot)).map(|memory| slot.replace(memory).is_none())
+            }
         };
         let (loaded, info) = (claim.change(load, |_| false).map_err(Refusal::failed)?, claim.info());
         let taken = format!(
