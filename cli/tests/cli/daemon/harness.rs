@@ -25,12 +25,14 @@ pub(crate) struct Daemon {
 
 impl Daemon {
     pub(crate) fn start(scratch: &Scratch, arguments: &str) -> Self {
-        Self::spawn(scratch, scratch.command(&format!("daemon --socket d.sock {arguments}")))
+        let mut command = scratch.command(&format!("daemon --socket d.sock {arguments}"));
+        command.env_remove("NOTIFY_SOCKET");
+        Self::spawn(scratch, command)
     }
 
     pub(super) fn spawn(scratch: &Scratch, mut command: Command) -> Self {
         let log = scratch.path("daemon.log");
-        let child = command.env_remove("NOTIFY_SOCKET").stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
         let socket = scratch.path("d.sock");
         let mut daemon = Self { child, client: Client::new(&socket), socket };
         eventually("the daemon to answer", || {
