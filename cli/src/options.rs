@@ -178,11 +178,6 @@ pub(crate) fn open_named(path: &Path) -> Result<Named> {
 pub(crate) struct PendingSave(Option<Draft>);
 
 impl PendingSave {
-    /// Whether there is a file, so that the command must wait for the job.
-    pub(crate) fn is_wanted(&self) -> bool {
-        self.0.is_some()
-    }
-
     /// Gives the snapshot its name, if the job wrote all of it.
     pub(crate) fn finish(self, outcome: &Outcome) -> Result<()> {
         self.0.filter(|_| outcome.saved_pages.is_some()).map_or(Ok(()), Draft::commit)
