@@ -29,7 +29,10 @@ fn check(folder: &Path) {
         let file = shlex::try_quote(path.to_str().unwrap()).unwrap();
         let records = &scratch.json(&format!("inspect {file}"))["records"];
         for column in ["fetches", "loads", "stores"] {
-            assert!(stated(column).is_none_or(|count| count == records[column].to_string()), "{records} for {row:?}");
+            assert!(
+                stated(column).is_none_or(|count| records[column] == count.parse::<u64>().unwrap()),
+                "{records} for {row:?}"
+            );
         }
         let checksum = &scratch.json(&format!("replay {file}"))["load_checksum"];
         assert!(stated("load_checksum").is_none_or(|expected| checksum == expected), "{checksum} for {row:?}");
