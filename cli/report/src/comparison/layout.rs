@@ -39,7 +39,9 @@ pub(super) fn blocks(comparison: &Comparison) -> Vec<Block> {
         blocks.extend((!comparison.notes.is_empty()).then(|| Block::Notes(comparison.notes.clone())));
         blocks.extend(figures::all(arms, &labels).map(Block::Figure));
         blocks.extend(timed(comparison, about_thp).tables("timed runs, median", &labels));
-        blocks.extend(about_thp.then(|| mappings(arms, &labels)).flatten().map(Block::Table));
+        // A command's memory is seen only now and then, which may miss its peak.
+        let corner = if conditions.trace.is_some() { "mapping" } else { "mapping, as sampled" };
+        blocks.extend(about_thp.then(|| mappings(corner, arms, &labels)).flatten().map(Block::Table));
     }
     if let Some(run) = arms.iter().find_map(Arm::typical_probed) {
         let corner = format!("probed run, {}", run.measurement.probes);
@@ -137,10 +139,10 @@ fn timed(comparison: &Comparison, about_thp: bool) -> Sheet<'_> {
     sheet
 }
 
-fn mappings(arms: &[Arm], labels: &[String]) -> Option<Table> {
+fn mappings(corner: &str, arms: &[Arm], labels: &[String]) -> Option<Table> {
     let purposes: BTreeSet<&String> =
         arms.iter().flat_map(|arm| &arm.runs).flat_map(|run| run.mappings.keys()).collect();
-    let mut rows = vec![["mapping", "arm", "size", "resident", "huge"].map(String::from).to_vec()];
+    let mut rows = vec![[corner, "arm", "size", "resident", "huge"].map(String::from).to_vec()];
     for purpose in purposes {
         for (arm, label) in arms.iter().zip(labels) {
             let median =
