@@ -134,23 +134,35 @@ int fl_call_begin(struct raw_context *context)
 	return 0;
 }
 
-/* Learns a command's new mapping, so that its first faults are placed even if another thread holds the lock. */
-__noinline int fl_learn_mapping(struct fl_thread *thread)
+/* Learns a command's new mapping while that is cheap, and outdates what its threads know of any that it replaced. */
+__noinline int fl_learn_mapping(struct fl_thread *thread, __u64 result)
 {
 	struct fl_session *session;
-	__u64 start;
+	bool is_file;
 
 	if (!thread)
 		return 0;
 	session = element(&fl_sessions, thread->session);
 	if (!session || !session->foreign)
 		return 0;
-	start = thread->call.address;
-	thread->area.start = start;
-	thread->area.end = start + thread->call.extent;
-	thread->area.object = thread->call.region == FL_REGION_FILE ? FL_AREA_UNNAMED_FILE : FL_AREA_ANONYMOUS;
-	thread->call.region = mapped_region(thread, session, start);
-	thread->made = thread->area;
+	is_file = thread->call.region == FL_REGION_FILE;
+	/* Anonymous memory in place of anonymous memory changes no row, unless rules tell mappings apart. */
+	if (thread->call.region != FL_REGION_ANONYMOUS || session->by_mapping)
+		__sync_fetch_and_add(&session->versions[0], 1);
+	__sync_fetch_and_add(&session->versions[1], 1);
+	if (thread->call_kind == FL_KIND_BRK) {
+		search_area(thread, session, result - 1);
+		return 0;
+	}
+	if (!search_area(thread, session, result)) {
+		thread->area.start = result;
+		thread->area.end = result + thread->call.extent;
+		thread->area.object = is_file ? FL_AREA_UNNAMED_FILE : FL_AREA_ANONYMOUS;
+		/* Outdated from the start, so that the first fault tries again. */
+		thread->area.version = area_version(session, &thread->area) - 1;
+		fl_remember_area(thread);
+	}
+	thread->call.region = area_region(thread);
 	return 0;
 }
 
@@ -179,7 +191,9 @@ int fl_call_end(struct raw_context *context)
 		return 0;
 	if (!failed && (kind == FL_KIND_MMAP || kind == FL_KIND_MREMAP)) {
 		thread->call.address = result;
-		fl_learn_mapping(thread);
+		fl_learn_mapping(thread, result);
+	} else if (kind == FL_KIND_BRK) {
+		fl_learn_mapping(thread, result);
 	}
 	populating = populated && is_mapping_call(kind) && thread->activity != FL_ACTIVITY_POPULATE;
 	if (populating)

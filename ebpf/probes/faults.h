@@ -21,6 +21,7 @@ __noinline int fl_close_fault(struct fl_thread *thread, __u32 flags)
 {
 	struct fl_session *session;
 	__u64 since_ns, charged_ns;
+	struct fl_cost cost;
 	struct moment at;
 
 	if (!thread || !thread->fault.since_ns)
@@ -30,7 +31,9 @@ __noinline int fl_close_fault(struct fl_thread *thread, __u32 flags)
 	if (!session)
 		return 0;
 	since_ns = thread->fault.since_ns;
-	charged_ns = close_bracket(thread, &thread->fault, at, &session->fault_cost);
+	cost = session->fault_cost;
+	cost.probe_ns += thread->searches * session->search_ns;
+	charged_ns = close_bracket(thread, &thread->fault, at, &cost);
 	if (!(flags & FL_EVENT_FAILED)) {
 		__u64 latency_ns = at.now_ns - since_ns;
 		__u64 bucket = latency_bucket(latency_ns);
@@ -61,6 +64,7 @@ int fl_fault_begin(struct perf_context *context)
 		return 0;
 	/* A fault that is still open never completed; the user code since then is not its time. */
 	thread->fault.since_ns = 0;
+	thread->searches = 0;
 	thread->fault.address = address;
 	thread->fault.extent = (__s64)ip < 0 ? 0 : ip;
 	open_bracket(thread, &thread->fault, read_clock(thread));

@@ -16,6 +16,7 @@ typedef __u16 __be16;
 typedef __u32 __be32;
 typedef __u32 __wsum;
 typedef _Bool bool;
+enum { false, true };
 
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_core_read.h>

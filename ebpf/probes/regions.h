@@ -122,7 +122,7 @@ static long note_area(struct task_struct *task, struct vm_area_struct *vma, stru
 	__u64 start = vma->vm_start, end = vma->vm_end;
 
 	(void)task;
-	search->area = (struct fl_area){ start, end, FL_AREA_ANONYMOUS };
+	search->area = (struct fl_area){ start, end, FL_AREA_ANONYMOUS, 0 };
 	if (file) {
 		struct inode *inode = file->f_inode;
 		__u32 magic = inode->i_sb->s_magic;
@@ -145,21 +145,77 @@ static __always_inline bool in_area(const struct fl_area *area, __u64 address)
 	return address - area->start < area->end - area->start;
 }
 
-static __always_inline __u32 mapped_region(struct fl_thread *thread, const struct fl_session *session, __u64 address)
+static __always_inline __u64 area_version(const struct fl_session *session, const struct fl_area *area)
 {
+	return area->object > FL_AREA_STACK ? session->versions[1] : session->versions[0];
+}
+
+/* Keeps the thread's last mapping among those that it knows, in place of any that it overlaps. */
+__noinline int fl_remember_area(struct fl_thread *thread)
+{
+	if (!thread)
+		return 0;
+#pragma unroll
+	for (int index = 0; index < FL_KNOWN_AREAS; index++) {
+		struct fl_area *known = &thread->known[index];
+		/* All ones if they overlap. Branches here would multiply the verifier's work. */
+		__u64 overlap = (__s64)((known->start - thread->area.end) & (thread->area.start - known->end)) >> 63;
+
+		asm volatile("" : "+r"(overlap));
+		known->start &= ~overlap;
+		known->end &= ~overlap;
+	}
+	thread->known[thread->next_known++ % FL_KNOWN_AREAS] = thread->area;
+	return 0;
+}
+
+/* Makes the known mapping that holds the address the thread's last, and says whether there is one. */
+__noinline int fl_recall_area(struct fl_thread *thread, __u64 address)
+{
+	if (!thread)
+		return 0;
+	for (int index = 0; index < FL_KNOWN_AREAS; index++) {
+		if (in_area(&thread->known[index], address)) {
+			thread->area = thread->known[index];
+			return 1;
+		}
+	}
+	return 0;
+}
+
+/* Asks the kernel for the mapping at an address. This fails while another thread changes the mappings. */
+static __always_inline bool search_area(struct fl_thread *thread, const struct fl_session *session, __u64 address)
+{
+	__u64 anonymous_version = session->versions[0], file_version = session->versions[1];
 	struct area_search search = {};
 
-	/* This fails while another thread changes the mappings. Then what this one last saw is the best guess. */
-	if (!bpf_find_vma(bpf_get_current_task_btf(), address, note_area, &search, 0)) {
-		if (session->by_mapping && search.file)
-			fl_keep_path(search.area.object, search.file);
-		thread->area = search.area;
-	} else if (!in_area(&thread->area, address)) {
-		if (!in_area(&thread->made, address))
-			return FL_REGION_OTHER;
-		thread->area = thread->made;
-	}
+	if (bpf_find_vma(bpf_get_current_task_btf(), address, note_area, &search, 0))
+		return false;
+	if (session->by_mapping && search.file)
+		fl_keep_path(search.area.object, search.file);
+	thread->area = search.area;
+	thread->area.version = search.area.object > FL_AREA_STACK ? file_version : anonymous_version;
+	thread->searches++;
+	fl_remember_area(thread);
+	return true;
+}
+
+static __always_inline __u32 area_region(const struct fl_thread *thread)
+{
 	return thread->area.object > FL_AREA_STACK ? FL_REGION_FILE : FL_REGION_ANONYMOUS;
+}
+
+/*
+ * The fault programs run with interrupts off, where the kernel ends a search by interrupting itself. That can cost
+ * more than the fault, so each thread remembers mappings. If a search fails, an outdated one is the best guess.
+ */
+static __always_inline __u32 mapped_region(struct fl_thread *thread, const struct fl_session *session, __u64 address)
+{
+	bool known = fl_recall_area(thread, address);
+
+	if (known && thread->area.version == area_version(session, &thread->area) && !session->always_search)
+		return area_region(thread);
+	return search_area(thread, session, address) || known ? area_region(thread) : FL_REGION_OTHER;
 }
 
 static __always_inline __u32 region_at(struct fl_thread *thread, const struct fl_session *session, __u64 address)

@@ -127,7 +127,10 @@ struct fl_area {
 	__u64 end;
 	/* A file's identity, or one of FL_AREA_*. */
 	__u64 object;
+	/* Its session's count of the changes that could have replaced it, when it was seen. */
+	__u64 version;
 };
+#define FL_KNOWN_AREAS 8
 #define FL_AREA_ANONYMOUS 0
 #define FL_AREA_HEAP 1
 #define FL_AREA_STACK 2
@@ -191,9 +194,11 @@ struct fl_thread {
 	struct fl_tally stalls[FL_STALLS];
 	__u64 stall_since_ns;
 	__u64 stall_stamp_ns;
-	/* For a command: the mappings that the thread touched last and made last. */
+	/* For a command: the mapping that the thread touched last, and the searches made for the open fault. */
 	struct fl_area area;
-	struct fl_area made;
+	__u64 searches;
+	__u64 next_known;
+	struct fl_area known[FL_KNOWN_AREAS];
 };
 
 /* What one probed event costs beyond its bracket, and how much of its whole cost is the probes' doing. */
@@ -218,6 +223,11 @@ struct fl_session {
 	__u64 by_mapping;
 	struct fl_cost fault_cost;
 	struct fl_cost call_cost;
+	/* What searching the mappings adds to a fault. Calibration finds it by searching every time. */
+	__u64 search_ns;
+	__u64 always_search;
+	/* Counts of the changes that could have replaced an anonymous mapping, and a file's. */
+	__u64 versions[2];
 	__u64 lost_threads;
 	__u64 lost_records;
 	struct fl_reader readers[FL_MAX_READERS];

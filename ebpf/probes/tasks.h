@@ -90,7 +90,10 @@ static __always_inline __u32 admit(__u64 task, __u32 session)
 	thread = element(&fl_threads, slot);
 	if (!thread)
 		return FL_REFUSED_FULL;
-	__builtin_memset(thread, 0, sizeof(*thread));
+	/* By hand, since clang inlines no memset of more than 1 KiB. */
+#pragma unroll
+	for (__u64 word = 0; word < sizeof(*thread) / sizeof(word); word++)
+		((volatile __u64 *)thread)[word] = 0;
 	thread->session = session;
 	thread->task = task;
 	identify(thread, (struct task_struct *)task);
@@ -184,7 +187,7 @@ int fl_exec(struct raw_context *context)
 		return 0;
 	identify(thread, task);
 	thread->area = (struct fl_area){};
-	thread->made = (struct fl_area){};
+	__builtin_memset(thread->known, 0, sizeof(thread->known));
 	if (thread->state == FL_STATE_AWAITING_EXEC) {
 		start_thread(thread, task);
 		enter_kernel(thread, FL_ROW_KERNEL_OTHER);

@@ -22,6 +22,8 @@ pub struct SessionSettings {
     pub fault_cost: fl_cost,
     /// The calibrated cost of a probed system call.
     pub call_cost: fl_cost,
+    /// What it adds to a fault if its mapping has to be searched for.
+    pub search_ns: u64,
 }
 
 /// When an enrolled thread's account begins.
@@ -59,8 +61,16 @@ impl Session {
         shared.set(offset_of!(fl_session, fault_cost.probe_ns), settings.fault_cost.probe_ns);
         shared.set(offset_of!(fl_session, call_cost.outside_ns), settings.call_cost.outside_ns);
         shared.set(offset_of!(fl_session, call_cost.probe_ns), settings.call_cost.probe_ns);
+        shared.set(offset_of!(fl_session, search_ns), settings.search_ns);
         let statuses = hooks.statuses.clone();
         Ok(Arc::new(Self { probes, index, settings, hooks: Mutex::new(Some(hooks)), statuses, readers: Mutex::new(0) }))
+    }
+
+    /// For calibration: from now on, every fault's mapping is searched for.
+    pub fn search_on_every_fault(&self) {
+        let shared = self.probes.sessions.at(self.index);
+        shared.set(offset_of!(fl_session, always_search), 1);
+        shared.set(offset_of!(fl_session, foreign), 1);
     }
 
     /// How attaching each tracepoint went.

@@ -26,6 +26,8 @@ const GOOD_FOR: Duration = Duration::from_secs(60);
 pub(crate) struct Costs {
     pub(crate) fault: fl_cost,
     pub(crate) call: fl_cost,
+    /// What looking for its mapping adds to a command's fault.
+    pub(crate) search_ns: u64,
 }
 
 impl Costs {
@@ -63,8 +65,13 @@ fn measure_costs() -> Result<(Costs, Arc<Session>), ProbeError> {
     let bare_call_ns = median((0..ROUNDS).map(|_| elapsed_ns(make_calls)));
 
     let free = fl_cost { outside_ns: 0, probe_ns: 0 };
-    let session =
-        Session::open(SessionSettings { foreign: false, by_mapping: false, fault_cost: free, call_cost: free })?;
+    let session = Session::open(SessionSettings {
+        foreign: false,
+        by_mapping: false,
+        fault_cost: free,
+        call_cost: free,
+        search_ns: 0,
+    })?;
     let before_ns = now_ns();
     let (slot, events) = session.enrol(own_tid(), Start::Now)?;
     // The millisecond allows for the kernel's two ways of reading one clock.
@@ -83,13 +90,16 @@ fn measure_costs() -> Result<(Costs, Arc<Session>), ProbeError> {
         probed_round(slot, || pages.touch(), bare_ns)
     };
     let faults: Vec<_> = (0..ROUNDS).map(fault_round).collect();
+    session.search_on_every_fault();
+    let searching: Vec<_> = (0..ROUNDS / 3).map(fault_round).collect();
     session.retire(slot);
 
     let typical = |rounds: &[fl_cost]| fl_cost {
         outside_ns: median(rounds.iter().map(|round| round.outside_ns)),
         probe_ns: median(rounds.iter().map(|round| round.probe_ns)),
     };
-    Ok((Costs { fault: typical(&faults), call: typical(&calls) }, session))
+    let (fault, call) = (typical(&faults), typical(&calls));
+    Ok((Costs { fault, call, search_ns: typical(&searching).probe_ns.saturating_sub(fault.probe_ns) }, session))
 }
 
 /// The events do no user work, so whatever the virtual clock gains lay outside their brackets.

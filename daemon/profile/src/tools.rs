@@ -123,8 +123,13 @@ pub(crate) fn open_session(foreign: bool, by_mapping: bool) -> Result<(Arc<Sessi
     // Attaching a tracepoint soon after it was detached waits for the kernel, so the calibration's session stays
     // open until this one shares its hooks.
     let (costs, _hooks) = calibration::costs()?;
-    let session =
-        Session::open(SessionSettings { foreign, by_mapping, fault_cost: costs.fault, call_cost: costs.call })?;
+    let session = Session::open(SessionSettings {
+        foreign,
+        by_mapping,
+        fault_cost: costs.fault,
+        call_cost: costs.call,
+        search_ns: costs.search_ns,
+    })?;
     Ok((session, costs))
 }
 

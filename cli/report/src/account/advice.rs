@@ -36,7 +36,7 @@ impl StatText<'_> {
     fn largest_at_work(&self) -> Option<&Row> {
         let account = &self.measurement.account;
         let at_work = || account.measured().filter(|(row, _)| matches!(row.group(), Group::User | Group::Kernel));
-        let is_busy = at_work().map(|(_, ns)| ns).sum::<u64>() > self.measurement.span_ns / 2;
+        let is_busy = at_work().map(|(_, ns)| ns).fold(0, u64::saturating_add) > self.measurement.span_ns / 2;
         at_work()
             .max_by_key(|&(_, ns)| ns)
             .filter(|_| is_busy && self.measurement.threads.len() > 1)

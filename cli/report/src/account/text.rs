@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Calls, Group, Measurement, Probes, Row, Stall, Thread, ThreadRole, VirtualClock};
+use super::{Account, Calls, Group, Measurement, Probes, Row, Stall, Thread, ThreadRole, VirtualClock};
 use crate::document::{self, Block};
 use crate::outcome::Outcome;
 use crate::text::{UNKNOWN, bytes, count, duration, known, printable, quantity};
@@ -161,11 +161,10 @@ impl StatText<'_> {
     /// The account beside the second opinions. The fallback's account is made of those, so it has no witness.
     fn witnesses(&self) -> Option<String> {
         let Measurement { account, witness, probes: Probes::Ebpf, .. } = self.measurement else { return None };
-        let cpu_ns =
-            account.total_ns() - account.group_ns(Group::Waiting) - account.get(&Row::Unexplained).unwrap_or(0);
+        let cpu_ns = busy_ns(account).saturating_sub(account.get(&Row::Unexplained).unwrap_or(0));
         let mut text = format!("on the CPU {} (CPU clock: {})", duration(cpu_ns), known(witness.cpu_ns, duration));
-        if let Some(kernel) = witness.kernel_samples.filter(|kernel| kernel + witness.user_samples > 0) {
-            let samples = kernel + witness.user_samples;
+        let samples = witness.user_samples.saturating_add(witness.kernel_samples.unwrap_or(0));
+        if let Some(kernel) = witness.kernel_samples.filter(|_| samples > 0) {
             let timed = 100.0 * account.group_ns(Group::Kernel) as f64 / cpu_ns.max(1) as f64;
             let sampled = 100.0 * kernel as f64 / samples as f64;
             text += &format!(", {timed:.0}% in the kernel ({sampled:.0}% of {})", counted(samples, "sample"));
@@ -178,8 +177,7 @@ impl StatText<'_> {
         if threads.len() < 2 {
             return Ok(());
         }
-        let busy_ns = |thread: &Thread| thread.account.total_ns() - thread.account.group_ns(Group::Waiting);
-        threads.sort_by_key(|thread| (thread.role == ThreadRole::Helper, std::cmp::Reverse(busy_ns(thread))));
+        threads.sort_by_key(|thread| (thread.role == ThreadRole::Helper, std::cmp::Reverse(busy_ns(&thread.account))));
         let header = ["thread", "id", "user", "kernel", "waiting", "idle", "faults"].map(str::to_owned).to_vec();
         let rows = threads.iter().take(MOST_THREADS).map(|thread| {
             let [user, kernel, waiting] =
@@ -213,6 +211,10 @@ fn appearance(group: Group) -> (&'static str, &'static str) {
         Group::Waiting => ("waiting", "34"),
         Group::Measuring => ("measuring", "33"),
     }
+}
+
+fn busy_ns(account: &Account) -> u64 {
+    account.total_ns() - account.group_ns(Group::Waiting)
 }
 
 fn bar(share: f64) -> String {

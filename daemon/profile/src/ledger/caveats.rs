@@ -12,7 +12,7 @@ pub(super) fn of(measurement: &Measurement, total: &Reading, tally: &Tally, tool
     if let Err(reason) = tools.session() {
         caveats.push(format!(
             "Without the eBPF probes, faults and mapping calls are not timed: their time is in kernel_other, and \
-             virtual time is the thread's CPU clock. Why: {reason}"
+             virtual time is the thread's CPU clock. Why: {reason}."
         ));
     }
     caveats.extend(tools.caveats());

@@ -21,7 +21,7 @@ use crate::stacks::Start;
 use crate::tools::{Meter, Tools};
 use crate::{ProfileError, Settings, lock, procfs};
 
-/// How often the threads are looked at, unless that would take more than a twentieth of a core.
+/// How often the threads are looked at.
 const UPKEEP: Duration = Duration::from_millis(20);
 
 pub(crate) struct Process {
@@ -144,12 +144,15 @@ fn keep_up(process: &Process, meter: &Weak<ProcessMeter>) {
         if has_ended {
             return meter.stop();
         }
-        let started = Instant::now();
         match &mut lock(&meter.state).threads {
             Threads::Followed(followed) => followed.collect_ended(),
-            Threads::Polled(polled) => polled.poll(),
+            Threads::Polled(polled) => {
+                let started = Instant::now();
+                polled.poll();
+                // With many threads, reading `/proc` must not take more than a twentieth of a core.
+                pause = (started.elapsed() * 20).clamp(UPKEEP, Duration::from_secs(1));
+            }
         }
-        pause = (started.elapsed() * 20).clamp(UPKEEP, Duration::from_secs(1));
     }
 }
 
