@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::model::KeptEvent;
+use super::names::{last_names, short_name, short_path};
 use super::overhead::{Function, Named};
 use super::report::Report;
 use crate::account::StatText;
@@ -90,8 +91,8 @@ impl Report<'_> {
                 let names: Vec<_> = chain.functions.iter().map(|name| last_names(name)).collect();
                 [self.share(chain.samples), format!("  ← {}", names.join(" ← "))]
             });
-            let own = self.share(function.self_samples + function.kernel_samples);
-            std::iter::once([own, function.function.to_owned()]).chain(chains)
+            let own = self.share(function.own_samples());
+            std::iter::once([own, short_name(function.function)]).chain(chains)
         });
         blocks.extend(section("Callers", ["self + kernel", "function ← caller"], 1, callers));
         blocks
@@ -103,15 +104,15 @@ impl Report<'_> {
             [first, ..] if first.samples * 10 >= function.self_samples * 9 => first.name,
             _ => "mixed",
         };
-        let [own, kernel, total] =
-            [function.self_samples, function.kernel_samples, function.total_samples].map(|samples| self.share(samples));
+        let (own, total) = (self.share(function.self_samples), self.share(function.total_samples));
+        let kernel = known(function.kernel_samples, |samples| self.share(samples));
         let inlined =
             function.inlined.iter().take(MOST_INLINED).filter(|inlined| inlined.samples * 200 >= self.samples.count);
         let inlined = inlined.map(|inlined| {
-            let name = format!("  ↳ {} (inlined)", inlined.function);
+            let name = format!("  ↳ {} (inlined)", short_name(inlined.function));
             [self.share(inlined.samples), String::new(), String::new(), inlined.phase.into(), name]
         });
-        std::iter::once([own, kernel, total, phase.into(), function.function.into()]).chain(inlined).collect()
+        std::iter::once([own, kernel, total, phase.into(), short_name(function.function)]).chain(inlined).collect()
     }
 
     fn histogram(&self) -> Vec<Block> {
@@ -164,8 +165,8 @@ impl Report<'_> {
             // All that no rule matched is shown: it is what a rules file is written from.
             let shown = if used.rule.is_some() { FUNCTIONS_PER_RULE } else { usize::MAX };
             let functions = used.functions.iter().take(shown);
-            let functions =
-                functions.map(|named| [self.share(named.samples), String::new(), format!("  ↳ {}", named.name)]);
+            let functions = functions
+                .map(|named| [self.share(named.samples), String::new(), format!("  ↳ {}", short_name(named.name))]);
             let rule = used.rule.unwrap_or("no rule (add some with --rules FILE)");
             std::iter::once([self.share(used.samples), used.phase.into(), rule.into()]).chain(functions)
         });
@@ -197,7 +198,8 @@ impl Report<'_> {
             [&machine.thp_enabled, &machine.thp_defrag].map(|mode| known(mode.clone(), String::from));
         rows.push(["THP".into(), format!("enabled={enabled} defrag={defrag}")]);
 
-        let notes = rows.into_iter().map(|[name, value]| format!("{name}: {value}"));
+        let notes =
+            rows.into_iter().filter(|[_, value]| !value.is_empty()).map(|[name, value]| format!("{name}: {value}"));
         let mut blocks = vec![Block::Heading("Recording".into()), Block::Notes(notes.collect())];
         if !self.recording.remarks.is_empty() {
             blocks.extend([
@@ -247,26 +249,4 @@ pub(super) fn percent(part: u64, whole: u64) -> String {
 /// A JSON value without the quotes of a string.
 pub(super) fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
-}
-
-/// The last two components of a path, or three where one is a mere `src`.
-fn short_path(path: &str) -> &str {
-    let tail = |components: usize| path.rmatch_indices('/').nth(components - 1).map_or(path, |(at, _)| &path[at + 1..]);
-    if tail(2).starts_with("src/") { tail(3) } else { tail(2) }
-}
-
-/// The end of a long name, where several must fit on a line: `Table::find` of `a::b::Table::find`.
-fn last_names(function: &str) -> String {
-    let mut depth = 0;
-    let mut separators = Vec::new();
-    for (at, character) in function.char_indices() {
-        match character {
-            '<' | '(' => depth += 1,
-            '>' | ')' => depth -= 1,
-            ':' if depth == 0 && function[at..].starts_with("::") => separators.push(at + 2),
-            _ => {}
-        }
-    }
-    let wanted = 2 + function.matches("{closure").count();
-    function[separators.len().checked_sub(wanted).map_or(0, |index| separators[index])..].to_owned()
 }

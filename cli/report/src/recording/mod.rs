@@ -9,6 +9,7 @@ mod flame;
 mod format;
 mod layout;
 mod model;
+mod names;
 mod overhead;
 mod page;
 mod reader;

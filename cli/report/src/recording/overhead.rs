@@ -47,7 +47,8 @@ pub(super) struct Function<'a> {
     pub(super) function: &'a str,
     pub(super) binary: &'a str,
     pub(super) self_samples: u64,
-    pub(super) kernel_samples: u64,
+    /// `None` if the sampler could not see into the kernel.
+    pub(super) kernel_samples: Option<u64>,
     pub(super) total_samples: u64,
     /// `self_samples` by phase.
     pub(super) phases: Vec<Named<'a>>,
@@ -55,6 +56,13 @@ pub(super) struct Function<'a> {
     pub(super) inlined: Vec<Inlined<'a>>,
     /// `self_samples` and `kernel_samples` by who called.
     pub(super) callers: Vec<Chain<'a>>,
+}
+
+impl Function<'_> {
+    /// The samples in which it was the innermost function, in user code or in the kernel.
+    pub(super) fn own_samples(&self) -> u64 {
+        self.self_samples + self.kernel_samples.unwrap_or(0)
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -147,7 +155,10 @@ impl<'a> Seen<'a> {
 }
 
 /// A window's samples, ready to be counted in each way.
-pub(super) struct Overhead<'a>(Vec<Seen<'a>>);
+pub(super) struct Overhead<'a> {
+    stacks: Vec<Seen<'a>>,
+    sees_kernel: bool,
+}
 
 impl<'a> Overhead<'a> {
     pub(super) fn of(window: &Window<'a>) -> Self {
@@ -156,11 +167,13 @@ impl<'a> Overhead<'a> {
             let telling = window.recording.telling_frames(stack).find(|frame| !frame.kernel);
             Seen { stack, samples, kernel, user, telling }
         };
-        Self(window.stacks().into_iter().map(seen).collect())
+        let stacks: Vec<_> = window.stacks().into_iter().map(seen).collect();
+        let has_kernel = stacks.iter().any(|seen| seen.stack.mode != Mode::User);
+        Self { stacks, sees_kernel: has_kernel || window.measurement.witness.kernel_samples.is_some() }
     }
 
     fn in_mode(&self, mode: Mode) -> impl Iterator<Item = &Seen<'a>> {
-        self.0.iter().filter(move |seen| seen.stack.mode == mode)
+        self.stacks.iter().filter(move |seen| seen.stack.mode == mode)
     }
 
     pub(super) fn samples(&self, mode: Mode) -> u64 {
@@ -178,7 +191,7 @@ impl<'a> Overhead<'a> {
         }
         let key = |frame: &'a Frame| (frame.function.as_str(), frame.binary.as_str());
         let mut sums = BTreeMap::<_, Sums<'a>>::new();
-        for seen in &self.0 {
+        for seen in &self.stacks {
             // Once for each function, however deep it recurses.
             for function in seen.emitted().map(key).collect::<BTreeSet<_>>() {
                 sums.entry(function).or_default().total += seen.samples;
@@ -203,18 +216,19 @@ impl<'a> Overhead<'a> {
             function,
             binary,
             self_samples: sums.phases.total(),
-            kernel_samples: sums.kernel,
+            kernel_samples: self.sees_kernel.then_some(sums.kernel),
             total_samples: sums.total,
             phases: sums.phases.named(usize::MAX),
             inlined: sums.inlined.top(limit, |(function, phase), samples| Inlined { function, phase, samples }),
             callers: sums.callers.top(limit, |functions, samples| Chain { functions, samples }),
         };
         let mut functions: Vec<_> = sums.into_iter().map(function).collect();
-        functions.retain(|function| sort == Sort::Total || function.self_samples + function.kernel_samples > 0);
+        functions.retain(|function| sort == Sort::Total || function.own_samples() > 0);
         functions.sort_by_key(|function| {
+            let kernel_samples = function.kernel_samples.unwrap_or(0);
             Reverse(match sort {
-                Sort::Own | Sort::Name => (function.self_samples, function.kernel_samples),
-                Sort::Kernel => (function.kernel_samples, function.self_samples),
+                Sort::Own | Sort::Name => (function.self_samples, kernel_samples),
+                Sort::Kernel => (kernel_samples, function.self_samples),
                 Sort::Total => (function.total_samples, function.self_samples),
             })
         });

@@ -11,7 +11,18 @@ use serde_json::{Map, Value};
 use crate::machine;
 use crate::target::{Kind, Subject};
 
-pub(super) fn describe(subject: &Subject, frequency_hz: Option<u32>, rules: Option<&Path>) -> Provenance {
+/// The time on the clock that samples and measurements use.
+pub(super) fn now_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+pub(super) fn describe(
+    subject: &Subject,
+    started_ns: u64,
+    frequency_hz: Option<u32>,
+    rules: Option<&Path>,
+) -> Provenance {
     let mut options = Map::new();
     flatten(serde_json::to_value(&subject.spec).unwrap_or_default(), &mut options);
     options.insert("frequency".to_owned(), frequency_hz.into());
@@ -19,11 +30,10 @@ pub(super) fn describe(subject: &Subject, frequency_hz: Option<u32>, rules: Opti
         .map(identify)
         .map(|file| file.fingerprint.map_or(file.name.clone(), |print| format!("{} ({print})", file.name)));
     options.insert("rules".to_owned(), rules.into());
-    let now = clock_gettime(ClockId::Monotonic);
     Provenance {
         subject: subject.words.clone(),
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-        started_ns: now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64,
+        started_ns,
         joined: matches!(subject.kind, Kind::Job(_) | Kind::Process(_)),
         traces: subject.traces.iter().map(|path| identify(path)).collect(),
         options,

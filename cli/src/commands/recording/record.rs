@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use faultline_report::account::Event;
-use faultline_report::recording::{Ending, Recorder};
+use faultline_report::recording::{Ending, Provenance, Recorder};
 use faultline_report::text::{bytes, duration, known, shell_word};
 
 use super::destination::Destination;
@@ -59,6 +59,7 @@ impl Args {
             keep_apart(input, &self.output)?;
         }
         let (mut destination, file) = Destination::create(&self.output)?;
+        let started_ns = provenance::now_ns();
         let session = self.target.start(&Plan {
             events: Events::IfPossible,
             samples: true,
@@ -67,7 +68,8 @@ impl Args {
             command_output: CommandOutput::beside(self.json || to_stdout),
             progress: true,
         })?;
-        let ended = self.record(session, &file, &mut destination).inspect_err(|_| {
+        let provenance = provenance::describe(session.subject(), started_ns, self.frequency, self.target.rules_file());
+        let ended = self.record(session, provenance, &file, &mut destination).inspect_err(|_| {
             if destination.is_published() {
                 let earlier =
                     destination.replaced().map(|old| format!("; the file that it replaced is {}", old.display()));
@@ -95,12 +97,12 @@ impl Args {
     fn record(
         &self,
         mut session: Session,
+        provenance: Provenance,
         file: &File,
         destination: &mut Destination,
     ) -> Result<crate::target::Ending> {
         let batches = session.take_events().map(forward).transpose()?;
         let mut samples = session.take_samples();
-        let provenance = provenance::describe(session.subject(), self.frequency, self.target.rules_file());
         let mut recorder = Recorder::new(file, provenance).with_context(|| self.cannot_write())?;
 
         while session.runs_after(recorder.pause())? {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, io, mem, thread};
 
-use faultline_report::recording::Samples;
+use faultline_report::recording::{Mode, Samples};
 
 use super::collector::{Collector, Queue};
 use super::perf::{PerfSource, Shape};
@@ -117,11 +117,6 @@ impl Sampler {
 
     /// Every sample from now on, with its callers.
     pub fn feed(&self) -> Feed {
-        // Read now what the first batch would otherwise wait for, while the run went on unrecorded.
-        kernel::has_symbols();
-        if self.shared.own {
-            own_debug_info();
-        }
         let mut sources = lock(&self.shared.sources);
         if !mem::replace(&mut sources.callers, true) {
             for tid in sources.threads.keys().copied().collect::<Vec<_>>() {
@@ -133,6 +128,11 @@ impl Sampler {
         let queue = sources.collector.subscribe();
         drop(sources);
         self.wake();
+        // Read now what the first batch would otherwise wait for, while the run went on unrecorded.
+        kernel::has_symbols();
+        if self.shared.own {
+            own_debug_info();
+        }
         Feed { shared: self.shared.clone(), queue }
     }
 
@@ -176,7 +176,11 @@ impl Feed {
     pub fn take(&self) -> Samples {
         let mut resolver = lock(&self.shared.resolver);
         let method = self.shared.count(&mut resolver);
-        let queue = mem::take(&mut *lock(&self.queue));
+        let mut queue = mem::take(&mut *lock(&self.queue));
+        if method == Some(Method::PerfUserOnly) {
+            // Those on the return from the kernel are a small part of its time, and must not pass for all of it.
+            queue.samples.retain(|sample| sample.stack.mode == Mode::User);
+        }
         let mut batch = resolver.batch(queue, self.shared.period_ns, method == Some(Method::Perf));
         if method.is_none() {
             batch.remarks.clear();

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::flame::Flame;
 use super::layout::percent;
+use super::names::short_name;
 use super::overhead::Sort;
 use super::report::Report;
 use super::window::Window;
@@ -72,7 +73,7 @@ impl Window<'_> {
             let frame = bar.frame;
             let number = *numbers.entry((&frame.function, &frame.file, frame.inlined)).or_insert_with(|| {
                 let place = printable(frame.file.as_ref().unwrap_or(&frame.binary));
-                let name = printable(&frame.function);
+                let name = printable(&short_name(&frame.function));
                 frames.push(json!({"name": name, "place": place, "inlined": frame.inlined, "kernel": frame.kernel}));
                 frames.len() - 1
             });

@@ -1,0 +1,66 @@
+//! Names and paths, shortened for a table. The JSON and the exports have them in full.
+
+/// Generic arguments longer than this are left out.
+const LONGEST_ARGUMENTS: usize = 24;
+
+/// The last two components of a path, or three where one is a mere `src`.
+pub(super) fn short_path(path: &str) -> &str {
+    let tail = |components: usize| path.rmatch_indices('/').nth(components - 1).map_or(path, |(at, _)| &path[at + 1..]);
+    if tail(2).starts_with("src/") { tail(3) } else { tail(2) }
+}
+
+/// `function` without long generic arguments: `std::_Hashtable<…>::find`.
+pub(super) fn short_name(function: &str) -> String {
+    let shorten = |part: &str| match part.split_once('<') {
+        // Rust's `<Type as Trait>` is a name and no argument.
+        Some((name, arguments))
+            if !name.is_empty() && arguments.len() > LONGEST_ARGUMENTS && arguments.ends_with('>') =>
+        {
+            format!("{name}<…>")
+        }
+        _ => part.to_owned(),
+    };
+    parts(function).into_iter().map(shorten).collect::<Vec<_>>().join("::")
+}
+
+/// The end of a name, where several must fit on a line: `Table::find` of `a::b::Table::find`.
+pub(super) fn last_names(function: &str) -> String {
+    let parts = parts(function);
+    let wanted = 2 + function.matches("{closure").count();
+    short_name(&parts[parts.len().saturating_sub(wanted)..].join("::"))
+}
+
+/// `function`, split at each `::` outside brackets.
+fn parts(function: &str) -> Vec<&str> {
+    let (mut depth, mut start) = (0, 0);
+    let mut parts = Vec::new();
+    for (at, character) in function.char_indices() {
+        match character {
+            '<' | '(' => depth += 1,
+            '>' | ')' if !function[..at].ends_with('-') => depth -= 1,
+            ':' if depth == 0 && at >= start && function[at..].starts_with("::") => {
+                parts.push(&function[start..at]);
+                start = at + 2;
+            }
+            _ => {}
+        }
+    }
+    parts.push(&function[start..]);
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_tells_names_apart_is_kept() {
+        let find = "std::_Hashtable<long, std::pair<long const, long>, std::hash<long> >::find";
+        assert_eq!([short_name(find), last_names(find)], ["std::_Hashtable<…>::find", "_Hashtable<…>::find"]);
+        for whole in ["<memory::port::Cached as memory::port::Port>::store", "Table<H>::get", "a:::b", "operator<<"] {
+            assert_eq!(short_name(whole), whole);
+        }
+        assert_eq!(last_names("a::b::run::{{closure}}"), "b::run::{{closure}}");
+        assert_eq!(["/a/b/src/c.rs", "/a/b/c.rs", "c.rs"].map(short_path), ["b/src/c.rs", "b/c.rs", "c.rs"]);
+    }
+}
