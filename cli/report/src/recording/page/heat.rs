@@ -94,10 +94,13 @@ fn faults(cells: &[Cell]) -> u64 {
 fn groups(mut cells: &[Cell]) -> Vec<&[Cell]> {
     let mut groups = Vec::new();
     while let Some(first) = cells.first() {
+        // A fault on a trace maps many pages, so its faults are sparse.
+        let least_gap = if first.region == Region::Trace { 64 * LEAST_GAP } else { LEAST_GAP };
         let mut end = first.addresses.end;
         let joins = |cell: &&Cell| {
             let gap = cell.addresses.start.saturating_sub(end);
-            let joins = cell.region == first.region && gap <= LEAST_GAP.max(end - first.addresses.start);
+            let is_near = gap <= least_gap.max(end - first.addresses.start);
+            let joins = cell.region == first.region && is_near;
             end = end.max(cell.addresses.end);
             joins
         };

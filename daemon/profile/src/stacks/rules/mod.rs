@@ -103,7 +103,9 @@ impl Rules {
             })
         };
         let built_in = |set: &'static RuleSet| first(set).map(|index| &set.rules[index]);
-        let own = built_in(&OWN).or_else(|| built_in(&DEPENDENCIES).filter(|_| in_our_binary));
+        let own = built_in(&OWN)
+            .filter(|rule| rule.phase != "caller")
+            .or_else(|| built_in(&DEPENDENCIES).filter(|_| in_our_binary));
         Matches { user: first(&self.user), own, library: if own.is_some() { None } else { built_in(&LIBRARIES) } }
     }
 

@@ -28,6 +28,8 @@ fn our_own_code_decides_for_the_libraries_under_it() {
         (&["faultline_memory::tier::<impl Pages>::new_frame", run], "access"),
         (&["faultline_replay::fused::run::<faultline_memory::hasher::Fold>"], "access"),
         (&["memcpy", "lz4_flex::block::decompress::decompress_into (ours)"], "tier"),
+        (&["faultline_memory::page_cache::prefetch", "faultline_replay::decode::Cursor::prefetch", run], "parse"),
+        (&["faultline_memory::page_cache::prefetch", "faultline_memory::batch::run", run], "access"),
         (&["faultline_profile::clock::read", run], "user_other"),
     ] {
         assert_eq!(phase(&rules, stack).as_deref(), Some(expected), "{stack:?}");
