@@ -102,6 +102,7 @@ fn kernel_a_closed_event_stream_still_adds_up() {
     let mut events = daemon.client.events(id, &EventFilter::default()).unwrap();
     writer.write_all(&trace.bytes).unwrap();
     daemon.await_progress(id);
+    assert!(daemon.client.status().unwrap().probe_slots > Some(0));
     events.close().unwrap();
     let counts = drain(events).pop().unwrap().counts;
     assert!(counts.delivered > 0 && counts.delivered + counts.dropped == counts.produced, "{counts:?}");

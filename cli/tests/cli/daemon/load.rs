@@ -32,13 +32,15 @@ impl Held {
         }
     }
 
-    /// Waits until the daemon holds no job, stream or connection, and at most `descriptors`.
+    /// Waits until the daemon holds no job, stream, probe slot or connection, and at most `descriptors`.
     fn at_rest(daemon: &Daemon, descriptors: usize) -> Self {
         eventually("the daemon to let go of everything", || {
             let held = Self::now(daemon);
             let status = daemon.client.status().unwrap();
-            let busy = [status.attachments, status.memory.used_bytes, status.connections - 1, status.jobs.running];
-            (busy == [0; 4] && held.job_and_stream_threads == 0 && held.descriptors <= descriptors).then_some(held)
+            let slots = status.probe_slots.unwrap_or(0);
+            let busy =
+                [status.attachments, slots, status.memory.used_bytes, status.connections - 1, status.jobs.running];
+            (busy == [0; 5] && held.job_and_stream_threads == 0 && held.descriptors <= descriptors).then_some(held)
         })
     }
 }

@@ -34,6 +34,8 @@ pub struct Status {
     pub descriptors: Option<u64>,
     /// Jobs' own measurements and clients' streams that keep the probes attached.
     pub attachments: u64,
+    /// The threads that the eBPF probes follow. Unknown until the probes have been loaded.
+    pub probe_slots: Option<u64>,
     /// Where metrics are served, if anywhere.
     pub metrics_address: Option<SocketAddr>,
 }

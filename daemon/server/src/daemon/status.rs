@@ -32,6 +32,7 @@ impl Daemon {
             // One of them is the listing itself.
             descriptors: std::fs::read_dir("/proc/self/fd").ok().map(|open| open.skip(1).count() as u64),
             attachments: self.totals.attachments(),
+            probe_slots: faultline_profile::slots_in_use(),
             metrics_address: self.metrics_address,
         }
     }

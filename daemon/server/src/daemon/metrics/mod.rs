@@ -24,7 +24,7 @@ use super::Daemon;
 use super::refusal::{Refusal, Result, blocking};
 use crate::api::{CacheCounts, Status};
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub(super) fn router(daemon: Arc<Daemon>) -> Router {
     Router::new().route("/metrics", get(scrape)).with_state(daemon)
@@ -36,9 +36,16 @@ async fn scrape(State(daemon): State<Arc<Daemon>>) -> Result<impl IntoResponse> 
         registry.register_collector(Box::new(Scrape::of(&daemon)));
         let mut page = String::new();
         text::encode(&mut page, &registry).map_err(Refusal::failed)?;
-        Ok(([(CONTENT_TYPE, OPEN_METRICS)], page))
+        Ok(([(CONTENT_TYPE, TEXT_FORMAT)], classic(&page)))
     })
     .await
+}
+
+/// The library writes OpenMetrics, where a counter is declared without its `_total`. Prometheus's own text format,
+/// which promtool and every scraper read, declares it with.
+fn classic(page: &str) -> String {
+    let counters = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+    counters.fold(page.to_owned(), |page, name| page.replace(&format!(" {name} "), &format!(" {name}_total ")))
 }
 
 /// Everything that one scrape shows.
