@@ -5,6 +5,7 @@
 //! What it only attached to runs on.
 
 mod args;
+mod child;
 mod ending;
 mod held_output;
 mod local;

@@ -142,6 +142,15 @@ fn no_size_breaks_the_drawing() {
 }
 
 #[test]
+fn notes_that_do_not_fit_are_marked_as_cut() {
+    assert!(screen(&daemon(), 80, 27).to_string().lines().all(|line| !line.contains('…')));
+    let (mut state, mut news) = (daemon(), daemon_news(41));
+    news.jobs[2].error = Some("a long reason ".repeat(40));
+    state.learn(news);
+    assert!(screen(&state, 80, 27).to_string().contains('…'));
+}
+
+#[test]
 fn colour_is_used_only_where_it_is_allowed() {
     let mut state = daemon();
     let is_coloured = |state: &State| {

@@ -61,7 +61,7 @@ fn detail(state: &State, panes: &Panes, buffer: &mut Buffer) {
     let notes: Vec<String> = failure.into_iter().chain(total.caveats.iter().cloned()).collect();
     if !notes.is_empty() && panes.notes.height >= 3 {
         let area = heading("Notes", "", panes.notes, buffer);
-        paragraph(notes).dim().render(area, buffer);
+        draw_cut(&paragraph(notes).dim(), area, buffer);
     }
     let history = &figures.watched.history;
     let mut window = history.span();
@@ -129,6 +129,16 @@ fn heading(name: &str, note: &str, area: Rect, buffer: &mut Buffer) -> Rect {
 fn paragraph(lines: impl IntoIterator<Item = String>) -> Paragraph<'static> {
     Paragraph::new(lines.into_iter().map(|line| Line::from(printable(&line))).collect::<Vec<_>>())
         .wrap(Wrap { trim: true })
+}
+
+/// Draws as much of `text` as fits, and marks where it is cut.
+fn draw_cut(text: &Paragraph<'_>, area: Rect, buffer: &mut Buffer) {
+    let mut taller = Buffer::empty(Rect { height: area.height + 1, ..area });
+    text.render(taller.area, &mut taller);
+    text.render(area, buffer);
+    if taller[(area.x, area.bottom())].symbol() != " " {
+        buffer[(area.right() - 1, area.bottom() - 1)].set_char('…');
+    }
 }
 
 /// A bar that fills `share` of `width` cells, to an eighth of a cell.
