@@ -5,6 +5,7 @@ mod common;
 mod compare;
 mod daemon;
 mod live;
+mod manual;
 mod recording;
 mod replay;
 mod traces;
