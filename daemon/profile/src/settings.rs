@@ -46,6 +46,6 @@ pub struct Settings {
     pub probes: ProbeChoice,
     /// The rules that turn samples into phases.
     pub rules: Rules,
-    /// How often each running thread is sampled, if not at the sampler's default rate.
+    /// How often each running thread is sampled, if not 999 times a second.
     pub frequency_hz: Option<u32>,
 }
