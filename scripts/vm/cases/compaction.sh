@@ -1,0 +1,31 @@
+# shellcheck shell=sh
+# Huge pages in fragmented memory. The kernel's count of stalls is the second witness.
+
+faultline gen touch --size 64M -o touch.bin
+
+run faultline stat --json touch.bin
+expect "whole memory gives huge pages without a stall" 'exact and .huge_bytes == (64 | MiB) and .stalls.compaction.count == 0'
+
+fragment_memory
+before=$(vmstat compact_stall)
+run faultline stat --json touch.bin
+stalls=$(($(vmstat compact_stall) - before))
+expect "fragmented memory stalls, as often as the kernel counts ($stalls)" \
+    "exact and $stalls > 0 and .stalls.compaction.count == $stalls and .stalls.compaction.ns > 0 and .huge_bytes > 0"
+
+fragment_memory
+before=$(vmstat compact_stall)
+run faultline trace --json --kind fault,compaction touch.bin
+stalls=$(($(vmstat compact_stall) - before))
+gather_events
+expect "each stall is an event ($stalls)" "$stalls > 0 and (of(\"compaction\") | length) == $stalls"
+expect "and is inside a fault on the guest" '(of("compaction") | all(.region == "guest"))
+    and (of("fault") | map(.compaction_ns) | add) == (of("compaction") | map(.duration_ns) | add)'
+
+sysctl -qw vm.compact_unevictable_allowed=0
+fragment_memory locked
+run faultline stat --json touch.bin
+expect "where pages cannot move, the shortfall is reported" 'exact and (.huge_bytes | between(0; 32 | MiB))'
+run faultline compare --json --vary thp=none,madvise --runs 2 --probed-runs 0 touch.bin
+expect "and compare names the cause and no winner" \
+    '.verdict | .finding == "huge_pages_denied" and .winner == null and (.reason | test("fragmented"))'
