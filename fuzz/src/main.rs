@@ -4,12 +4,17 @@
 
 #![no_main]
 
+mod api;
+mod recordings;
+mod rules;
+mod snapshots;
 mod traces;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
+use faultline_mapping::Mapper;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 type Target = Box<dyn Fn(&[u8]) + Send + Sync>;
@@ -24,9 +29,18 @@ fn choose(name: &str) -> Target {
         ("archives", _) => Box::new(traces::archive),
         ("folder", _) => Box::new(traces::folder),
         ("inspect", _) => Box::new(traces::inspect),
+        // A plan that runs out of bytes is just a shorter one.
+        ("snapshot", _) => Box::new(|plan| snapshots::read(plan).unwrap_or(())),
+        ("recording", "edits") => Box::new(|plan| recordings::read_edited(plan).unwrap_or(())),
+        ("recording", _) => Box::new(recordings::read_bytes),
+        ("rules", _) => Box::new(rules::read),
+        ("api", _) => Box::new(api::ask),
         _ => panic!("no fuzz target is called {name:?}"),
     }
 }
+
+/// Uncached, since clearing a reused buffer would take longer than reading a small input.
+static MAPPER: LazyLock<Mapper> = LazyLock::new(|| Mapper::default().uncached());
 
 /// A file in memory that holds `bytes`.
 fn file_of(bytes: &[u8]) -> File {

@@ -4,18 +4,14 @@ use std::fs::File;
 use std::io::Write;
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use faultline_mapping::Mapper;
 use faultline_trace::{Access, Format, ReadOptions, Reader, TraceError};
 
-use crate::file_of;
+use crate::{MAPPER, file_of};
 
 /// A small input can rightly stand for a great many accesses. Reading them all would show nothing new.
 const ENOUGH: usize = 20_000;
-
-/// Uncached, since clearing a reused buffer would take longer than reading a small input.
-static MAPPER: LazyLock<Mapper> = LazyLock::new(|| Mapper::default().uncached());
 
 fn accesses(files: Vec<File>, options: &ReadOptions) -> Result<Vec<Access>, TraceError> {
     let mut reader = Reader::open_files(files, options, &MAPPER, Arc::default())?;

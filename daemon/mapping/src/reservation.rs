@@ -1,10 +1,17 @@
 //! The system calls themselves: one type maps a range, advises on it and unmaps it on drop.
 
+#[cfg(miri)]
+mod simulated;
+
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 
-use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags};
+#[cfg(miri)]
+use simulated::{self as mm, madvise};
+#[cfg(not(miri))]
+use {libc::madvise, rustix::mm};
 
 use crate::calls::{self, Call};
 use crate::observe::{self, Activity};
@@ -121,7 +128,7 @@ impl Reservation {
         assert!(range.start <= range.end && range.end <= self.len, "advice outside the mapping");
         calls::count(Call::Madvise, self.purpose, range.len());
         // SAFETY: the range was checked to lie within our own mapping; the rest is the caller's promise.
-        match unsafe { libc::madvise(self.start().add(range.start).cast(), range.len(), advice) } {
+        match unsafe { madvise(self.start().add(range.start).cast(), range.len(), advice) } {
             0 => Ok(()),
             _ => Err(std::io::Error::last_os_error()),
         }

@@ -61,7 +61,10 @@ pub(crate) struct Guard(&'static Slot);
 impl Guard {
     /// `None` if every slot is taken.
     pub(crate) fn new(start: usize, len: usize) -> Option<Self> {
-        FORMER.get_or_init(install);
+        // Miri has no signals.
+        if !cfg!(miri) {
+            FORMER.get_or_init(install);
+        }
         let slot = TABLE.iter().find(|slot| slot.taken.compare_exchange(false, true, SeqCst, SeqCst).is_ok())?;
         slot.hit.store(false, SeqCst);
         slot.set(start, start + len);
