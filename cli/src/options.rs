@@ -16,7 +16,7 @@ use crate::output::{Draft, Usage};
 use crate::trace_options::TraceArgs;
 use crate::values;
 
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "The replay")]
 pub(crate) struct ReplayArgs {
     /// How an access finds its page [default: fast]
@@ -137,6 +137,11 @@ impl ReplayArgs {
         };
         spec.check().map_err(job_error)?;
         Ok(spec)
+    }
+
+    /// The snapshot to start from.
+    pub(crate) fn restore_path(&self) -> Option<&Path> {
+        self.restore.as_deref()
     }
 
     /// Opens `traces` and the files that the options name, with the user's own rights.

@@ -106,7 +106,7 @@ impl JobArgs {
     /// Options that would be ignored are refused.
     fn refuse_options(&self, target: &str) -> Result<()> {
         let why = format!("the options of a replay are for a TRACE, and would do nothing to {target}");
-        ensure!(format!("{:?}", self.options) == format!("{:?}", ReplayArgs::default()), Usage(why));
+        ensure!(self.options == ReplayArgs::default(), Usage(why));
         Ok(())
     }
 }
@@ -196,7 +196,7 @@ impl TargetArgs {
     /// The files that are read, which no output may replace.
     pub(crate) fn inputs(&self) -> Vec<&Path> {
         let traces = self.replay.traces.iter().map(PathBuf::as_path);
-        traces.chain(self.rules_file()).collect()
+        traces.chain(self.rules_file()).chain(self.replay.options.restore_path()).collect()
     }
 
     pub(crate) fn rules_file(&self) -> Option<&Path> {

@@ -178,7 +178,7 @@ mod tests {
             let keys = (0..20_000).map(|index| index * stride);
             for key in keys.clone() {
                 table.reserve().unwrap();
-                table.set(key, key);
+                table.set(key, key + 1);
             }
             let mask = table.slots().len() - 1;
             let steps: usize = keys.map(|key| table.find(key).0.wrapping_sub(table.home(key)) & mask).sum();
