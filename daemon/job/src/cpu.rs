@@ -65,7 +65,10 @@ impl Run<'_> {
         clock();
         let start = Instant::now();
         let mut own = None;
-        let result = self.replay(index, seat, kept.unwrap_or(&mut own));
+        // A kept memory must stand at the failed access, and a virtual clock that paces others must see every access.
+        let helpers = if kept.is_none() && self.files.traces.len() == 1 { self.spec.helpers() } else { 0 };
+        let replay = Replay::new(self.spec.backend).with_helpers(helpers);
+        let result = self.replay(index, seat, replay, kept.unwrap_or(&mut own));
         self.handle.gauge(index).forget_ranges();
         drop(own);
         if result.is_err() {
@@ -74,7 +77,13 @@ impl Run<'_> {
         result.map(|done| Done { virtual_ns: clock(), span: Some((start, Instant::now())), ..done })
     }
 
-    fn replay(&self, index: usize, seat: Seat<'_>, memory: &mut Option<Memory>) -> Result<Done, JobError> {
+    fn replay(
+        &self,
+        index: usize,
+        seat: Seat<'_>,
+        mut replay: Replay,
+        memory: &mut Option<Memory>,
+    ) -> Result<Done, JobError> {
         let trace = &self.files.traces[index];
         let failed = |cause| match cause {
             ReplayError::Memory { cause, .. }
@@ -94,7 +103,6 @@ impl Run<'_> {
             Some(memory) => memory,
             none => none.insert(self.new_memory(index)?),
         };
-        let mut replay = Replay::new(self.spec.backend);
         let whole = match self.steps(index, seat, &mut replay, &mut reader, memory) {
             Err(ReplayError::Trace(TraceError::Interrupted)) => false,
             ended => ended.map_err(failed)?,
@@ -109,7 +117,7 @@ impl Run<'_> {
             usage: memory.usage(),
             ..Done::default()
         };
-        drop(reader);
+        drop((reader, replay));
         done.mappings = smaps::usage(&memory.ranges()).ok();
         let about_restored = |error| blame(error, self.files.restore.as_ref());
         memory.check_snapshot().map_err(about_restored)?;

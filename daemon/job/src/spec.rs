@@ -44,6 +44,12 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// How many threads may share a trace's accesses with its own.
+    pub(crate) fn helpers(&self) -> usize {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        cores.min(self.read.threads.unwrap_or(2) as usize).saturating_sub(1)
+    }
+
     /// Refuses values outside their limits.
     pub fn check(&self) -> Result<(), JobError> {
         self.read.check().map_err(|error| JobError::Options(error.to_string()))?;

@@ -156,6 +156,26 @@ proptest! {
 }
 
 #[test]
+fn threads_that_share_a_large_guests_accesses_give_the_models_results() {
+    let rng = &mut SmallRng::seed_from_u64(5);
+    let mut accesses: Vec<_> = (0..10_000).map(|page| Access::store(page << 12, 8, page + 1)).collect();
+    for index in 0..400_000 {
+        // A few pages are new, and in the second half a few accesses straddle.
+        let (page, width) = (rng.random_range(0..10_500u64), 1u8 << rng.random_range(0..4));
+        let last = if index > 200_000 && rng.random_bool(0.001) { 4095 } else { 4096 - u64::from(width) };
+        let address = page << 12 | (rng.random_range(4085..4108) % 4096).min(last);
+        let store = rng.random_bool(0.5);
+        accesses.push(if store { Access::store(address, width, rng.random()) } else { Access::load(address, width) });
+    }
+    let (expected, bytes) = (model(&accesses), encoded(&accesses));
+    for (threads, hasher) in [(1, Hasher::Fold), (2, Hasher::Fold), (4, Hasher::Fx)] {
+        let mut spec = Spec { hasher, digest: true, ..Spec::default() };
+        spec.read.threads = Some(threads);
+        assert_eq!(results(&run(&spec, files(&[&bytes])).unwrap()), expected, "{threads} threads");
+    }
+}
+
+#[test]
 fn virtual_cpus_have_their_own_memories_and_a_short_one_holds_nobody_back() {
     let traces = [accesses(1, 12), accesses(2, 12), accesses(3, 1), Vec::new()];
     let bytes = traces.each_ref().map(|trace| encoded(trace));

@@ -30,6 +30,8 @@ pub struct Access {
     pub width: Width,
     /// Whether it writes.
     pub store: bool,
+    /// The caller's own mark of its place in the trace.
+    pub ordinal: u32,
 }
 
 impl Cached<'_> {
@@ -51,7 +53,7 @@ impl Cached<'_> {
         }
         for index in 0..accesses.len() {
             let word = words[index];
-            let Access { address, value, width, store } = accesses[index];
+            let Access { address, value, width, store, .. } = accesses[index];
             accesses[index].value = if word.is_null() {
                 let evictions = self.pages.evictions();
                 let done =

@@ -20,6 +20,7 @@
 mod arena;
 mod batch;
 mod error;
+mod frames;
 mod hasher;
 mod memory;
 mod options;
@@ -48,6 +49,7 @@ pub use width::Word;
 #[doc(hidden)]
 pub mod engine {
     pub use crate::batch::{Access, BATCH};
+    pub use crate::frames::Frames;
     pub use crate::page_cache::{Blank, prefetch};
     pub use crate::port::{Cached, LastPage, Port, Uncached};
     pub use crate::width::Width;

@@ -9,7 +9,7 @@ use crate::totals::{Halt, Totals};
 /// Replays while the cursor holds a record. On a halt, the cursor is at the record that caused it.
 #[inline(always)]
 pub(crate) fn run(port: &mut Cached<'_>, cursor: &mut Cursor<'_>, totals: &mut Totals) -> Result<(), Halt> {
-    let mut batch = [Access { address: 0, value: 0, width: Width::WORD, store: false }; BATCH];
+    let mut batch = [Access { address: 0, value: 0, width: Width::WORD, store: false, ordinal: 0 }; BATCH];
     while cursor.holds(1) {
         let (mut ahead, mut len) = (*cursor, 0);
         while len < BATCH

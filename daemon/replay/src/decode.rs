@@ -140,7 +140,7 @@ impl<'a> Cursor<'a> {
         }
         let store = head.kind == STORE;
         self.pass(head, store);
-        Some(Access { address: head.address, value, width: head.width, store })
+        Some(Access { address: head.address, value, width: head.width, store, ordinal: 0 })
     }
 
     /// Moves past loads from `page` that have one width and are aligned, so that none straddles.

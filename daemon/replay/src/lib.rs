@@ -8,6 +8,7 @@ mod decode;
 mod fused;
 mod lockstep;
 mod replay;
+mod shared;
 mod totals;
 mod tuned;
 

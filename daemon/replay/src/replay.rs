@@ -10,9 +10,6 @@ use crate::fused;
 use crate::totals::{Halt, Totals};
 use crate::tuned::Tuned;
 
-/// The bytes of raw records in a step.
-const STEP_BYTES: usize = 64 << 10;
-
 /// How an access finds its page. All but [`Backend::Noop`] give the same results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -58,7 +55,15 @@ impl Replay {
         Self { backend, ..Self::default() }
     }
 
-    /// What has been done so far. After an error it covers every access before the one that failed.
+    /// Lets up to `helpers` more threads share the accesses where they miss every cache.
+    ///
+    /// If the memory then fails at an access, later ones may have been done. So this is not for a memory that outlives
+    /// a failure.
+    pub fn with_helpers(self, helpers: usize) -> Self {
+        Self { tuned: Tuned::with_helpers(helpers), ..self }
+    }
+
+    /// What has been done so far. After an error, `accesses` counts those before the one that failed.
     pub fn totals(&self) -> Totals {
         self.totals
     }
@@ -69,7 +74,7 @@ impl Replay {
         let padded;
         let records = match chunk.len() {
             0 => return Ok(false),
-            MAX_RECORD.. => &chunk[..chunk.len().min(STEP_BYTES)],
+            MAX_RECORD.. => &chunk[..chunk.len().min(self.tuned.step_bytes())],
             _ => {
                 let Some(last) = decode::pad_last(chunk) else { return Err(reader.reject(0).into()) };
                 padded = last;

@@ -25,7 +25,7 @@ pub struct ReadOptions {
     pub radix: Option<u32>,
     /// Refuse lines that are not records, and text after a record's last field.
     pub strict: bool,
-    /// The most threads that work on the trace. With 1, no helper maps or decompresses it ahead.
+    /// The most threads that may share the trace's accesses. With 1, no helper maps or decompresses it ahead either.
     pub threads: Option<u32>,
 }
 
