@@ -16,6 +16,8 @@ type Slot = [u64; 2];
 
 const LINE: usize = 4;
 const FIRST_SLOTS: usize = 1024;
+/// A line is asked for again this many probes before its own. In a long burst of prefetches, not every one arrives.
+const FETCH_AGAIN: usize = 20;
 
 /// A map from keys below 2^64 − 1 to words that are not zero.
 #[derive(Debug)]
@@ -113,6 +115,7 @@ impl Linear {
         }
         let (mut unfinished, mut count) = ([0; BATCH], 0);
         for (index, (key, &start)) in keys.iter_mut().zip(&*starts).enumerate() {
+            fetch(starts[(index + FETCH_AGAIN).min(starts.len() - 1)]);
             let (value, go_on) = self.probe(start, *key);
             *key = select_unpredictable(go_on, *key, value);
             unfinished[count % BATCH] = index;
