@@ -3,6 +3,7 @@
 mod commands;
 mod dump;
 mod interrupt;
+mod limits;
 mod machine;
 mod options;
 mod output;
@@ -15,6 +16,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+#[global_allocator]
+static HEAP: limits::Heap = limits::Heap;
+
 fn main() -> ExitCode {
-    commands::Cli::parse().command.run().unwrap_or_else(|error| output::report_error(&error))
+    limits::survive_file_size();
+    let ran = commands::Cli::try_parse().map_or_else(|message| output::print_clap(&message), |cli| cli.command.run());
+    ran.unwrap_or_else(|error| output::report_error(&error))
 }

@@ -58,7 +58,20 @@ pub(crate) fn remark(text: impl Display) {
 /// Writes to standard output. A closed pipe becomes an error that ends the program quietly.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+    printed(stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()))
+}
+
+/// Prints the help, the version or the mistake that the parser of arguments found, and gives the exit status for it.
+pub(crate) fn print_clap(message: &clap::Error) -> Result<ExitCode> {
+    let written = message.print();
+    if message.use_stderr() {
+        return Ok(ExitCode::from(2));
+    }
+    printed(written).map(|()| ExitCode::SUCCESS)
+}
+
+fn printed(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
         result => result.context("cannot write to standard output"),
     }

@@ -23,7 +23,7 @@ AS_STRANGER = ["setpriv", f"--reuid={STRANGER}", f"--regid={STRANGER}", "--clear
 
 def cargo_test(name: str) -> str:
     """Runs the tests whose names hold `name`, on the checkout's own build."""
-    words = ["cargo", "test", "--package", "faultline", "--test", "cli", "--", "--include-ignored", name]
+    words = ["cargo", "test", "--locked", "--workspace", "--test", "cli", "--", "--include-ignored", name]
     ran = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=False)
     passed = re.search(r"test result: ok\. ([1-9]\d*) passed", ran.stdout)
     require(ran.returncode == 0 and passed, ran.stdout[-3000:] + ran.stderr[-1000:])

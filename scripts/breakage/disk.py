@@ -58,7 +58,10 @@ def with_full_output(command: Command) -> str:
 def into_full_device(command: Command) -> str:
     words = " ".join("/dev/full" if word == "out" else word for word in command.words.split())
     with command.rig.room() as room:
-        command.rig.run(words, room).require_error(f"{NO_SPACE}|not a regular file")
+        ended = command.rig.run(words, room)
+        # The daemon writes only to files, and calls anything else wrong usage.
+        if ended.status != 2 or "not a regular file" not in ended.err:
+            ended.require_error(f"{NO_SPACE}|not a regular file")
     return "a clear error"
 
 

@@ -1,6 +1,7 @@
 """Too few descriptors and too little memory. Each limit rises from nothing until the command works."""
 
 import itertools
+import signal
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
@@ -12,7 +13,7 @@ from .rig import Rig, Tally, require, results
 WORKING_IN_A_ROW = 5
 
 NO_DESCRIPTORS = "too many open files"
-NO_MEMORY = "Cannot allocate memory|out of memory|not enough memory|cannot start a thread"
+NO_MEMORY = "Cannot allocate memory|out of memory|not enough memory"
 
 Attempt = Callable[[int], str]
 
@@ -58,7 +59,12 @@ def serve(rig: Rig, cause: str, options: str = "", under: Sequence[str] = ()) ->
 
 
 def under_limit(rig: Rig, resource: str, cause: str, values: Sequence[int]) -> None:
-    tally = Tally(rig, f"RLIMIT_{resource.upper()}")
+    def cannot_hold_the_program(value: int) -> bool:
+        """The kernel finds that out too late for exec to fail, and sends SIGSEGV."""
+        return rig.run("--version", rig.folder, limited(resource, value)).status == -signal.SIGSEGV
+
+    values = list(itertools.dropwhile(cannot_hold_the_program, values))
+    tally = Tally(rig, f"RLIMIT_{resource.upper()}, from {values[0]:,}")
     for command in commands.each(rig):
         rise(tally, f"--{resource}={{}} {command.words}", values, partial(starve, command, resource, cause))
     if rig.wants("daemon"):

@@ -42,7 +42,7 @@ impl HeldOutput {
         let (alive, reading) = mpsc::channel();
         let held = Self { tail: Arc::default(), reading };
         let tail = held.tail.clone();
-        std::thread::Builder::new().name("output".to_owned()).spawn(move || {
+        faultline_mapping::thread::spawn("output", move || {
             let (_alive, mut chunk) = (alive, vec![0; 1 << 16]);
             while let Ok(length @ 1..) = reader.read(&mut chunk) {
                 let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);

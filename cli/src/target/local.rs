@@ -24,12 +24,11 @@ pub(super) fn start(opened: Opened, settings: Option<&Settings>, plan: &Plan) ->
     let streams =
         attachment.as_ref().map_or_else(|| Ok(Streams::default()), |attachment| Streams::local(attachment, plan))?;
     let (alive, running) = mpsc::channel();
-    let thread = std::thread::Builder::new().name("cpu 0".to_owned()).spawn(move || {
+    let thread = faultline_mapping::thread::spawn("cpu 0", move || {
         let _alive = alive;
         job.run()
     });
-    let run =
-        LocalRun { handle, attachment, running, thread: thread.context("cannot start the replay's thread")?, save };
+    let run = LocalRun { handle, attachment, running, thread: thread?, save };
     Ok(Session::new(subject, run, streams, plan))
 }
 

@@ -90,7 +90,8 @@ impl Job {
             let start = |index| {
                 let seat = lockstep.seat(index);
                 let thread = std::thread::Builder::new().name(format!("cpu {index}"));
-                thread.spawn_scoped(scope, move || run.cpu(index, seat, None)).inspect_err(|_| handle.cancel())
+                let started = thread.spawn_scoped(scope, move || run.cpu(index, seat, None));
+                started.map_err(faultline_mapping::thread::refused).inspect_err(|_| handle.cancel())
             };
             let others: Vec<_> = (1..files.traces.len()).map(start).collect();
             let first = run.cpu(0, lockstep.seat(0), kept);

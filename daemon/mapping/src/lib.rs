@@ -19,6 +19,7 @@ mod reservation;
 mod settings;
 mod sigbus;
 pub mod smaps;
+pub mod thread;
 
 pub use block::{Block, Mapper};
 pub use budget::{Budget, Charge};

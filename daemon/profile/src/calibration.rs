@@ -56,7 +56,7 @@ fn failed(error: io::Error) -> ProbeError {
 
 /// The calling thread may be one that is being measured.
 fn on_scratch_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
-    let thread = std::thread::Builder::new().name("calibrate".to_owned()).spawn(work)?;
+    let thread = faultline_mapping::thread::spawn("calibrate", work)?;
     Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }
 

@@ -64,7 +64,7 @@ impl HeldCommand {
             drop(childs_end);
             child
         };
-        let spawner = std::thread::Builder::new().name("spawn".to_owned()).spawn(spawn);
+        let spawner = faultline_mapping::thread::spawn("spawn", spawn);
         let mut gate = Gate { socket, spawner: Some(spawner.map_err(ProfileError::trying("start the command"))?) };
         let mut pid = [0; 4];
         if let Err(silence) = gate.socket.read_exact(&mut pid) {
@@ -91,7 +91,10 @@ impl HeldCommand {
 fn await_verdict(socket: BorrowedFd<'_>) -> io::Result<()> {
     let mut verdict = [0];
     rustix::io::write(socket, &rustix::process::getpid().as_raw_pid().to_ne_bytes())?;
-    rustix::io::retry_on_intr(|| rustix::io::read(socket, &mut verdict))?;
+    if rustix::io::retry_on_intr(|| rustix::io::read(socket, &mut verdict))? == 0 {
+        // SAFETY: it has no conditions. The parent has died, and the standard library would abort on reporting to it.
+        unsafe { libc::_exit(1) }
+    }
     if verdict == [GO] { Ok(()) } else { Err(rustix::io::Errno::CANCELED.into()) }
 }
 

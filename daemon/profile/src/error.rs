@@ -29,6 +29,12 @@ pub enum ProfileError {
         /// The id that was given.
         pid: u32,
     },
+    /// The process is not this user's to control, and so not theirs to watch.
+    #[error("process {pid} belongs to another user; measure it as that user, or as root")]
+    OtherUser {
+        /// The id that was given.
+        pid: u32,
+    },
     /// `/proc` would name other processes than the ids of this PID namespace do.
     #[error(
         "/proc is missing or belongs to another PID namespace; mount one for this namespace (unshare --mount-proc)"
@@ -79,6 +85,7 @@ pub(crate) fn privilege_remedy() -> String {
     format!("Run it as root, or once: sudo setcap {capabilities}+ep {}", shell_word(&program))
 }
 
-pub(crate) fn perf_event_paranoid() -> Option<i32> {
+/// The host's `kernel.perf_event_paranoid`, if it can be read.
+pub fn perf_event_paranoid() -> Option<i32> {
     std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()
 }

@@ -25,7 +25,7 @@ mod subscription;
 mod tools;
 
 pub use command::{HeldCommand, RunningCommand};
-pub use error::ProfileError;
+pub use error::{ProfileError, perf_event_paranoid};
 pub use profiler::{Attachment, Profiler};
 pub use settings::{ProbeChoice, Settings};
 pub use subscription::Subscription;

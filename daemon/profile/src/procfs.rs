@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use faultline_report::account::Row;
 
+use crate::ProfileError;
 use crate::reading::Reading;
 
 /// Running totals of one thread.
@@ -115,10 +116,13 @@ pub(crate) fn own_task() -> Option<PathBuf> {
 }
 
 /// Whether `/proc` numbers processes as this PID namespace does.
-pub(crate) fn is_ours() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+pub(crate) fn check_ours() -> Result<(), ProfileError> {
+    let status = fs::read_to_string("/proc/self/status").map_err(|error| match error.kind() {
+        std::io::ErrorKind::NotFound => ProfileError::ForeignProc,
+        _ => ProfileError::trying("read /proc")(error),
+    })?;
     let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-    ids.map_or(!status.is_empty(), |ids| ids.split_whitespace().count() == 1)
+    if ids.is_none_or(|ids| ids.split_whitespace().count() == 1) { Ok(()) } else { Err(ProfileError::ForeignProc) }
 }
 
 pub(crate) fn process_folder(pid: u32) -> PathBuf {

@@ -13,10 +13,6 @@ use crate::regions::Regions;
 use crate::stacks::{Access, Options, Rules, Sampler};
 use crate::{ProbeChoice, ProfileError, Settings, lock};
 
-/// A sample costs some 10 µs in a virtual machine, and `stat` may cost 5% in all. Not a round number, so that sampling
-/// does not fall in step with the kernel's tick.
-const FREQUENCY_HZ: u32 = 999;
-
 /// Takes readings of a target's threads.
 pub(crate) trait Meter: Send + Sync {
     fn tools(&self) -> &Tools;
@@ -60,7 +56,7 @@ impl Tools {
         };
         let regions = if probes.is_ok() && !foreign { Probes::get().ok().map(Regions::follow) } else { None };
         let access = if settings.probes == ProbeChoice::Fallback { Access::Unprivileged } else { Access::Best };
-        let frequency_hz = settings.frequency_hz.unwrap_or(FREQUENCY_HZ);
+        let frequency_hz = settings.frequency_hz.unwrap_or(Options::default().frequency_hz);
         let options = Options { frequency_hz, rules: settings.rules.clone(), access };
         let sampler = if foreign { Sampler::for_processes(options) } else { Sampler::for_threads(options) };
         let caveat =

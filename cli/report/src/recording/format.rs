@@ -107,9 +107,13 @@ impl<R: Read> ChunkReader<R> {
             return Err(self.damaged("a chunk fails its checksum"));
         }
         let mut json = Vec::new();
-        zstd::Decoder::with_buffer(&payload[..])
-            .and_then(|decoder| decoder.take(MOST_CHUNK_BYTES + 1).read_to_end(&mut json))
-            .map_err(|error| self.damaged(format!("a chunk cannot be unpacked: {error}")))?;
+        let out_of_memory = || io::Error::from(io::ErrorKind::OutOfMemory);
+        let mut context = zstd::zstd_safe::DCtx::try_create().ok_or_else(out_of_memory)?;
+        let decoder = zstd::Decoder::with_context(&payload[..], &mut context);
+        match decoder.take(MOST_CHUNK_BYTES + 1).read_to_end(&mut json) {
+            Err(error) if error.to_string().contains("not enough memory") => return Err(out_of_memory().into()),
+            unpacked => unpacked.map_err(|error| self.damaged(format!("a chunk cannot be unpacked: {error}")))?,
+        };
         self.unpacked_bytes += json.len() as u64;
         if json.len() as u64 > MOST_CHUNK_BYTES || self.unpacked_bytes > MOST_BYTES {
             return Err(self.damaged("it unpacks to more than the limits of 64 MiB a chunk and 1 GiB in all"));

@@ -52,12 +52,13 @@ pub(super) fn run(command: &mut Command, watch_memory: bool) -> io::Result<Ended
     let (running, ended) = mpsc::channel();
     // The child is reaped only once the watcher is gone, so its id cannot come to mean another process.
     let (wall, host, mappings) = std::thread::scope(|scope| {
-        let watcher = scope.spawn(move || watch(pid, watch_memory, &ended));
+        let watcher = std::thread::Builder::new().spawn_scoped(scope, move || watch(pid, watch_memory, &ended));
         let exit =
             rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
         let (wall, host) = (start.elapsed(), Totals::now().since(before));
         drop(running);
-        exit.map(|_| (wall, host, watcher.join().unwrap_or_default()))
+        exit?;
+        io::Result::Ok((wall, host, watcher.map_err(faultline_mapping::thread::refused)?.join().unwrap_or_default()))
     })?;
     let schedstat = std::fs::read_to_string(format!("/proc/{}/schedstat", child.id())).unwrap_or_default();
     let runqueue_ns = schedstat.split(' ').nth(1).and_then(|ns| ns.parse().ok());

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -201,7 +202,9 @@ fn ending(status: ExitStatus) -> String {
 
 /// A file for a child's output. Unlike a pipe, it needs no reader to run beside the child.
 fn scratch() -> Result<File> {
-    tempfile::tempfile().with_context(|| format!("cannot create a file in {}", std::env::temp_dir().display()))
+    // A run could not say that the file is full, so writing is tried here.
+    let tried = tempfile::tempfile().and_then(|file| file.write_all_at(b"\n", 0).and(file.set_len(0)).map(|()| file));
+    tried.with_context(|| format!("cannot write a file in {}", std::env::temp_dir().display()))
 }
 
 /// The last lines of a child's output, without the prefix of faultline's own.

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use faultline_mapping::{Mapper, Purpose, Thp, host, smaps};
 use faultline_profile::checks::Check;
+use faultline_profile::perf_event_paranoid;
 use faultline_report::account::Probes;
 use faultline_report::text::{bytes, duration, known};
 use rustix::thread::CapabilitySet;
@@ -18,10 +19,11 @@ pub(super) fn privileges(probes: Probes) -> Check {
     ];
     let names: Vec<&str> = relevant.iter().filter(|(bit, _)| held.contains(*bit)).map(|(_, name)| *name).collect();
     let names = if names.is_empty() { "neither CAP_BPF nor CAP_PERFMON".to_owned() } else { names.join(", ") };
-    let paranoid = known(setting("/proc/sys/kernel/perf_event_paranoid"), |level| level);
+    let level = perf_event_paranoid();
+    let paranoid = known(level, |level| level.to_string());
     let found = format!("user {} with {names}; perf_event_paranoid={paranoid}", rustix::process::geteuid().as_raw());
-    let suffices =
-        held.contains(CapabilitySet::SYS_ADMIN) || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
+    let has_both = held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
+    let suffices = held.contains(CapabilitySet::SYS_ADMIN) || (has_both && level.is_none_or(|level| level <= 2));
     Check::new("privileges", probes == Probes::Ebpf || suffices, found)
 }
 

@@ -17,12 +17,7 @@ pub(super) fn now_ns() -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
-pub(super) fn describe(
-    subject: &Subject,
-    started_ns: u64,
-    frequency_hz: Option<u32>,
-    rules: Option<&Path>,
-) -> Provenance {
+pub(super) fn describe(subject: &Subject, started_ns: u64, frequency_hz: u32, rules: Option<&Path>) -> Provenance {
     let mut options = Map::new();
     flatten(serde_json::to_value(&subject.spec).unwrap_or_default(), &mut options);
     options.insert("frequency".to_owned(), frequency_hz.into());

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -27,9 +26,9 @@ pub(crate) struct Args {
     /// The recording to write; - is standard output
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
-    /// Samples a second [default: 1999]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=20_000))]
-    frequency: Option<u32>,
+    /// Samples a second
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1999, value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    frequency: u32,
     /// Also print what `stat --json` would
     #[arg(long)]
     json: bool,
@@ -63,7 +62,7 @@ impl Args {
         let session = self.target.start(&Plan {
             events: Events::IfPossible,
             samples: true,
-            frequency_hz: self.frequency,
+            frequency_hz: Some(self.frequency),
             interval: Some(Duration::from_millis(20)),
             command_output: CommandOutput::beside(self.json || to_stdout),
             progress: true,
@@ -155,6 +154,6 @@ fn forward(mut events: EventStream) -> Result<mpsc::Receiver<Batch>> {
             }
         }
     };
-    thread::Builder::new().name("events".to_owned()).spawn(drain).context("cannot start a thread")?;
+    faultline_mapping::thread::spawn("events", drain)?;
     Ok(receiver)
 }

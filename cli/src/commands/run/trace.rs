@@ -65,8 +65,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         args.target.start(&Plan { events, command_output: CommandOutput::beside(args.json), ..Plan::default() })?;
     let stream = session.take_events().expect("a plan that requires events has them");
     // Printing can block for as long as the reader likes. The session must be looked after meanwhile.
-    let printer =
-        std::thread::Builder::new().name("print".to_owned()).spawn(move || print_events(stream, args.json))?;
+    let printer = faultline_mapping::thread::spawn("print", move || print_events(stream, args.json))?;
     while session.runs_after(POLL)? && !printer.is_finished() {}
     let ending = session.finish();
     let counts = printer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;

@@ -38,9 +38,7 @@ impl Process {
     }
 
     pub(crate) fn running(pid: u32) -> Result<Self, ProfileError> {
-        if !procfs::is_ours() {
-            return Err(ProfileError::ForeignProc);
-        }
+        procfs::check_ours()?;
         // Each thread that exists already needs several descriptors. A refusal shows when they run out.
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -53,6 +51,10 @@ impl Process {
             Errno::SRCH | Errno::INVAL | Errno::NOENT => ProfileError::NoProcess { pid },
             error => ProfileError::trying("get a handle on the process")(error),
         })?;
+        // Capabilities that were granted to the binary must not let every user watch every other.
+        if rustix::process::test_kill_process(id) == Err(Errno::PERM) {
+            return Err(ProfileError::OtherUser { pid });
+        }
         Ok(Self { pid, handle, is_held: AtomicBool::new(is_held) })
     }
 
@@ -93,14 +95,13 @@ impl Process {
         let threads = match tools.session() {
             Ok(session) if is_held => Threads::Followed(Followed::from_exec(session.clone(), self.pid)?),
             Ok(session) => Threads::Followed(Followed::from_now(session.clone(), self.pid, &tools)?),
-            Err(_) if procfs::is_ours() => Threads::Polled(Polled::start(self.pid)),
-            Err(_) => return Err(ProfileError::ForeignProc),
+            Err(_) => procfs::check_ours().map(|()| Threads::Polled(Polled::start(self.pid)))?,
         };
         let state = Mutex::new(State { threads, counters, last: None });
         let meter = Arc::new(ProcessMeter { process: self.clone(), tools, state });
         let (process, kept) = (self.clone(), Arc::downgrade(&meter));
-        let upkeep = std::thread::Builder::new().name("upkeep".to_owned()).spawn(move || keep_up(&process, &kept));
-        upkeep.map_err(ProfileError::trying("start a thread"))?;
+        let upkeep = faultline_mapping::thread::spawn("upkeep", move || keep_up(&process, &kept));
+        upkeep.map_err(ProfileError::trying("follow the process"))?;
         Ok(meter)
     }
 }

@@ -80,8 +80,7 @@ impl Sampler {
         let shared = Arc::new(Shared { own, period_ns, sources: Mutex::new(sources), resolver });
         let (sender, receiver) = mpsc::channel();
         let drained = shared.clone();
-        let thread =
-            thread::Builder::new().name("sampler".to_owned()).spawn(move || drained.keep_draining(&receiver))?;
+        let thread = faultline_mapping::thread::spawn("sampler", move || drained.keep_draining(&receiver))?;
         Ok(Self { shared, drainer: Mutex::new(Some((sender, thread))) })
     }
 

@@ -90,6 +90,8 @@ pub fn serve(config: Config) -> Result<()> {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
+    // Tokio panics if it cannot start its first blocking thread, so that is tried here. The caches' ageing keeps one.
+    _ = faultline_mapping::thread::spawn("trial", || ()).context("cannot start the daemon")?.join();
     // A request that waits for a named memory holds a blocking thread, so there is one for every connection.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -219,7 +219,7 @@ impl Queue {
         let thread = std::thread::Builder::new().name(format!("job {}", entry.id)).stack_size(STACK_BYTES);
         let (queue, own_entry, own_live) = (self.clone(), entry.clone(), live.clone());
         if let Err(error) = thread.spawn(move || queue.run(&own_entry, &own_live, work)) {
-            let error = Some(format!("cannot start a thread for the job: {error}"));
+            let error = Some(format!("cannot start the job: {}", faultline_mapping::thread::refused(error)));
             self.finish(&entry, JobInfo { state: JobState::Failed, error, ..entry.info() });
         }
     }

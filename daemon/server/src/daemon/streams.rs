@@ -62,8 +62,8 @@ impl Streams {
             }
             Err(refusal) => drop(tell.send(Err(refusal))),
         };
-        let no_thread = |error| Refusal::busy(format!("cannot start a thread for the stream: {error}"));
-        std::thread::Builder::new().name("stream".to_owned()).spawn(work).map_err(no_thread)?;
+        let no_thread = |error| Refusal::busy(format!("cannot start the stream: {error}"));
+        faultline_mapping::thread::spawn("stream", work).map_err(no_thread)?;
         told.await.map_err(Refusal::failed)??;
         let lines = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context));
         Ok(([(STREAM_HEADER, id.to_string())], answer(lines)).into_response())

@@ -69,6 +69,8 @@ impl Wrapping {
             Ok(match (self, file) {
                 (Self::Gzip, _) => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
                 (Self::Zstd, _) => {
+                    // The decoder panics if it cannot have its context, so that is tried first.
+                    zstd::zstd_safe::DCtx::try_create().ok_or(io::ErrorKind::OutOfMemory)?;
                     let mut decoder = zstd::Decoder::with_buffer(input)?;
                     decoder.window_log_max(memory.ilog2())?;
                     Box::new(decoder)
@@ -95,9 +97,10 @@ impl Wrapping {
         let problem = match error.kind() {
             io::ErrorKind::UnexpectedEof => "is cut off: it ends too early".to_owned(),
             io::ErrorKind::Unsupported => text,
-            _ if text.contains("memory") => {
+            _ if text.contains("too much memory") || text.contains("memory limit") => {
                 format!("needs more than the limit of {} MiB to decompress; decompress it into a pipe", memory >> 20)
             }
+            _ if text.contains("memory") => "cannot be decompressed: out of memory".to_owned(),
             _ => format!("is damaged: {text}"),
         };
         TraceError::Archive { container: self.name(), problem }

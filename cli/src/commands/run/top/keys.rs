@@ -26,7 +26,7 @@ impl Keyboard {
         let listening = Arc::new(());
         let owner = Arc::downgrade(&listening);
         // Never joined: after a hang-up, crossterm's read does not return.
-        std::thread::Builder::new().name("keys".to_owned()).spawn(move || {
+        faultline_mapping::thread::spawn("keys", move || {
             while owner.strong_count() > 0 {
                 let Some(key) = next_key().unwrap_or(Some(Key::Quit)) else { continue };
                 let is_last = matches!(key, Key::Quit);

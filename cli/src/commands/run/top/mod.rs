@@ -72,9 +72,9 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
     interrupt::install()?;
     let screen = Screen::open().context("cannot take over the terminal")?;
     let keyboard = Keyboard::listen(messenger.clone())?;
-    let looker = std::thread::Builder::new()
-        .name("look".to_owned())
-        .spawn(move || report(source, &messenger, &selections).inspect_err(|_| _ = messenger.send(Message::Failed)))?;
+    let looker = faultline_mapping::thread::spawn("look", move || {
+        report(source, &messenger, &selections).inspect_err(|_| _ = messenger.send(Message::Failed))
+    })?;
     let shown = show(screen, &mut state, &messages, &selector);
     drop((keyboard, selector));
     let source = looker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
