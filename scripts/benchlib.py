@@ -1,4 +1,4 @@
-"""What scripts/bench and scripts/bench-large share: building, running and timing in turn."""
+"""What the benchmark scripts share: building, running and timing in turn."""
 
 import argparse
 import json
@@ -29,11 +29,11 @@ class Run:
     said: dict[str, Any]
 
 
-def arguments(description: str | None) -> argparse.ArgumentParser:
+def arguments(description: str | None, rounds: int = 5) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--binary", type=Path, help="the faultline to measure (default: build one)")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the traces here, and reuse those that are there")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=rounds, help=f"runs of each arm (default: {rounds})")
     return parser
 
 

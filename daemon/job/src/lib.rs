@@ -20,4 +20,4 @@ pub use handle::{Footprint, Handle, Progress};
 pub use job::Job;
 pub use outcome::tiers;
 pub use resources::Resources;
-pub use spec::{MAX_REPEAT, MAX_TRACES, Spec};
+pub use spec::{MAX_TRACES, Spec};

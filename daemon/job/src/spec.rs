@@ -11,7 +11,7 @@ use crate::{Files, JobError};
 /// The most traces, and so virtual CPUs, in one job.
 pub const MAX_TRACES: usize = 64;
 /// The most times that a job can be repeated.
-pub const MAX_REPEAT: u32 = 100_000;
+const MAX_REPEAT: u32 = 100_000;
 
 /// Every option of a replay but its files. The daemon's API takes it as JSON, where each key may be left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -34,6 +34,9 @@ pub fn thp_disabled() -> bool {
 /// The memory that a replay may take by default: seven eighths of what is available now, to the machine and to the
 /// process's cgroup. Unlimited where neither can be read.
 pub fn default_memory_limit() -> u64 {
+    if cfg!(miri) {
+        return u64::MAX;
+    }
     let machine = field("/proc/meminfo", "MemAvailable:");
     let cgroup = read_to_string("/proc/self/cgroup").ok().and_then(|own| cgroup_room(&own, "/sys/fs/cgroup".as_ref()));
     machine.into_iter().chain(cgroup).min().map_or(u64::MAX, |room| room / 8 * 7)

@@ -4,9 +4,8 @@
 use std::fs::File;
 use std::io::Seek;
 
-use faultline_mapping::Mapper;
 use faultline_trace::generate::{Encoding, Shape, Workload};
-use faultline_trace::{ReadOptions, Reader};
+use faultline_trace::{Mapper, ReadOptions, Reader};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let file = match std::env::args_os().nth(1) {

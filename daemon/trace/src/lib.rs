@@ -18,11 +18,15 @@ mod unpack;
 
 pub use access::{Access, LOAD, MAX_RECORD, RECORD_HEAD, STORE};
 pub use error::{Flaw, Result, TraceError};
+pub use faultline_mapping::{MapError, Mapper};
 pub use folder::open_path;
 pub use formats::Format;
 pub use options::{Input, ReadOptions, Values};
 pub use reader::Reader;
+// What `faultline inspect` prints is promised as JSON, and not as these types.
+#[doc(hidden)]
 pub use record::RecordCounts;
+#[doc(hidden)]
 pub use stats::{
     Bucket, CacheCounts, CacheShape, HotPage, Inspection, PageCacheRate, TlbMisses, Width, inspect, simulate_tlb,
 };

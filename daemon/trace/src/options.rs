@@ -6,6 +6,8 @@ use crate::error::{Result, TraceError};
 use crate::{Format, MAX_ACCESS_SIZE, MAX_BUFFER};
 
 /// How to read a trace. The default finds everything out from the content.
+///
+/// Later releases may add fields, so end a literal with `..ReadOptions::default()`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReadOptions {
@@ -54,6 +56,7 @@ impl ReadOptions {
 /// How the bytes of a file are fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Input {
     /// Through a mapped window that slides over the file.
     Mmap,
@@ -64,6 +67,7 @@ pub enum Input {
 /// What a store writes where the trace has no value for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Values {
     /// The low bytes of one SplitMix64 step from the access's position.
     #[default]

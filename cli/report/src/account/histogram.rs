@@ -30,7 +30,7 @@ impl Histogram {
     }
 
     /// The latency that `share` (0 to 1) of the events did not exceed, interpolated within its bucket.
-    pub fn quantile(&self, share: f64) -> Option<u64> {
+    pub(crate) fn quantile(&self, share: f64) -> Option<u64> {
         let mut rank = share.clamp(0.0, 1.0) * self.count() as f64;
         for bucket in &self.0 {
             if rank <= bucket.count as f64 {

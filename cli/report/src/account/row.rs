@@ -62,7 +62,7 @@ pub enum Group {
 
 impl Row {
     /// The rows that every account has, in order.
-    pub const BUILT_IN: [Self; 16] = [
+    pub(crate) const BUILT_IN: [Self; 16] = [
         Self::Parse,
         Self::Hash,
         Self::Access,

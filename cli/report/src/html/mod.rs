@@ -20,7 +20,7 @@ pub fn page(title: &str, body: &str) -> String {
 }
 
 /// `text` as the content of an element or of a quoted attribute, in HTML or SVG.
-pub fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in printable(text).chars() {
         match character {

@@ -7,7 +7,7 @@ use crate::text::{bytes, count, duration, known, printable, quantity};
 
 impl Outcome {
     /// The lines that a report with its own heading should add: results, virtual CPUs, tiers and the snapshot.
-    pub fn details(&self) -> impl Display + '_ {
+    pub(crate) fn details(&self) -> impl Display + '_ {
         fmt::from_fn(|out| {
             line(out, "load checksum", self.load_checksum)?;
             self.memory_digest.map_or(Ok(()), |digest| line(out, "memory digest", digest))?;
