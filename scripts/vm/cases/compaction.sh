@@ -22,10 +22,12 @@ expect "each stall is an event ($stalls)" "$stalls > 0 and (of(\"compaction\") |
 expect "and is inside a fault on the guest" '(of("compaction") | all(.region == "guest"))
     and (of("fault") | map(.compaction_ns) | add) == (of("compaction") | map(.duration_ns) | add)'
 
+# The programs in the initramfs can still move, so this guest is larger than they are.
+faultline gen touch --size 256M -o touch.bin
 sysctl -qw vm.compact_unevictable_allowed=0
 fragment_memory locked
 run faultline stat --json touch.bin
-expect "where pages cannot move, the shortfall is reported" 'exact and (.huge_bytes | between(0; 32 | MiB))'
+expect "where pages cannot move, the shortfall is reported" 'exact and (.huge_bytes | between(0; 192 | MiB))'
 run faultline compare --json --vary thp=none,madvise --runs 2 --probed-runs 0 touch.bin
 expect "and compare names the cause and no winner" \
     '.verdict | .finding == "huge_pages_denied" and .winner == null and (.reason | test("fragmented"))'

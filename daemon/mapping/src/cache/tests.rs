@@ -81,6 +81,7 @@ fn the_region_cache_returns_pages_in_batches() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "needs the kernel's own mappings")]
 fn idle_caches_give_back_pages_and_then_mappings() {
     let (caches, mapper) = mapper(CacheMode::Both, 64 * MIB);
     let mut block = guest(&mapper, 4 * MIB);
