@@ -46,7 +46,7 @@ pub(crate) struct TraceArgs {
     #[arg(long)]
     strict: bool,
 
-    /// The most threads that share a trace's accesses; with 1, none maps or decompresses it ahead either [default: 2]
+    /// The most threads that share a trace's accesses; with 1, none works ahead of the replay either [default: 2]
     #[arg(long, value_name = "N")]
     threads: Option<u32>,
 }

@@ -67,8 +67,7 @@ impl Run<'_> {
         let mut own = None;
         // A kept memory must stand at the failed access, and a virtual clock that paces others must see every access.
         let helpers = if kept.is_none() && self.files.traces.len() == 1 { self.spec.helpers() } else { 0 };
-        let replay = Replay::new(self.spec.backend).with_helpers(helpers);
-        let result = self.replay(index, seat, replay, kept.unwrap_or(&mut own));
+        let result = self.replay(index, seat, helpers, kept.unwrap_or(&mut own));
         self.handle.gauge(index).forget_ranges();
         drop(own);
         if result.is_err() {
@@ -81,7 +80,7 @@ impl Run<'_> {
         &self,
         index: usize,
         seat: Seat<'_>,
-        mut replay: Replay,
+        helpers: usize,
         memory: &mut Option<Memory>,
     ) -> Result<Done, JobError> {
         let trace = &self.files.traces[index];
@@ -103,6 +102,11 @@ impl Run<'_> {
             Some(memory) => memory,
             none => none.insert(self.new_memory(index)?),
         };
+        // Cached blocks are resident already, and a warm job should need the same ones as the job before.
+        if helpers > 0 && !self.supply.is_cached {
+            memory.allow_faults_ahead();
+        }
+        let mut replay = Replay::new(self.spec.backend).with_helpers(helpers);
         let whole = match self.steps(index, seat, &mut replay, &mut reader, memory) {
             Err(ReplayError::Trace(TraceError::Interrupted)) => false,
             ended => ended.map_err(failed)?,

@@ -35,6 +35,8 @@ pub(crate) struct Supply<'a> {
     memories: Mapper,
     spec: &'a Spec,
     cpus: u64,
+    /// Whether freed blocks are kept for later jobs.
+    pub(crate) is_cached: bool,
 }
 
 impl<'a> Supply<'a> {
@@ -47,7 +49,7 @@ impl<'a> Supply<'a> {
             (None, _) => outer.clone(),
         };
         let buffers = Mapper::new(resources.caches.clone().unwrap_or_default(), mode, outer);
-        Self { memories: buffers.with_budget(own), buffers, spec, cpus: cpus as u64 }
+        Self { memories: buffers.with_budget(own), buffers, spec, cpus: cpus as u64, is_cached: mode != CacheMode::Off }
     }
 
     pub(crate) fn open(&self, named: &Named) -> Result<Arc<Snapshot>, JobError> {

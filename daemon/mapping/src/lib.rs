@@ -6,6 +6,7 @@
 //!
 //! As the lowest crate, this also holds the hooks through which the others report to a profiler ([`observe`]).
 
+mod ahead;
 mod block;
 mod budget;
 mod cache;
@@ -21,6 +22,7 @@ mod sigbus;
 pub mod smaps;
 pub mod thread;
 
+pub use ahead::FaultAhead;
 pub use block::{Block, Mapper};
 pub use budget::{Budget, Charge};
 pub use cache::{CacheLimits, CacheStats, Caches, LayerStats};

@@ -2,11 +2,15 @@
 //!
 //! The budget is charged an extent at a time, since one touch can make a whole huge page resident.
 
-use faultline_mapping::{Block, Charge, MapError, Mapper, Purpose, Thp, host};
+use faultline_mapping::{Block, Charge, FaultAhead, MapError, Mapper, Purpose, Thp, host};
 
 use crate::page::{PAGE_SIZE, PageBytes};
 
 const LARGEST_BLOCK: usize = 32 << 20;
+/// A helper may fault blocks in once the arena is this large, and while the budget has as much left, since the blocks
+/// that wait are not charged. They are small, so that the few which go unused hardly add to the faults.
+const AHEAD_FROM: u64 = 256 << 20;
+const AHEAD_BLOCK: usize = 8 << 20;
 /// The extent where huge pages are not in use.
 const SMALL_EXTENT: usize = 64 << 10;
 
@@ -22,6 +26,9 @@ pub(crate) struct Arena {
     used: usize,
     charged: usize,
     charge: Charge,
+    /// Whether a helper may still be started.
+    may_fault_ahead: bool,
+    ahead: Option<FaultAhead>,
     /// Freed frames, zeroed.
     free: Vec<*mut PageBytes>,
 }
@@ -40,8 +47,15 @@ impl Arena {
             used: 0,
             charged: 0,
             charge: mapper.budget().empty_charge(),
+            may_fault_ahead: false,
+            ahead: None,
             free: Vec::new(),
         }
+    }
+
+    /// Allows a helper thread, unless the arena is bounded or is populated in another way.
+    pub(crate) fn allow_faults_ahead(&mut self) {
+        self.may_fault_ahead = self.limit == u64::MAX && !self.prefault && self.thp != Thp::Collapse;
     }
 
     /// A zeroed frame. It stays where it is until the arena is dropped.
@@ -70,13 +84,27 @@ impl Arena {
         self.free.push(frame);
     }
 
+    fn next_block(&mut self) -> Result<Block, MapError> {
+        let map = |size: usize| self.mapper.reserve(Purpose::Guest, size.max(host::huge_page_size()), self.thp);
+        let held = self.charge.bytes();
+        if held.min(self.mapper.budget().available()) < AHEAD_FROM {
+            self.ahead = None;
+        } else if std::mem::take(&mut self.may_fault_ahead) {
+            self.ahead = FaultAhead::start();
+        }
+        match &mut self.ahead {
+            Some(ahead) => ahead.take(|| map(AHEAD_BLOCK)),
+            None => map((held as usize).min(LARGEST_BLOCK)),
+        }
+    }
+
     /// Charges the next extent, in a new block if the last one is full.
     #[cold]
     fn extend(&mut self) -> Result<(), MapError> {
         let huge = host::huge_page_size();
         if self.blocks.last().is_none_or(|block| self.charged == block.size()) {
-            let size = (self.charge.bytes() as usize).min(LARGEST_BLOCK).max(huge);
-            self.blocks.push(self.mapper.reserve(Purpose::Guest, size, self.thp)?);
+            let block = self.next_block()?;
+            self.blocks.push(block);
             (self.used, self.charged) = (0, 0);
         }
         let block = &self.blocks[self.blocks.len() - 1];

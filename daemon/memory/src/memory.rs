@@ -104,6 +104,12 @@ impl Memory {
         self.pages.usage()
     }
 
+    /// Lets a helper thread take the faults of guest pages ahead. It lives as long as the memory.
+    #[doc(hidden)]
+    pub fn allow_faults_ahead(&mut self) {
+        self.pages.arena.allow_faults_ahead();
+    }
+
     /// The host mappings that hold the memory.
     #[doc(hidden)]
     pub fn ranges(&self) -> Vec<Range> {

@@ -46,6 +46,6 @@ pub struct Settings {
     pub probes: ProbeChoice,
     /// The rules that turn samples into phases.
     pub rules: Rules,
-    /// How often each running thread is sampled, if not 999 times a second.
+    /// How often each running thread is sampled, if not at the usual rate.
     pub frequency_hz: Option<u32>,
 }

@@ -13,6 +13,9 @@ use crate::regions::Regions;
 use crate::stacks::{Access, Options, Rules, Sampler};
 use crate::{ProbeChoice, ProfileError, Settings, lock};
 
+/// A sample costs 10 µs or more in a virtual machine, and `stat` may cost a replay 5% in all.
+const REPLAY_HZ: u32 = 599;
+
 /// Takes readings of a target's threads.
 pub(crate) trait Meter: Send + Sync {
     fn tools(&self) -> &Tools;
@@ -56,7 +59,8 @@ impl Tools {
         };
         let regions = if probes.is_ok() && !foreign { Probes::get().ok().map(Regions::follow) } else { None };
         let access = if settings.probes == ProbeChoice::Fallback { Access::Unprivileged } else { Access::Best };
-        let frequency_hz = settings.frequency_hz.unwrap_or(Options::default().frequency_hz);
+        let usual_hz = if foreign { Options::default().frequency_hz } else { REPLAY_HZ };
+        let frequency_hz = settings.frequency_hz.unwrap_or(usual_hz);
         let options = Options { frequency_hz, rules: settings.rules.clone(), access };
         let sampler = if foreign { Sampler::for_processes(options) } else { Sampler::for_threads(options) };
         let caveat =

@@ -57,6 +57,15 @@ fn a_trace_of_several_windows_reads_the_same_every_way() {
 }
 
 #[test]
+fn helpers_change_nothing_in_a_large_guest() {
+    let scratch = Scratch::new();
+    scratch.ok("gen scatter -n 1500k --size 320M -o t");
+    let [helped, alone] = ["", "--threads 1"].map(|way| scratch.json(&format!("replay {way} t")));
+    assert_eq!((results(&helped), &helped["tiers"]), (results(&alone), &alone["tiers"]));
+    assert!(helped["tiers"]["touched_bytes"].as_u64().unwrap() > 300 << 20);
+}
+
+#[test]
 fn small_pages_are_never_huge_and_prefault_takes_no_more_than_it_may() {
     let scratch = Scratch::new();
     scratch.ok("gen touch --size 20M -o t");

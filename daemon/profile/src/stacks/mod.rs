@@ -48,8 +48,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        // A sample costs some 10 µs in a virtual machine, and `stat` may cost 5% in all. It is not a round number, so
-        // that sampling does not fall in step with the program or the kernel's tick.
+        // Not a round number, so that sampling does not fall in step with the program or the kernel's tick.
         Self { frequency_hz: 999, rules: Rules::default(), access: Access::Best }
     }
 }
