@@ -19,7 +19,8 @@ pub(super) fn title(comparison: &Comparison) -> String {
     let options = options.into_iter().collect::<Vec<_>>().join(" and ");
     let programs = || {
         let programs = comparison.arms.iter().filter_map(|arm| arm.setup.arguments.first().map(String::as_str));
-        programs.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(", ")
+        let mut seen = BTreeSet::new();
+        programs.filter(|program| seen.insert(*program)).collect::<Vec<_>>().join(", ")
     };
     let subject = comparison.conditions.trace.clone().unwrap_or_else(programs);
     if options.is_empty() { subject } else { format!("{subject}, varying {options}") }
