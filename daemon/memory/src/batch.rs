@@ -13,7 +13,7 @@ use crate::Error;
 use crate::page::{self, Page};
 use crate::page_cache::{LAST_WORD, prefetch};
 use crate::port::{Cached, Port, load_word, store_word};
-use crate::table::Entry;
+use crate::table::{Entry, Table};
 use crate::width::Width;
 
 /// The most accesses in a batch. Their lines stay in the first-level cache between passes.
@@ -34,23 +34,46 @@ pub struct Access {
     pub ordinal: u32,
 }
 
+/// The first three passes: points each of `words`, which are null, at the first byte of its access and prefetches it.
+/// It stays null if the page has no frame that is ready, or the access starts after `last_offset` in it.
+#[inline(always)]
+pub(crate) fn find_words(table: &Table, accesses: &[Access], last_offset: usize, words: &mut [*mut [u8; 8]]) {
+    let found = &mut [0; BATCH][..accesses.len()];
+    found.iter_mut().zip(accesses).for_each(|(page, access)| *page = Page::of(access.address).0);
+    table.get_many(found);
+    for ((word, &entry), access) in words.iter_mut().zip(&*found).zip(accesses) {
+        let offset = page::offset_of(access.address);
+        let Some(frame) = Entry(entry).ready().filter(|frame| !frame.is_null() && offset <= last_offset) else {
+            continue;
+        };
+        *word = frame.wrapping_byte_add(offset).cast();
+        prefetch(word.cast());
+    }
+}
+
+/// Gives what a load read, or 0 for a store. The kinds alternate at random in such traces, so both are done and no
+/// branch asks which: a load stores to `unused`.
+///
+/// # Safety
+/// `word` is readable and writable.
+#[inline(always)]
+pub(crate) unsafe fn load_or_store(word: *mut [u8; 8], access: &Access, unused: &mut [u8; 8]) -> u64 {
+    let &Access { value, width, store, .. } = access;
+    // SAFETY: the caller's promise, and `unused` is borrowed.
+    unsafe {
+        let loaded = load_word(word, width);
+        store_word(select_unpredictable(store, word, unused), width, value);
+        select_unpredictable(store, 0, loaded)
+    }
+}
+
 impl Cached<'_> {
     /// Does up to [`BATCH`] accesses in order. On failure it gives the index of the one that failed.
     #[inline(always)]
     pub fn run_batch(&mut self, accesses: &mut [Access]) -> Result<(), (usize, Error)> {
-        let found = &mut [0; BATCH][..accesses.len()];
-        found.iter_mut().zip(&*accesses).for_each(|(page, access)| *page = Page::of(access.address).0);
-        self.pages.table.get_many(found);
+        let words = &mut [null_mut(); BATCH][..accesses.len()];
+        find_words(&self.pages.table, accesses, LAST_WORD, words);
         let mut unused = [0; 8];
-        let words = &mut [null_mut::<[u8; 8]>(); BATCH][..accesses.len()];
-        for ((word, &entry), access) in words.iter_mut().zip(&*found).zip(&*accesses) {
-            let offset = page::offset_of(access.address);
-            match Entry(entry).ready().filter(|frame| !frame.is_null() && offset <= LAST_WORD) {
-                Some(frame) => *word = frame.wrapping_byte_add(offset).cast(),
-                None => continue,
-            }
-            prefetch(word.cast());
-        }
         for index in 0..accesses.len() {
             let word = words[index];
             let Access { address, value, width, store, .. } = accesses[index];
@@ -63,13 +86,8 @@ impl Cached<'_> {
                 }
                 done.map_err(|error| (index, error))?
             } else {
-                // Loads and stores alternate at random in such traces, so both are done, and no branch asks which.
                 // SAFETY: the word lies in a frame that was found above, and no page has left its frame since.
-                unsafe {
-                    let loaded = load_word(word, width);
-                    store_word(select_unpredictable(store, word, &raw mut unused), width, value);
-                    select_unpredictable(store, 0, loaded)
-                }
+                unsafe { load_or_store(word, &accesses[index], &mut unused) }
             };
         }
         Ok(())

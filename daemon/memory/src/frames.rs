@@ -2,14 +2,13 @@
 //!
 //! Only pages that already have a frame are reached, so nothing changes but the bytes of those frames.
 
-use std::hint::select_unpredictable;
 use std::ptr::null_mut;
 
-use crate::batch::{Access, BATCH};
-use crate::page::{self, Page};
-use crate::page_cache::{LAST_WORD, prefetch};
-use crate::port::{Cached, load_word, store_word};
-use crate::table::{Entry, Table};
+use crate::batch::{Access, BATCH, find_words, load_or_store};
+use crate::page::{self, PAGE_SIZE};
+use crate::page_cache::LAST_WORD;
+use crate::port::Cached;
+use crate::table::Table;
 use crate::width::Width;
 
 /// A view of a memory's frames that any thread may use.
@@ -35,16 +34,9 @@ impl Frames {
     /// and no other thread gives it an access to any of these pages.
     #[inline(always)]
     pub unsafe fn run_batch(self, accesses: &[Access], left: &mut Vec<Access>, mut loaded: impl FnMut(&Access, u64)) {
-        let found = &mut [0; BATCH][..accesses.len()];
-        found.iter_mut().zip(accesses).for_each(|(page, access)| *page = Page::of(access.address).0);
+        let words = &mut [null_mut(); BATCH][..accesses.len()];
         // SAFETY: the memory is alive, in its place and unchanged, by the caller's promise.
-        unsafe { &*self.0 }.get_many(found);
-        let words = &mut [null_mut::<[u8; 8]>(); BATCH][..accesses.len()];
-        for ((word, &entry), access) in words.iter_mut().zip(&*found).zip(accesses) {
-            let Some(frame) = Entry(entry).ready().filter(|frame| !frame.is_null()) else { continue };
-            *word = frame.wrapping_byte_add(page::offset_of(access.address)).cast();
-            prefetch(word.cast());
-        }
+        find_words(unsafe { &*self.0 }, accesses, PAGE_SIZE - 1, words);
         let mut unused = [0; 8];
         for (&word, access) in words.iter().zip(accesses) {
             let &Access { address, value, width, store, .. } = access;
@@ -54,11 +46,8 @@ impl Frames {
                 // SAFETY: the bytes lie in a frame that only this thread uses.
                 loaded(access, unsafe { near_the_border(word.cast(), width, store.then_some(value)) });
             } else {
-                // SAFETY: so does the whole word. As in `Cached::run_batch`, no branch asks for the kind.
-                unsafe {
-                    loaded(access, select_unpredictable(store, 0, load_word(word, width)));
-                    store_word(select_unpredictable(store, word, &raw mut unused), width, value);
-                }
+                // SAFETY: so does the whole word.
+                loaded(access, unsafe { load_or_store(word, access, &mut unused) });
             }
         }
     }
