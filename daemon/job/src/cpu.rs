@@ -56,6 +56,8 @@ impl Run<'_> {
         mut seat: Seat<'_>,
         kept: Option<&mut Option<Memory>>,
     ) -> Result<Done, JobError> {
+        // A kept memory must stand at the failed access, and a virtual clock that paces others must see every access.
+        let helpers = if kept.is_none() && self.files.traces.len() == 1 { self.spec.helpers() } else { 0 };
         let name = if self.files.traces.len() == 1 { "replay".to_owned() } else { format!("cpu {index}") };
         let _entered = observe::enter(self.observer.clone(), Role::Replay, &name);
         seat.arrive();
@@ -65,8 +67,6 @@ impl Run<'_> {
         clock();
         let start = Instant::now();
         let mut own = None;
-        // A kept memory must stand at the failed access, and a virtual clock that paces others must see every access.
-        let helpers = if kept.is_none() && self.files.traces.len() == 1 { self.spec.helpers() } else { 0 };
         let result = self.replay(index, seat, helpers, kept.unwrap_or(&mut own));
         self.handle.gauge(index).forget_ranges();
         drop(own);

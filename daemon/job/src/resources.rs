@@ -60,8 +60,7 @@ impl<'a> Supply<'a> {
     }
 
     pub(crate) fn memory(&self, snapshot: Option<Arc<Snapshot>>, spill: Option<File>) -> Result<Memory, Error> {
-        let mut options = Options::default();
-        options.mapper = self.memories.clone();
+        let mut options = Options::with_mapper(self.memories.clone());
         if spill.is_some() && self.cpus > 1 {
             // A memory can spill only its own pages, so each needs a share that the others cannot take.
             let budget = self.memories.budget();

@@ -17,7 +17,7 @@ use crate::Hasher;
 /// let memory = Memory::with_options(options)?;
 /// # Ok::<(), faultline_memory::Error>(())
 /// ```
-#[derive(Debug, Default)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Options {
     /// Where pages and tables come from, and the budget that they are charged to.
@@ -33,4 +33,25 @@ pub struct Options {
     /// An empty file, open for reading and writing, that takes the compressed pages for which the budget has no
     /// room. With it, uncompressed pages get at most half of the budget.
     pub spill: Option<File>,
+}
+
+impl Options {
+    /// The defaults, but with `mapper`. Making the default one reads the machine's memory limits.
+    #[doc(hidden)]
+    pub fn with_mapper(mapper: Mapper) -> Self {
+        Self {
+            mapper,
+            hasher: Hasher::default(),
+            thp: Thp::default(),
+            prefault: false,
+            resident_bytes: None,
+            spill: None,
+        }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::with_mapper(Mapper::default())
+    }
 }
