@@ -26,6 +26,7 @@ mod tools;
 
 pub use command::{HeldCommand, RunningCommand};
 pub use error::{ProfileError, perf_event_paranoid};
+pub use faultline_ebpf::now_ns;
 pub use profiler::{Attachment, Profiler};
 pub use settings::{ProbeChoice, Settings};
 pub use subscription::Subscription;

@@ -5,17 +5,10 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use faultline_report::recording::{Provenance, TraceIdentity};
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Map, Value};
 
 use crate::machine;
 use crate::target::{Kind, Subject};
-
-/// The time on the clock that samples and measurements use.
-pub(super) fn now_ns() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
-}
 
 pub(super) fn describe(subject: &Subject, started_ns: u64, frequency_hz: u32, rules: Option<&Path>) -> Provenance {
     let mut options = Map::new();

@@ -58,7 +58,7 @@ impl Args {
             keep_apart(input, &self.output)?;
         }
         let (mut destination, file) = Destination::create(&self.output)?;
-        let started_ns = provenance::now_ns();
+        let started_ns = faultline_profile::now_ns();
         let session = self.target.start(&Plan {
             events: Events::IfPossible,
             samples: true,

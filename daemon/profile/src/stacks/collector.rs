@@ -8,8 +8,8 @@ use faultline_report::recording::{Change, MappingChange, Mode};
 
 use super::arch::{self, Entry, Registers};
 use super::binary::Place;
-use super::lock;
 use super::space::{self, Spaces, UnwindCache};
+use crate::lock;
 
 /// The samples that may wait for a feed's reader: about a minute of one thread.
 const MOST_QUEUED: usize = 1 << 17;

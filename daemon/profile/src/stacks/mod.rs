@@ -141,16 +141,7 @@ pub fn own_debug_info() -> bool {
     space::own().binaries().any(|binary| binary.is_this_program() && binary.symbols().has_debug_info())
 }
 
-fn monotonic_ns() -> u64 {
-    clock_ns(rustix::time::ClockId::Monotonic)
-}
-
 fn clock_ns(clock: rustix::time::ClockId) -> u64 {
     let time = rustix::time::clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-/// Locks `mutex`. What the locks here guard are counts and caches, which stay usable after a panic.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

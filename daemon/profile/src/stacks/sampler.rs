@@ -12,7 +12,8 @@ use super::collector::{Collector, Queue};
 use super::perf::{PerfSource, Shape};
 use super::resolver::Resolver;
 use super::timer::TimerSource;
-use super::{Access, Method, Options, SamplerError, Start, Tally, kernel, lock, monotonic_ns, own_debug_info};
+use super::{Access, Method, Options, SamplerError, Start, Tally, kernel, own_debug_info};
+use crate::{lock, now_ns};
 
 /// Enough of our own stack to get from a library function to the code that called it.
 const PHASE_STACK_BYTES: usize = 2 << 10;
@@ -192,7 +193,7 @@ impl Shared {
     /// Brings the tallies up to date.
     fn count(&self, resolver: &mut Resolver) -> Option<Method> {
         let mut sources = lock(&self.sources);
-        sources.drain(monotonic_ns());
+        sources.drain(now_ns());
         let (pending, method) = (mem::take(&mut sources.collector.pending), sources.method);
         drop(sources);
         resolver.count(pending);
@@ -204,7 +205,7 @@ impl Shared {
         let mut pause = LONGEST_PAUSE;
         while wakes.recv_timeout(pause) != Err(RecvTimeoutError::Disconnected) {
             let mut sources = lock(&self.sources);
-            sources.drain(monotonic_ns());
+            sources.drain(now_ns());
             pause = sources.lasts().map_or(LONGEST_PAUSE, |lasts| (lasts / 5).min(LONGEST_PAUSE));
             let crowded = sources.collector.pending.user.len() > MOST_PENDING;
             drop(sources);

@@ -11,7 +11,8 @@ use std::sync::Mutex;
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::binary::Image;
-use super::{lock, names};
+use super::names;
+use crate::lock;
 
 /// Where distributions install debug files.
 const DEBUG_ROOT: &str = "/usr/lib/debug";

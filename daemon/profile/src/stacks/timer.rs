@@ -11,8 +11,9 @@ use std::{io, mem, ptr};
 use rustix::time::ClockId;
 
 use super::arch::Registers;
+use super::clock_ns;
 use super::collector::{Collector, Snapshot};
-use super::{clock_ns, lock, monotonic_ns};
+use crate::{lock, now_ns};
 
 /// The samples that a thread can take between two drains.
 const CAPACITY: usize = 256;
@@ -204,7 +205,7 @@ impl Slot {
             self.buffer.lost += count;
             return;
         };
-        entry.time_ns = monotonic_ns();
+        entry.time_ns = now_ns();
         entry.count = u32::try_from(count).unwrap_or(u32::MAX);
         entry.registers = registers;
         entry.stack_length = copy_memory(self.tid, registers.sp, &mut entry.stack);
