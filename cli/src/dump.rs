@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use faultline_report::outcome::Hex;
+use faultline_job::outcome::Hex;
 use serde_json::json;
 
 use crate::output::{self, Usage};

@@ -1,6 +1,6 @@
 //! This machine's description, for results that are kept.
 
-use faultline_mapping::host::thp_setting;
+use faultline_host::thp_setting;
 use faultline_report::machine::Machine;
 
 pub(crate) fn describe() -> Machine {

@@ -9,6 +9,7 @@ mod options;
 mod output;
 mod progress;
 mod target;
+mod top;
 mod trace_options;
 mod values;
 

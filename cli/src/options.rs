@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use faultline_job::outcome::Outcome;
 use faultline_job::{Backend, Files, JobError, Named, Spec, Trace};
 use faultline_mapping::{CacheMode, Thp};
 use faultline_memory::{Hasher, RestoreMode};
-use faultline_report::outcome::Outcome;
 use serde::de::DeserializeOwned;
 
 use crate::output::{Draft, Usage};

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use atomic_write_file::AtomicWriteFile;
-use faultline_report::text::printable;
+use faultline_account::text::printable;
 use serde::Serialize;
 
 /// The version of every `--json` object.

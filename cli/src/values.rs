@@ -38,6 +38,16 @@ pub(crate) fn address(text: &str) -> Result<u64, String> {
     .map_err(|error| format!("{error}; write an address like 4096 or 0x7fff0000"))
 }
 
+/// The value of `-I`: milliseconds, as `perf stat` takes them, or a time with its unit.
+pub(crate) fn interval(text: &str) -> Result<Duration, String> {
+    let interval = match text.parse::<f64>() {
+        Ok(_) => duration(text).map(|seconds| seconds / 1000),
+        Err(_) => duration(text),
+    }?;
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
+    allowed.contains(&interval).then_some(interval).ok_or_else(|| "an interval is from 10 ms to an hour".to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,7 +3,7 @@
 //! Every string is plain text here and is escaped on the way out.
 
 use crate::html::escape;
-use crate::text::printable;
+use faultline_account::text::printable;
 
 /// Where a terminal's paragraphs wrap.
 const WRAP: usize = 100;

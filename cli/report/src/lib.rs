@@ -1,7 +1,6 @@
-//! Plain data about a run, and what is made of it: the account, recordings, statistics, pages and exports.
+//! What is made of a run's data: views, recordings, pages and exports.
 //!
-//! Nothing here measures. The terminal report, the TUI, the pages and the metrics all draw on these types, so their
-//! numbers agree.
+//! Nothing here measures. Every view draws on the types of `faultline-account`, so their numbers agree.
 
 pub mod account;
 pub mod comparison;
@@ -9,6 +8,5 @@ mod document;
 pub mod html;
 pub mod live;
 pub mod machine;
-pub mod outcome;
+mod outcome;
 pub mod recording;
-pub mod text;

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use faultline_report::account::Measurement;
+use faultline_account::Measurement;
+use faultline_job::outcome::Outcome;
 use faultline_report::live::Stat;
-use faultline_report::outcome::Outcome;
 
 use super::Progress;
 use super::held_output::HeldOutput;

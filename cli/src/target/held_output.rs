@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Read};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use faultline_report::text;
+use faultline_account::text;
 
 use crate::output;
 
@@ -42,10 +42,10 @@ impl HeldOutput {
         let (alive, reading) = mpsc::channel();
         let held = Self { tail: Arc::default(), reading };
         let tail = held.tail.clone();
-        faultline_mapping::thread::spawn("output", move || {
+        faultline_host::thread::spawn("output", move || {
             let (_alive, mut chunk) = (alive, vec![0; 1 << 16]);
             while let Ok(length @ 1..) = reader.read(&mut chunk) {
-                let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut tail = faultline_host::lock(&tail);
                 tail.bytes.extend(&chunk[..length]);
                 let excess = tail.bytes.len().saturating_sub(MOST_BYTES);
                 tail.bytes.drain(..excess);
@@ -58,7 +58,7 @@ impl HeldOutput {
     /// Prints what was kept.
     pub(super) fn release(&self) -> Result<()> {
         let _ = self.reading.recv_timeout(STRAGGLERS);
-        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tail = faultline_host::lock(&self.tail);
         if tail.dropped_bytes > 0 {
             output::remark(format_args!(
                 "the first {} of the command's output were not kept",

@@ -5,9 +5,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use faultline_job::outcome::Outcome;
 use faultline_job::{Footprint, Handle, Job, JobError, Resources};
 use faultline_profile::{Attachment, Settings};
-use faultline_report::outcome::Outcome;
 
 use super::args::Opened;
 use super::streams::Streams;
@@ -24,7 +24,7 @@ pub(super) fn start(opened: Opened, settings: Option<&Settings>, plan: &Plan) ->
     let streams =
         attachment.as_ref().map_or_else(|| Ok(Streams::default()), |attachment| Streams::local(attachment, plan))?;
     let (alive, running) = mpsc::channel();
-    let thread = faultline_mapping::thread::spawn("cpu 0", move || {
+    let thread = faultline_host::thread::spawn("cpu 0", move || {
         let _alive = alive;
         job.run()
     });

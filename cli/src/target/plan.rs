@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use faultline_report::account::EventFilter;
+use faultline_account::EventFilter;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {

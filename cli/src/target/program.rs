@@ -8,10 +8,10 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use faultline_account::text::shell_word;
 use faultline_job::Footprint;
 use faultline_profile::{Attachment, Profiler, Settings};
 use faultline_report::live::{Program, Stat};
-use faultline_report::text::shell_word;
 
 use super::child::{Child, ExitWatch};
 use super::held_output::HeldOutput;

@@ -1,6 +1,6 @@
 //! What can be seen of a run while it goes on.
 
-use faultline_report::account::Measurement;
+use faultline_account::Measurement;
 
 /// The totals so far.
 #[derive(Clone, Debug, Default)]

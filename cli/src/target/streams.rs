@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use faultline_account::Samples;
+use faultline_account::{Event, EventCounts, EventFilter, Probes};
 use faultline_profile::stacks::Feed;
 use faultline_profile::{Attachment, ProfileError, Subscription};
-use faultline_report::account::{Event, EventCounts, EventFilter, Probes};
-use faultline_report::recording::Samples;
 use faultline_server::{Client, EventBatch, JobInfo, Next, Stream};
 
 use super::{Events, Plan};

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use faultline_mapping::observe::{self, Observer, Role};
@@ -140,7 +140,7 @@ impl Run<'_> {
     fn new_memory(&self, index: usize) -> Result<Memory, JobError> {
         let restore = self.files.restore.as_ref();
         let snapshot = restore.map(|named| {
-            let mut shared = self.snapshot.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut shared = faultline_host::lock(&self.snapshot);
             let snapshot = shared.upgrade().map_or_else(|| self.supply.open(named), Ok)?;
             *shared = Arc::downgrade(&snapshot);
             Ok(snapshot)

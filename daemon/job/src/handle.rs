@@ -1,14 +1,14 @@
 //! Watching and stopping a job from another thread.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
+use crate::JobProfiler;
+use crate::outcome::Tiers;
 use faultline_mapping::registry::Range;
 use faultline_mapping::{Purpose, smaps};
 use faultline_memory::{Memory, Usage};
-use faultline_profile::Profiler;
-use faultline_report::outcome::Tiers;
 use serde::{Deserialize, Serialize};
 
 /// How far a job has got.
@@ -52,7 +52,7 @@ pub struct Handle(Arc<Shared>);
 
 struct Shared {
     stop: Arc<AtomicBool>,
-    profiler: Profiler,
+    profiler: JobProfiler,
     started: OnceLock<Instant>,
     ended: OnceLock<Instant>,
     gauges: Vec<Gauge>,
@@ -86,7 +86,7 @@ impl Gauge {
     }
 
     fn memory(&self) -> std::sync::MutexGuard<'_, (Usage, Vec<Range>)> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+        faultline_host::lock(&self.memory)
     }
 }
 
@@ -94,7 +94,7 @@ impl Handle {
     pub(crate) fn new(cpus: usize) -> Self {
         Self(Arc::new(Shared {
             stop: Arc::default(),
-            profiler: Profiler::new(),
+            profiler: JobProfiler::default(),
             started: OnceLock::new(),
             ended: OnceLock::new(),
             gauges: (0..cpus).map(|_| Gauge::default()).collect(),
@@ -107,7 +107,7 @@ impl Handle {
     }
 
     /// What measures the job. It costs nothing until something attaches, before the start or in mid-run.
-    pub fn profiler(&self) -> &Profiler {
+    pub fn profiler(&self) -> &JobProfiler {
         &self.0.profiler
     }
 

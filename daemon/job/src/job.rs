@@ -2,10 +2,9 @@
 
 use std::sync::Mutex;
 
-use faultline_mapping::host;
+use crate::outcome::Outcome;
 use faultline_memory::Memory;
 use faultline_replay::{Backend, Lockstep};
-use faultline_report::outcome::Outcome;
 
 use crate::cpu::{Done, Run};
 use crate::resources::Supply;
@@ -71,7 +70,8 @@ impl Job {
             walls.push(outcome.wall_ns);
             outcome.repeat_wall_ns = walls;
         }
-        outcome.peak_resident_bytes = self.resources.caches.is_none().then(host::peak_resident_bytes).flatten();
+        outcome.peak_resident_bytes =
+            self.resources.caches.is_none().then(faultline_profile::procfs::own_peak_resident_bytes).flatten();
         Ok(outcome)
     }
 
@@ -82,7 +82,7 @@ impl Job {
         kept: Option<&mut Option<Memory>>,
     ) -> Result<Outcome, JobError> {
         let Self { spec, files, handle, .. } = self;
-        let trace_cached_share = outcome::cached_share(files);
+        let trace_cached_share = outcome::assemble::cached_share(files);
         let spending = Spending::new(last.then(|| handle.profiler().observer()));
         let run = &Run { spec, files, handle, supply, observer: spending.clone(), last, snapshot: Mutex::default() };
         let lockstep = Lockstep::new(files.traces.len(), spec.max_drift_ns);
@@ -91,7 +91,7 @@ impl Job {
                 let seat = lockstep.seat(index);
                 let thread = std::thread::Builder::new().name(format!("cpu {index}"));
                 let started = thread.spawn_scoped(scope, move || run.cpu(index, seat, None));
-                started.map_err(faultline_mapping::thread::refused).inspect_err(|_| handle.cancel())
+                started.map_err(faultline_host::thread::refused).inspect_err(|_| handle.cancel())
             };
             let others: Vec<_> = (1..files.traces.len()).map(start).collect();
             let first = run.cpu(0, lockstep.seat(0), kept);
@@ -101,6 +101,10 @@ impl Job {
             std::iter::once(first).chain(others).collect()
         });
         let largest_drift_ns = (files.traces.len() > 1).then(|| lockstep.largest_drift_ns());
-        Ok(Outcome { trace_cached_share, largest_drift_ns, ..outcome::gather(spec, files, &cpus?, spending.total()) })
+        Ok(Outcome {
+            trace_cached_share,
+            largest_drift_ns,
+            ..outcome::assemble::gather(spec, files, &cpus?, spending.total())
+        })
     }
 }

@@ -3,12 +3,14 @@
 //! A [`Job`] is a [`Spec`], which is plain data, and [`Files`], which are open descriptors. It opens no path, so it
 //! can reach nothing that its giver could not. The command line and the daemon run the same job.
 
+pub mod checks;
 mod cpu;
 mod error;
 mod files;
 mod handle;
 mod job;
-mod outcome;
+pub mod outcome;
+mod profiler;
 mod resources;
 mod spec;
 mod spending;
@@ -18,6 +20,7 @@ pub use faultline_replay::Backend;
 pub use files::{Files, Named, Trace};
 pub use handle::{Footprint, Handle, Progress};
 pub use job::Job;
-pub use outcome::tiers;
+pub use outcome::assemble::tiers;
+pub use profiler::JobProfiler;
 pub use resources::Resources;
 pub use spec::{MAX_TRACES, Spec};

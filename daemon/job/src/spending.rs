@@ -1,6 +1,6 @@
 //! What a job's threads spend by the kernel's own counts, probed or not: processor time, faults and mapping calls.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use faultline_mapping::calls::{self, Counts};
 use faultline_mapping::observe::{Activity, Observer, Role, ThreadObserver};
@@ -17,17 +17,12 @@ pub(crate) struct Spent {
 
 impl Spent {
     fn by_this_thread() -> Self {
-        // SAFETY: all zeros is a valid `rusage`, and the call, which cannot fail for these arguments, only fills it.
-        let usage = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-            usage
-        };
+        let faultline_host::Rusage { faults, major_faults, .. } = faultline_host::Rusage::of_thread();
         let time = clock_gettime(ClockId::ThreadCPUTime);
         Self {
             cpu_ns: time.tv_sec.unsigned_abs() * 1_000_000_000 + time.tv_nsec.unsigned_abs(),
-            faults: (usage.ru_minflt + usage.ru_majflt).unsigned_abs(),
-            major_faults: usage.ru_majflt.unsigned_abs(),
+            faults,
+            major_faults,
             calls: calls::thread_counts(),
         }
     }
@@ -46,7 +41,7 @@ impl Spending {
 
     /// What the threads that have left spent.
     pub(crate) fn total(&self) -> Spent {
-        *self.total.lock().unwrap_or_else(PoisonError::into_inner)
+        *faultline_host::lock(&self.total)
     }
 }
 
@@ -87,7 +82,7 @@ impl ThreadObserver for Spender {
 impl Drop for Spender {
     fn drop(&mut self) {
         let (start, end) = (self.start, Spent::by_this_thread());
-        let mut total = self.job.total.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut total = faultline_host::lock(&self.job.total);
         total.cpu_ns += end.cpu_ns - start.cpu_ns;
         total.faults += end.faults - start.faults;
         total.major_faults += end.major_faults - start.major_faults;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use faultline_job::outcome::Outcome;
 use faultline_job::{Backend, Files, Job, JobError, Named, Resources, Spec, Trace};
 use faultline_mapping::Caches;
 use faultline_memory::{Hasher, Memory, RestoreMode};
-use faultline_report::outcome::Outcome;
 use faultline_trace::{Access, Input};
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
 use crate::observe::{self, Activity};
-use crate::{Block, MapError, host};
+use crate::{Block, MapError};
 
 /// The blocks that are with the helper or ready. At the end they were cleared for nothing.
 const DEPTH: usize = 2;
@@ -27,7 +27,7 @@ impl FaultAhead {
         let thread = observe::spawn_helper("fault ahead", move || {
             while let Ok(mut block) = observe::during(Activity::Idle, || fresh.recv()) {
                 // Touching, unlike a populate call, leaves each fault to be seen by the probes.
-                block.chunks_mut(host::page_size()).for_each(|page| std::hint::black_box(page)[0] = 0);
+                block.chunks_mut(faultline_host::page_size()).for_each(|page| std::hint::black_box(page)[0] = 0);
                 // The receiver outlives this thread.
                 let _ = give.send(block);
             }

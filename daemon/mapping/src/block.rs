@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::cache::{Kind, Spare};
 use crate::reservation::{Advice, Reservation};
-use crate::{Budget, CacheMode, Caches, Charge, MapError, Purpose, Thp, host, registry};
+use crate::{Budget, CacheMode, Caches, Charge, MapError, Purpose, Thp, registry};
 
 /// A source of [`Block`]s: caches to try first, and a budget to charge. Clones share both.
 ///
@@ -56,7 +56,7 @@ impl Mapper {
     /// Like [`Mapper::block`], for a caller that charges the bytes itself as it comes to use them.
     pub fn reserve(&self, purpose: Purpose, len: usize, thp: Thp) -> Result<Block, MapError> {
         // A huge page under a shorter block would be resident beyond what was charged.
-        let thp = if len < host::huge_page_size() { Thp::None } else { thp };
+        let thp = if len < faultline_host::huge_page_size() { Thp::None } else { thp };
         let kind = Kind::new(purpose, thp, len).ok_or(MapError::refused(purpose, len, rustix::io::Errno::NOMEM))?;
         let spare = match self.caches.take(kind, self.mode) {
             Some(spare) => spare,
@@ -128,7 +128,7 @@ impl Block {
     /// Zeroes `range`, and returns the whole pages in it to the kernel.
     pub fn discard(&mut self, range: Range<usize>) {
         assert!(range.start <= range.end && range.end <= self.len, "discarding outside the block");
-        let page = host::page_size();
+        let page = faultline_host::page_size();
         let inner = range.start.next_multiple_of(page)..range.end / page * page;
         // SAFETY: `&mut self` rules out references to the bytes.
         let returned = !inner.is_empty() && unsafe { self.spare.memory.discard(inner.clone()) }.is_ok();

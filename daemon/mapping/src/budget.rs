@@ -82,7 +82,7 @@ impl Budget {
 impl Default for Budget {
     /// The budget that fits this machine and the process's cgroup.
     fn default() -> Self {
-        Self::new("the memory available on this machine", crate::host::default_memory_limit())
+        Self::new("the memory available on this machine", crate::default_memory_limit())
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 
 use crate::reservation::{Advice, Reservation};
 use crate::sigbus::{self, Guard};
-use crate::{MapError, Purpose, host, registry};
+use crate::{MapError, Purpose, registry};
 
 /// Part of a file, mapped read-only.
 ///
@@ -25,7 +25,7 @@ pub struct FileMap {
 impl FileMap {
     /// Maps `len` bytes of `file` from `offset`, which need not be aligned.
     pub fn new(file: impl AsFd, offset: u64, len: usize, purpose: Purpose) -> Result<Self, MapError> {
-        let page = host::page_size();
+        let page = faultline_host::page_size();
         let lead = (offset % page as u64) as usize;
         let mapped = lead.checked_add(len.max(1)).and_then(|end| end.checked_next_multiple_of(page));
         let mapped = mapped.ok_or(MapError::refused(purpose, len, rustix::io::Errno::NOMEM))?;

@@ -4,7 +4,7 @@
 //! [`Budget`]. A [`FileMap`] maps part of a file and survives its truncation. Every call is counted ([`calls`]), and
 //! every range is listed with its [`Purpose`] ([`registry`]), so that probes can attach in mid-run.
 //!
-//! As the lowest crate, this also holds the hooks through which the others report to a profiler ([`observe`]).
+//! As the lowest crate of a replay, this also holds the hooks through which the others report to a profiler ([`observe`]).
 
 mod ahead;
 mod block;
@@ -13,14 +13,13 @@ mod cache;
 pub mod calls;
 mod error;
 mod file_map;
-pub mod host;
 pub mod observe;
 pub mod registry;
 mod reservation;
+mod room;
 mod settings;
 mod sigbus;
 pub mod smaps;
-pub mod thread;
 
 pub use ahead::FaultAhead;
 pub use block::{Block, Mapper};
@@ -28,4 +27,5 @@ pub use budget::{Budget, Charge};
 pub use cache::{CacheLimits, CacheStats, Caches, LayerStats};
 pub use error::MapError;
 pub use file_map::FileMap;
+pub use room::default_memory_limit;
 pub use settings::{CacheMode, Purpose, Thp};

@@ -89,7 +89,7 @@ pub fn spawn_helper<T: Send + 'static>(
 ) -> io::Result<JoinHandle<T>> {
     let observer = current().map(|current| current.job.clone());
     let name = name.to_owned();
-    crate::thread::spawn(&name.clone(), move || {
+    faultline_host::thread::spawn(&name.clone(), move || {
         let _entered = observer.map(|observer| enter(observer, Role::Helper, &name));
         work()
     })

@@ -1,7 +1,7 @@
 //! Every live mapping with its purpose, kept whether or not anything watches.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::Purpose;
 
@@ -31,7 +31,7 @@ struct Registry {
 
 fn registry() -> MutexGuard<'static, Registry> {
     static REGISTRY: Mutex<Registry> = Mutex::new(Registry { ranges: BTreeMap::new(), watchers: Vec::new() });
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+    faultline_host::lock(&REGISTRY)
 }
 
 pub(crate) fn add(range: Range) {

@@ -15,7 +15,7 @@ use {libc::madvise, rustix::mm};
 
 use crate::calls::{self, Call};
 use crate::observe::{self, Activity};
-use crate::{MapError, Purpose, Thp, host, registry};
+use crate::{MapError, Purpose, Thp, registry};
 
 /// Advice that leaves the bytes of a range as they are.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl Reservation {
     /// neighbour, so smaps describes this range alone.
     pub(crate) fn anonymous(len: usize, purpose: Purpose, thp: Thp) -> Result<Self, MapError> {
         let refused = |cause| MapError::refused(purpose, len, cause);
-        let (page, huge) = (host::page_size(), host::huge_page_size());
+        let (page, huge) = (faultline_host::page_size(), faultline_host::huge_page_size());
         let outer_len = len.checked_add(huge + page).ok_or(refused(rustix::io::Errno::NOMEM))?;
         calls::count(Call::Mmap, purpose, outer_len);
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
@@ -104,7 +104,7 @@ impl Reservation {
 
     /// Advises on the pages that `range` touches.
     pub(crate) fn advise(&self, range: Range<usize>, advice: Advice) -> std::io::Result<()> {
-        let page = host::page_size();
+        let page = faultline_host::page_size();
         // SAFETY: no `Advice` changes a byte.
         let call = || unsafe { self.madvise(range.start / page * page..range.end, advice as i32) };
         match advice {

@@ -10,8 +10,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use rustix::mm::{MapFlags, ProtFlags};
 
-use crate::host;
-
 /// The most files that can be mapped at once. The handler cannot allocate or lock, so the table is fixed.
 pub(crate) const SLOTS: usize = 4096;
 
@@ -84,7 +82,7 @@ impl Drop for Guard {
 }
 
 fn install() -> libc::sigaction {
-    PAGE_SIZE.store(host::page_size(), SeqCst);
+    PAGE_SIZE.store(faultline_host::page_size(), SeqCst);
     // SAFETY: all zeros is a valid `sigaction`, both pointers are to locals, and `handle` is async-signal-safe.
     unsafe {
         let (mut action, mut former): (libc::sigaction, libc::sigaction) = std::mem::zeroed();

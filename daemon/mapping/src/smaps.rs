@@ -35,7 +35,7 @@ fn parse(smaps: &str, ranges: &[Range]) -> Vec<Usage> {
             let before = ranges[..ranges.partition_point(|range| range.start <= start)].last();
             current = before.filter(|range| end <= range.start + range.len).map(|range| range.purpose as usize);
         } else if let Some(total) = current.map(|index| &mut totals[index]) {
-            let field = |name| crate::host::kib_field(line, name).unwrap_or(0);
+            let field = |name| crate::room::kib_field(line, name).unwrap_or(0);
             total.resident_bytes += field("Rss:");
             total.huge_bytes += field("AnonHugePages:") + field("FilePmdMapped:");
         }

@@ -2,7 +2,7 @@
 //!
 //! The budget is charged an extent at a time, since one touch can make a whole huge page resident.
 
-use faultline_mapping::{Block, Charge, FaultAhead, MapError, Mapper, Purpose, Thp, host};
+use faultline_mapping::{Block, Charge, FaultAhead, MapError, Mapper, Purpose, Thp};
 
 use crate::page::{PAGE_SIZE, PageBytes};
 
@@ -37,7 +37,7 @@ impl Arena {
     pub(crate) fn new(mapper: &Mapper, thp: Thp, prefault: bool, limit: Option<u64>) -> Self {
         let limit = limit.unwrap_or(u64::MAX);
         // Under a limit of a few huge pages, a single one would take most of it.
-        let roomy = limit.min(mapper.budget().limit() / 2) >= host::huge_page_size() as u64;
+        let roomy = limit.min(mapper.budget().limit() / 2) >= faultline_host::huge_page_size() as u64;
         Self {
             mapper: mapper.clone(),
             thp: if roomy { thp } else { Thp::None },
@@ -85,7 +85,8 @@ impl Arena {
     }
 
     fn next_block(&mut self) -> Result<Block, MapError> {
-        let map = |size: usize| self.mapper.reserve(Purpose::Guest, size.max(host::huge_page_size()), self.thp);
+        let map =
+            |size: usize| self.mapper.reserve(Purpose::Guest, size.max(faultline_host::huge_page_size()), self.thp);
         let held = self.charge.bytes();
         if held.min(self.mapper.budget().available()) < AHEAD_FROM {
             self.ahead = None;
@@ -101,7 +102,7 @@ impl Arena {
     /// Charges the next extent, in a new block if the last one is full.
     #[cold]
     fn extend(&mut self) -> Result<(), MapError> {
-        let huge = host::huge_page_size();
+        let huge = faultline_host::huge_page_size();
         if self.blocks.last().is_none_or(|block| self.charged == block.size()) {
             let block = self.next_block()?;
             self.blocks.push(block);

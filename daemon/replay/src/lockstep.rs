@@ -1,7 +1,7 @@
 //! Keeps the clocks of virtual CPUs close, as 0sim's dynamic TSC synchronisation does: one that runs ahead of the
 //! slowest is held back. No clock is ever set, so none jumps or runs backwards.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard};
 
 /// The clocks of a job's virtual CPUs.
 pub struct Lockstep {
@@ -43,7 +43,7 @@ impl Lockstep {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        faultline_host::lock(&self.state)
     }
 }
 

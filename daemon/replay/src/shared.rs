@@ -6,9 +6,10 @@
 //! by that thread.
 
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use faultline_host::lock;
 use faultline_mapping::observe::{self, Activity};
 use faultline_memory::PAGE_SIZE;
 use faultline_memory::engine::{Access, BATCH, Cached, Frames};
@@ -49,10 +50,6 @@ impl Lot {
 #[inline(always)]
 fn weighed(before: u64, access: &Access, loaded: u64) -> u64 {
     loaded.wrapping_mul(before + u64::from(access.ordinal))
-}
-
-fn lock(lot: &Mutex<Lot>) -> MutexGuard<'_, Lot> {
-    lot.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The helper threads, and the lots that they share with the replay's own.

@@ -8,13 +8,6 @@ mod client;
 mod daemon;
 mod socket;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use api::{EventBatch, JobInfo, JobState, Measure, MemoryInfo, Status};
 pub use client::{Client, ClientError, MemoryName, Next, Stream, Submission};
 pub use daemon::{Config, serve};
-
-/// A panic in one job or request must not take the daemon's tables with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

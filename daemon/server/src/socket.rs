@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::UnixStream;
 
 use crate::api::MAX_DESCRIPTORS;
-use crate::lock;
+use faultline_host::lock;
 
 /// The most descriptors that the kernel takes in one message (`SCM_MAX_FD`).
 const PER_MESSAGE: usize = 253;

@@ -1,7 +1,8 @@
 //! One line of advice, drawn from the account's largest row.
 
-use super::{Group, Probes, Row, StatText, ThreadRole};
-use crate::text::{printable, shell_word};
+use super::StatText;
+use faultline_account::text::{printable, shell_word};
+use faultline_account::{Group, Probes, Row, ThreadRole};
 
 impl StatText<'_> {
     /// What to try next. `None` if nothing was measured.

@@ -1,18 +1,6 @@
-//! The account: where each nanosecond of a run went, and how far to trust the figure.
-//!
-//! A [`Measurement`] is cumulative, so [`Measurement::since`] gives an interval. What was not measured is `None`.
+//! The account as `stat` prints it, with its line of advice.
 
 mod advice;
-mod event;
-mod histogram;
-mod measurement;
-mod row;
 mod text;
 
-pub use event::{Event, EventCounts, EventFilter, EventKind, Region};
-pub use histogram::{Bucket, Histogram};
-pub use measurement::{
-    Calls, Counters, Faults, Measurement, Probes, Stall, Stalls, Syscalls, Thread, ThreadRole, VirtualClock, Witness,
-};
-pub use row::{Account, Accuracy, Group, Method, Row};
 pub use text::StatText;

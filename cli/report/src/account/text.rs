@@ -2,10 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Account, Calls, Group, Measurement, Probes, Row, Stall, Thread, ThreadRole, VirtualClock};
 use crate::document::{self, Block};
-use crate::outcome::Outcome;
-use crate::text::{UNKNOWN, bytes, count, duration, known, printable, quantity};
+use crate::outcome::OutcomeText;
+use faultline_account::text::{UNKNOWN, bytes, count, duration, known, printable, quantity};
+use faultline_account::{Account, Calls, Group, Measurement, Probes, Row, Stall, Thread, ThreadRole, VirtualClock};
+use faultline_job::outcome::Outcome;
 
 /// The cells of a full bar.
 const BAR: usize = 16;
@@ -33,7 +34,7 @@ impl Display for StatText<'_> {
         self.write_account(out)?;
         writeln!(out)?;
         self.write_figures(out)?;
-        self.outcome.map_or(Ok(()), |outcome| outcome.details().fmt(out))?;
+        self.outcome.map_or(Ok(()), |outcome| OutcomeText(outcome).details().fmt(out))?;
         self.write_threads(out)?;
         if !self.measurement.caveats.is_empty() {
             write!(out, "\n{}", document::text(&[Block::Notes(self.measurement.caveats.clone())], self.colour))?;

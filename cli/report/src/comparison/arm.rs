@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::statistics::{Ratio, median};
-use crate::account::Measurement;
+use faultline_account::Measurement;
 
 /// What an arm runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

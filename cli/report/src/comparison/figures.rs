@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::verdict::{factor, span};
 use super::{Arm, Ratio};
-use crate::account::{Histogram, Row};
 use crate::html::escape;
-use crate::text::{count, duration, known};
+use faultline_account::text::{count, duration, known};
+use faultline_account::{Histogram, Row};
 
 const WIDTH: f64 = 1000.0;
 /// The edges of the plotted area; labels stand outside them.

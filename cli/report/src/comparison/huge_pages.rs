@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Arm, Run};
-use crate::text::{bytes, count, duration};
+use faultline_account::text::{bytes, count, duration};
 
 /// What the host offered when a comparison began.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::verdict::{factor, percent, span};
 use super::{Arm, Comparison, Flag, Footprint, HugePageHost, ProbedRun, SimulatedTlb, Stop, figures};
-use crate::account::{Calls, Measurement, Row, Stall};
 use crate::document::{Block, Table};
-use crate::text::{UNKNOWN, bytes, count, duration, known, quantity};
+use faultline_account::text::{UNKNOWN, bytes, count, duration, known, quantity};
+use faultline_account::{Calls, Measurement, Row, Stall};
 
 /// Longer names give way to numbers where arms head columns.
 const LONGEST_HEADER: usize = 18;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Comparison, Failure, Flag};
-use crate::text::printable;
+use faultline_account::text::printable;
 
 #[derive(Default, Serialize)]
 struct Line {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::verdict::{factor, span};
 use super::{Comparison, Finding, Form, layout};
 use crate::document::{Block, Table};
-use crate::text::known;
+use faultline_account::text::known;
 
 /// A comparison for each trace, and a summary.
 #[derive(Clone, Debug, PartialEq, Serialize)]

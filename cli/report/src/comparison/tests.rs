@@ -4,8 +4,8 @@ use super::{
     Arm, Comparison, Conditions, Failure, Finding, Flag, Footprint, Form, HugePageHost, HugeSize, ProbedRun, Run,
     Setup, SimulatedTlb, Stop, Sweep,
 };
-use crate::account::{Accuracy, Bucket, Measurement, Method, Probes, Row, Stall};
 use crate::machine::Machine;
+use faultline_account::{Accuracy, Bucket, Measurement, Method, Probes, Row, Stall};
 
 const MIB: u64 = 1 << 20;
 const MS: u64 = 1_000_000;

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::statistics::{Ratio, Stop, ranking};
 use super::{Arm, Flag, HugePageHost};
-use crate::account::Row;
-use crate::text::duration;
+use faultline_account::Row;
+use faultline_account::text::duration;
 
 /// The kind of answer that a comparison gave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::text::printable;
+use faultline_account::text::printable;
 
 const STYLE: &str = include_str!("page.css");
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::account::{Event, EventCounts, EventKind};
-use crate::text::{self, UNKNOWN};
+use faultline_account::text::{self, UNKNOWN};
+use faultline_account::{Event, EventCounts, EventKind};
 
 /// The names of the columns of [`EventLine`].
 pub const EVENT_HEADER: &str =

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::account::{Measurement, Row};
-use crate::text;
+use faultline_account::text;
+use faultline_account::{Measurement, Row};
 
 /// A header comes again after this many rows, so that one is always on the screen.
 const ROWS_PER_HEADER: usize = 22;

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::account::{Measurement, StatText};
-use crate::outcome::Outcome;
+use crate::account::StatText;
+use crate::outcome::OutcomeText;
+use faultline_account::Measurement;
+use faultline_job::outcome::Outcome;
 
 /// What is known of a command or process, apart from its measurement.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +78,7 @@ impl Stat {
         let outcome = self.outcome.as_ref();
         match &self.measurement {
             Some(measurement) => StatText { measurement, outcome, subject, colour }.to_string(),
-            None => outcome.map(Outcome::to_string).unwrap_or_default(),
+            None => outcome.map(|outcome| OutcomeText(outcome).to_string()).unwrap_or_default(),
         }
     }
 }

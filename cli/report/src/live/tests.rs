@@ -1,5 +1,5 @@
 use super::{EVENT_HEADER, EventLine, EventSummary, Interval, IntervalTable};
-use crate::account::{Bucket, Event, EventCounts, EventKind, Measurement, Region, Row};
+use faultline_account::{Bucket, Event, EventCounts, EventKind, Measurement, Region, Row};
 
 fn event(kind: EventKind) -> Event {
     Event {

@@ -11,9 +11,9 @@ use serde_json::{Map, Value};
 use super::layout::plain;
 use super::reader::Recording;
 use super::window::Window;
-use crate::account::Row;
 use crate::document::{self, Block, Table};
-use crate::text::{UNKNOWN, count, known};
+use faultline_account::Row;
+use faultline_account::text::{UNKNOWN, count, known};
 
 /// A change smaller than this share of all the time is never called one.
 const LEAST_SHARE: f64 = 0.005;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::model::StoredStack;
 use super::reader::Recording;
-use super::samples::Frame;
+use faultline_account::Frame;
 
 pub(super) struct Flame<'a> {
     pub(super) samples: u64,

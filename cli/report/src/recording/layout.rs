@@ -8,8 +8,8 @@ use super::overhead::{Function, Named};
 use super::report::Report;
 use crate::account::StatText;
 use crate::document::{self, Block, Table};
-use crate::outcome::Outcome;
-use crate::text::{bytes, count, duration, known, shell_word};
+use faultline_account::text::{bytes, count, duration, known, shell_word};
+use faultline_job::outcome::Outcome;
 
 /// What is listed under a function or a rule. The JSON has more.
 const MOST_INLINED: usize = 8;

@@ -15,7 +15,6 @@ mod page;
 mod reader;
 mod recorder;
 mod report;
-mod samples;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -28,5 +27,4 @@ pub use overhead::Sort;
 pub use reader::Recording;
 pub use recorder::Recorder;
 pub use report::Report;
-pub use samples::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};
 pub use window::{RangeError, Window};

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::samples::{Frame, Mode, RuleMatch};
-use crate::account::{Event, EventKind, Measurement, Region};
 use crate::machine::Machine;
+use faultline_account::{Event, EventKind, Measurement, Region};
+use faultline_account::{Frame, Mode, RuleMatch};
 
 /// One `Start`, any number of `Slice`s and, unless the recorder was killed, one `End`.
 #[derive(Serialize, Deserialize)]

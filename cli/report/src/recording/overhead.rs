@@ -7,8 +7,8 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use super::model::StoredStack;
-use super::samples::{Frame, Mode};
 use super::window::Window;
+use faultline_account::{Frame, Mode};
 
 /// How many callers up a chain goes.
 const CHAIN_LENGTH: usize = 4;

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use super::format::{ChunkReader, ReadError};
 use super::model::{Call, Chunk, Ending, Provenance, SampleCount, Slice, StoredStack, Tables};
-use super::samples::Frame;
+use faultline_account::Frame;
 
 /// The most frames in a stack, inlined ones included.
 pub(super) const MOST_DEPTH: usize = 512;

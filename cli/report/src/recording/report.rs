@@ -9,9 +9,9 @@ use serde_json::{Map, Value};
 use super::model::{EventTotal, KeptEvent, Provenance};
 use super::overhead::{Function, Line, Named, Overhead, RuleUse, Sort};
 use super::recorder::KEPT_FAULTS;
-use super::samples::Mode;
 use super::window::Window;
-use crate::account::{EventKind, Measurement, Row};
+use faultline_account::Mode;
+use faultline_account::{EventKind, Measurement, Row};
 
 /// The keys of a replay's result that only its end gives.
 const RESULT_KEYS: [&str; 6] = ["accesses", "loads", "stores", "load_checksum", "memory_digest", "huge_bytes"];

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use super::model::{SampleCount, Slice, StoredStack};
 use super::reader::Recording;
-use super::samples::Mode;
-use crate::account::{Account, Group, Measurement, Row};
-use crate::text::{count, duration};
+use faultline_account::Mode;
+use faultline_account::text::{count, duration};
+use faultline_account::{Account, Group, Measurement, Row};
 
 /// A recording that starts later than this after the measurement joined a run that was already being measured.
 const LATE_NS: u64 = 200_000_000;

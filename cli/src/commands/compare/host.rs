@@ -2,7 +2,7 @@
 
 use std::fs::{read_dir, read_to_string};
 
-use faultline_mapping::host::{huge_page_size, page_size, thp_disabled, thp_setting};
+use faultline_host::{huge_page_size, page_size, thp_disabled, thp_setting};
 use faultline_report::comparison::{HugePageHost, HugeSize};
 
 pub(super) fn huge_pages() -> HugePageHost {

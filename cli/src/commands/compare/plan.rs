@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Arg, FromArgMatches};
+use faultline_account::text::shell_word;
 use faultline_report::comparison::Setup;
-use faultline_report::text::shell_word;
 use serde::{Deserialize, Serialize};
 
 use super::forwarded::{Forwarded, is_flag, word};

@@ -5,7 +5,7 @@
 //! factor of two on a 2 GiB guest. The kernel hands out first what was freed last, so touching and freeing enough
 //! memory just before a run removes that.
 
-use faultline_mapping::host::page_size;
+use faultline_host::page_size;
 use faultline_mapping::{Mapper, Purpose, Thp};
 
 use super::host;

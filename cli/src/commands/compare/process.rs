@@ -58,7 +58,7 @@ pub(super) fn run(command: &mut Command, watch_memory: bool) -> io::Result<Ended
         let (wall, host) = (start.elapsed(), Totals::now().since(before));
         drop(running);
         exit?;
-        io::Result::Ok((wall, host, watcher.map_err(faultline_mapping::thread::refused)?.join().unwrap_or_default()))
+        io::Result::Ok((wall, host, watcher.map_err(faultline_host::thread::refused)?.join().unwrap_or_default()))
     })?;
     let schedstat = std::fs::read_to_string(format!("/proc/{}/schedstat", child.id())).unwrap_or_default();
     let runqueue_ns = schedstat.split(' ').nth(1).and_then(|ns| ns.parse().ok());

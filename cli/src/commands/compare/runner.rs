@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail};
+use faultline_job::outcome::{Mapping, Outcome};
 use faultline_report::comparison::{Flag, Footprint, ProbedRun, Run, Setup};
-use faultline_report::outcome::{Mapping, Outcome};
 use serde::de::DeserializeOwned;
 
 use super::process::{self, Ended};

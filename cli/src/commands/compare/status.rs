@@ -2,7 +2,7 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use faultline_report::text::printable;
+use faultline_account::text::printable;
 
 /// It is redrawn only between runs, so that drawing disturbs none. Without a terminal it shows nothing.
 pub(super) struct Status(ProgressBar);

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use faultline_report::text::{self, known, printable};
+use faultline_account::text::{self, known, printable};
 use faultline_server::api::JobList;
 use faultline_server::{Client, JobInfo, JobState, Next};
 

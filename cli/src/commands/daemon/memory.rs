@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use faultline_account::text::{bytes, count, printable};
 use faultline_job::Spec;
-use faultline_report::text::{bytes, count, printable};
 use faultline_server::api::{MAX_BODY_BYTES, MemoryList, check_memory_name};
 use faultline_server::{Client, MemoryInfo, MemoryName};
 use serde::Serialize;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use faultline_report::text::{bytes, count, known, printable};
+use faultline_account::text::{bytes, count, known, printable};
 use faultline_server::Status;
 use faultline_server::api::CacheCounts;
 

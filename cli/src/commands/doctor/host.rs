@@ -3,11 +3,11 @@
 use std::fs::read_to_string;
 use std::time::Instant;
 
-use faultline_mapping::{Mapper, Purpose, Thp, host, smaps};
+use faultline_account::Probes;
+use faultline_account::text::{bytes, duration, known};
+use faultline_mapping::{Mapper, Purpose, Thp, smaps};
 use faultline_profile::checks::Check;
 use faultline_profile::perf_event_paranoid;
-use faultline_report::account::Probes;
-use faultline_report::text::{bytes, duration, known};
 use rustix::thread::CapabilitySet;
 
 pub(super) fn privileges(probes: Probes) -> Check {
@@ -50,20 +50,20 @@ pub(super) fn clock() -> Check {
 
 /// Only smaps proves that advice was taken.
 pub(super) fn huge_pages() -> Check {
-    let Some(mode) = host::thp_setting("enabled") else {
+    let Some(mode) = faultline_host::thp_setting("enabled") else {
         return Check::new("thp", false, "this kernel has no transparent huge pages")
             .or_else("Boot a kernel with CONFIG_TRANSPARENT_HUGEPAGE");
     };
-    let wanted = 4 * host::huge_page_size();
+    let wanted = 4 * faultline_host::huge_page_size();
     let obtained = Mapper::default().block(Purpose::Guest, wanted, Thp::Madvise).ok().and_then(|mut block| {
-        block.iter_mut().step_by(host::huge_page_size()).for_each(|byte| *byte = 1);
+        block.iter_mut().step_by(faultline_host::huge_page_size()).for_each(|byte| *byte = 1);
         Some(smaps::usage(&[std::hint::black_box(&block).range()]).ok()?.iter().map(|usage| usage.huge_bytes).sum())
     });
-    let (defrag, got) = (known(host::thp_setting("defrag"), |name| name), known(obtained, bytes));
+    let (defrag, got) = (known(faultline_host::thp_setting("defrag"), |name| name), known(obtained, bytes));
     let found =
         format!("enabled={mode}, defrag={defrag}; asked for {} in huge pages and got {got}", bytes(wanted as u64));
     let check = Check::new("thp", obtained == Some(wanted as u64), found);
-    if host::thp_disabled() {
+    if faultline_host::thp_disabled() {
         check.or_else("A parent process set PR_SET_THP_DISABLE. Start faultline from one that does not")
     } else if mode == "never" {
         check.or_else("echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/enabled")

@@ -5,9 +5,9 @@ mod host;
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context, Result};
+use faultline_account::Probes;
+use faultline_account::text::printable;
 use faultline_profile::checks::{self, Check, Status};
-use faultline_report::account::Probes;
-use faultline_report::text::printable;
 use serde::Serialize;
 
 use crate::output;
@@ -43,7 +43,7 @@ impl Command {
         let Self::Doctor { json } = self;
         let mut ourselves = std::process::Command::new(std::env::current_exe().context("cannot find this program")?);
         ourselves.arg("--version").stdout(Stdio::null());
-        let tried = checks::run(ourselves);
+        let tried = checks::run(ourselves, faultline_job::checks::planted);
         let probes = if tried[0].status == Status::Ok { Probes::Ebpf } else { Probes::Fallback };
         let diagnosis = Diagnosis {
             probes,

@@ -7,9 +7,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use faultline_report::account::Event;
+use faultline_account::Event;
+use faultline_account::text::{bytes, duration, known, shell_word};
 use faultline_report::recording::{Ending, Provenance, Recorder};
-use faultline_report::text::{bytes, duration, known, shell_word};
 
 use super::destination::Destination;
 use super::{DEFAULT_FILE, keep_apart, keep_off_terminal, provenance};
@@ -58,7 +58,7 @@ impl Args {
             keep_apart(input, &self.output)?;
         }
         let (mut destination, file) = Destination::create(&self.output)?;
-        let started_ns = faultline_profile::now_ns();
+        let started_ns = faultline_host::now_ns();
         let session = self.target.start(&Plan {
             events: Events::IfPossible,
             samples: true,
@@ -154,6 +154,6 @@ fn forward(mut events: EventStream) -> Result<mpsc::Receiver<Batch>> {
             }
         }
     };
-    faultline_mapping::thread::spawn("events", drain)?;
+    faultline_host::thread::spawn("events", drain)?;
     Ok(receiver)
 }

@@ -2,16 +2,14 @@
 
 mod replay;
 mod stat;
-mod top;
 mod trace;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use faultline_server::JobInfo;
 
-use crate::{output, values};
+use crate::{output, top};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -39,14 +37,4 @@ impl Command {
 /// What `--detach` prints.
 fn print_job_id(job: &JobInfo, json: bool) -> Result<ExitCode> {
     if json { output::print_json(job) } else { output::print(format!("{}\n", job.id)) }.map(|()| ExitCode::SUCCESS)
-}
-
-/// The value of `-I`: milliseconds, as `perf stat` takes them, or a time with its unit.
-fn interval(text: &str) -> Result<Duration, String> {
-    let interval = match text.parse::<f64>() {
-        Ok(_) => values::duration(text).map(|seconds| seconds / 1000),
-        Err(_) => values::duration(text),
-    }?;
-    let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
-    allowed.contains(&interval).then_some(interval).ok_or_else(|| "an interval is from 10 ms to an hour".to_owned())
 }

@@ -4,12 +4,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use faultline_report::account::Measurement;
+use faultline_account::Measurement;
 use faultline_report::live::{Interval, IntervalTable};
 
-use super::interval;
 use crate::output;
 use crate::target::{CommandOutput, DAEMON_HEADING, Kind, Plan, Reading, Session, TargetArgs};
+use crate::values::interval;
 
 const EXAMPLES: &str = "\
 Examples:

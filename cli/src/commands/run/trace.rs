@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use faultline_report::account::{Event, EventCounts, EventFilter, EventKind};
+use faultline_account::{Event, EventCounts, EventFilter, EventKind};
 use faultline_report::live::{EVENT_HEADER, EventLine, EventSummary};
 use serde::Serialize;
 
@@ -65,7 +65,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         args.target.start(&Plan { events, command_output: CommandOutput::beside(args.json), ..Plan::default() })?;
     let stream = session.take_events().expect("a plan that requires events has them");
     // Printing can block for as long as the reader likes. The session must be looked after meanwhile.
-    let printer = faultline_mapping::thread::spawn("print", move || print_events(stream, args.json))?;
+    let printer = faultline_host::thread::spawn("print", move || print_events(stream, args.json))?;
     while session.runs_after(POLL)? && !printer.is_finished() {}
     let ending = session.finish();
     let counts = printer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use faultline_account::text::{bytes, count, printable};
+use faultline_job::outcome::Hex;
 use faultline_memory::{Memory, Options, PAGE_SIZE, Snapshot};
-use faultline_report::outcome::Hex;
-use faultline_report::text::{bytes, count, printable};
 use serde_json::json;
 
 use crate::dump::DumpArgs;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use faultline_report::text::count;
+use faultline_account::text::count;
 
 use super::Opened;
 use crate::progress::Meter;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use faultline_account::text::{UNKNOWN, bytes, count, printable};
 use faultline_mapping::Budget;
-use faultline_report::text::{UNKNOWN, bytes, count, printable};
 use faultline_trace::{Bucket, CacheShape, Inspection};
 
 use super::Opened;

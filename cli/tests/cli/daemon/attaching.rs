@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::time::Duration;
 
+use faultline_account::{EventFilter, EventKind, Probes};
 use faultline_job::Spec;
 use faultline_mapping::{CacheMode, Thp};
-use faultline_report::account::{EventFilter, EventKind, Probes};
 use faultline_server::{JobState, Measure, Submission};
 
 use super::harness::{Daemon, Known, drain, job, next, piped_job};

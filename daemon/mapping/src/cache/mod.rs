@@ -8,7 +8,7 @@ mod shelves;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use shelves::Layer;
@@ -179,6 +179,6 @@ impl Caches {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        faultline_host::lock(&self.0.state)
     }
 }

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use faultline_account::{Event, EventCounts, Measurement};
+use faultline_job::outcome::Outcome;
 use faultline_job::{Footprint, Progress, Spec};
 use faultline_profile::ProbeChoice;
-use faultline_report::account::{Event, EventCounts, Measurement};
-use faultline_report::outcome::Outcome;
 use serde::{Deserialize, Serialize};
 
 use super::FileRef;

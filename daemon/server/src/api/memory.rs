@@ -1,7 +1,7 @@
 //! Named memories.
 
 use faultline_job::Spec;
-use faultline_report::outcome::{Hex, Tiers};
+use faultline_job::outcome::{Hex, Tiers};
 use serde::{Deserialize, Serialize};
 
 use super::FileRef;

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use faultline_report::text::shell_word;
+use faultline_account::text::shell_word;
 
 /// Why a call to the daemon failed.
 #[derive(Debug, thiserror::Error)]

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 pub use error::ClientError;
 use exchange::Call;
+use faultline_account::EventFilter;
+use faultline_account::Samples;
 use faultline_job::{Named, Spec};
-use faultline_report::account::EventFilter;
-use faultline_report::recording::Samples;
 use hyper::Method;
 use serde::de::DeserializeOwned;
 pub use stream::{Next, Stream};

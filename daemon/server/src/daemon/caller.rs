@@ -16,7 +16,7 @@ use rustix::fs::OFlags;
 
 use super::refusal::{Refusal, Result};
 use crate::api::{FileRef, TraceRef};
-use crate::lock;
+use faultline_host::lock;
 
 /// File systems that show or steer the kernel, by their numbers in `linux/magic.h`. Some of their files ask who is
 /// reading or writing rather than who opened them, so a descriptor proves nothing.

@@ -21,8 +21,8 @@ use tokio::sync::{Semaphore, watch};
 use super::caller::{Caller, User};
 use super::refusal::{Refusal, Result};
 use crate::api::{MAX_BODY_BYTES, MAX_DESCRIPTORS};
-use crate::lock;
 use crate::socket::{Carrier, Inbox};
+use faultline_host::lock;
 
 /// The most connections of one user, and of all users together. The daemon's own user is held only to the first.
 const PER_USER: usize = 256;

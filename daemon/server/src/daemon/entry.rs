@@ -3,17 +3,17 @@
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
+use faultline_account::Measurement;
 use faultline_job::Handle;
+use faultline_job::outcome::Tiers;
 use faultline_profile::stacks::Rules;
 use faultline_profile::{Attachment, ProbeChoice, Settings};
-use faultline_report::account::Measurement;
-use faultline_report::outcome::Tiers;
 use tokio::sync::watch;
 
 use super::metrics::{Contribution, Totals};
 use super::refusal::{Refusal, Result};
 use crate::api::{JobInfo, JobState, Measure};
-use crate::lock;
+use faultline_host::lock;
 
 pub(super) struct Entry {
     pub(super) id: u64,

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use faultline_job::Spec;
+use faultline_job::outcome::Tiers;
 use faultline_memory::Memory;
-use faultline_report::outcome::Tiers;
 
 use super::caller::User;
 use super::refusal::{Refusal, Result};
 use crate::api::{MemoryInfo, check_memory_name};
-use crate::lock;
+use faultline_host::lock;
 
 const PER_USER: usize = 256;
 

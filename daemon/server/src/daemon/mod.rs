@@ -27,8 +27,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use faultline_job::Resources;
-use faultline_mapping::{Budget, CacheLimits, Caches, host};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use faultline_mapping::{Budget, CacheLimits, Caches};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
@@ -86,12 +85,11 @@ struct Daemon {
 
 /// Runs a daemon on this thread until SIGTERM or SIGINT.
 pub fn serve(config: Config) -> Result<()> {
-    let most = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
+    if let Err(error) = faultline_host::raise_descriptor_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
     // Tokio panics if it cannot start its first blocking thread, so that is tried here. The caches' ageing keeps one.
-    _ = faultline_mapping::thread::spawn("trial", || ()).context("cannot start the daemon")?.join();
+    _ = faultline_host::thread::spawn("trial", || ()).context("cannot start the daemon")?.join();
     // A request that waits for a named memory holds a blocking thread, so there is one for every connection.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -153,7 +151,7 @@ impl Daemon {
         };
         let state = config.state_dir.as_ref().map(open).transpose()?;
         let limit = config.max_memory.unwrap_or_else(|| {
-            let available = host::default_memory_limit();
+            let available = faultline_mapping::default_memory_limit();
             available - config.cache_limits.whale_bytes.min(available / 2)
         });
         let (caches, budget) = (Caches::new(config.cache_limits), Budget::new("the daemon's --max-memory", limit));

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use axum::http::StatusCode;
-use faultline_report::text::printable;
+use faultline_account::text::printable;
 
 use super::Config;
 use super::caller::User;
@@ -18,7 +18,7 @@ use super::metrics::Totals;
 use super::refusal::{Refusal, Result};
 use super::work::{Prepared, Work};
 use crate::api::{JobCounts, JobInfo, JobState};
-use crate::lock;
+use faultline_host::lock;
 
 /// As much as a program's first thread has, which is where a job runs without the daemon.
 const STACK_BYTES: usize = 8 << 20;
@@ -219,7 +219,7 @@ impl Queue {
         let thread = std::thread::Builder::new().name(format!("job {}", entry.id)).stack_size(STACK_BYTES);
         let (queue, own_entry, own_live) = (self.clone(), entry.clone(), live.clone());
         if let Err(error) = thread.spawn(move || queue.run(&own_entry, &own_live, work)) {
-            let error = Some(format!("cannot start the job: {}", faultline_mapping::thread::refused(error)));
+            let error = Some(format!("cannot start the job: {}", faultline_host::thread::refused(error)));
             self.finish(&entry, JobInfo { state: JobState::Failed, error, ..entry.info() });
         }
     }

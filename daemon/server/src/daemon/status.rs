@@ -1,7 +1,7 @@
 //! Gathers the daemon's state as a whole. `status` and the metrics both draw on it.
 
 use faultline_mapping::calls::{self, Counts, Tally};
-use faultline_mapping::{LayerStats, Purpose, host};
+use faultline_mapping::{LayerStats, Purpose};
 
 use super::Daemon;
 use crate::api::{CacheCounts, CacheStatus, CallCount, MappingCalls, MemoryBudget, Status};
@@ -49,5 +49,5 @@ fn mapping_calls(counts: Counts) -> MappingCalls {
 
 fn resident_bytes() -> Option<u64> {
     let pages: u64 = std::fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * host::page_size() as u64)
+    Some(pages * faultline_host::page_size() as u64)
 }

@@ -19,7 +19,7 @@ use super::caller::User;
 use super::entry::Entry;
 use super::refusal::{Refusal, Result};
 use crate::api::STREAM_HEADER;
-use crate::lock;
+use faultline_host::lock;
 
 /// How soon a stream's thread notices that the job has ended or the reader has gone.
 pub(super) const NOTICE: Duration = Duration::from_millis(25);
@@ -63,7 +63,7 @@ impl Streams {
             Err(refusal) => drop(tell.send(Err(refusal))),
         };
         let no_thread = |error| Refusal::busy(format!("cannot start the stream: {error}"));
-        faultline_mapping::thread::spawn("stream", work).map_err(no_thread)?;
+        faultline_host::thread::spawn("stream", work).map_err(no_thread)?;
         told.await.map_err(Refusal::failed)??;
         let lines = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context));
         Ok(([(STREAM_HEADER, id.to_string())], answer(lines)).into_response())

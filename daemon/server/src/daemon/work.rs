@@ -4,10 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
+use faultline_account::Measurement;
+use faultline_job::outcome::Outcome;
 use faultline_job::{Files, Job, MAX_TRACES, Named, Resources, Spec, Trace};
 use faultline_profile::Settings;
-use faultline_report::account::Measurement;
-use faultline_report::outcome::Outcome;
 
 use super::caller::{Caller, Output};
 use super::entry::{Live, settings};

@@ -1,5 +1,5 @@
 use super::*;
-use crate::account::{Accuracy, Faults, Method, Stalls, Syscalls, Witness};
+use faultline_account::{Accuracy, Faults, Method, Stalls, Syscalls, Witness};
 
 const MS: u64 = 1_000_000;
 

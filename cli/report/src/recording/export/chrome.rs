@@ -8,10 +8,10 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 
-use crate::account::EventKind;
 use crate::recording::flame::Flame;
 use crate::recording::model::{KeptEvent, SampleCount, Slice};
 use crate::recording::window::{Step, Window};
+use faultline_account::EventKind;
 
 /// Viewers group tracks by process, so each kind of track poses as one.
 const ACCOUNT: u32 = 1;

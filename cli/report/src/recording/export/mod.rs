@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::str::FromStr;
 
 use super::window::Window;
-use crate::text::printable;
+use faultline_account::text::printable;
 
 /// A format that other tools read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl Window<'_> {
 fn write_folded(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> {
     let mut lines = BTreeMap::<String, u64>::new();
     for (stack, samples) in window.stacks() {
-        let name = |frame: &super::Frame| {
+        let name = |frame: &faultline_account::Frame| {
             let suffix = if frame.kernel {
                 "_[k]"
             } else if frame.inlined {

@@ -8,8 +8,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use crate::recording::samples::Mode;
 use crate::recording::window::Window;
+use faultline_account::Mode;
 
 // The schema's integers are `int64` and `uint64`, which encode alike when they are not negative. Strings are indexes
 // into `string_table`, and ids count from 1.

@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::account::Region;
 use crate::recording::model::HeatCell;
 use crate::recording::window::Window;
-use crate::text::bytes;
+use faultline_account::Region;
+use faultline_account::text::bytes;
 
 const MOST_COLUMNS: u64 = 200;
 /// Shared among the bands.

@@ -16,10 +16,10 @@ use super::names::short_name;
 use super::overhead::Sort;
 use super::report::Report;
 use super::window::Window;
-use crate::account::{Group, Measurement, Row, VirtualClock};
 use crate::document::{self, Block};
 use crate::html::{self, escape};
-use crate::text::{UNKNOWN, bytes, count, duration, known, printable, quantity};
+use faultline_account::text::{UNKNOWN, bytes, count, duration, known, printable, quantity};
+use faultline_account::{Group, Measurement, Row, VirtualClock};
 
 const STYLE: &str = include_str!("page.css");
 const PICTURES: &str = include_str!("pictures.html");

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::mem;
 
-use crate::account::{Event, EventKind, Region};
 use crate::recording::model::{EventTotal, Heat, HeatCell, KeptEvent};
+use faultline_account::{Event, EventKind, Region};
 
 /// The slowest faults that a slice keeps, and so how many of a run's slowest are certain to be known.
 pub(in crate::recording) const KEPT_FAULTS: usize = 20;

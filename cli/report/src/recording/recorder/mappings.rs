@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::shortened;
-use crate::account::{Event, EventKind, Region};
-use crate::recording::samples::{Change, MappingChange};
+use faultline_account::{Change, MappingChange};
+use faultline_account::{Event, EventKind, Region};
 
 /// The kernel reports no unmapping, so a process's table only grows. Past this it starts afresh.
 const MOST_RANGES: usize = 1 << 17;

@@ -19,8 +19,8 @@ use stacks::StackTable;
 
 use super::format;
 use super::model::{Chunk, Ending, Provenance, Slice};
-use super::samples::{Sample, Samples};
-use crate::account::{Event, Measurement};
+use faultline_account::{Event, Measurement};
+use faultline_account::{Sample, Samples};
 
 pub(super) use events::KEPT_FAULTS;
 

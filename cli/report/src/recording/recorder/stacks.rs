@@ -8,7 +8,7 @@ use std::mem;
 use super::shortened;
 use crate::recording::model::{Call, SampleCount, StoredStack, Tables};
 use crate::recording::reader::MOST_DEPTH;
-use crate::recording::samples::{Frame, Mode, Stack};
+use faultline_account::{Frame, Mode, Stack};
 
 const MOST_STACKS: usize = 100_000;
 const MOST_CALLS: usize = 500_000;

@@ -5,12 +5,10 @@ mod views;
 
 use serde_json::{Value, json};
 
-use super::{
-    Change, Ending, Frame, MappingChange, Mode, Provenance, Recorder, Recording, RuleMatch, Sample, Samples, Sort,
-    Stack, TraceIdentity,
-};
-use crate::account::{Accuracy, Bucket, Event, EventKind, Measurement, Method, Probes, Region, Row};
+use super::{Ending, Provenance, Recorder, Recording, Sort, TraceIdentity};
 use crate::machine::Machine;
+use faultline_account::{Accuracy, Bucket, Event, EventKind, Measurement, Method, Probes, Region, Row};
+use faultline_account::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};
 
 const MS: u64 = 1_000_000;
 const ORIGIN_NS: u64 = 5000 * MS;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use faultline_account::{Measurement, Row};
 use faultline_job::Progress;
-use faultline_report::account::{Measurement, Row};
-use faultline_report::outcome::Tiers;
+use faultline_job::outcome::Tiers;
 
-use crate::lock;
+use faultline_host::lock;
 
 /// The fault latency histogram has a bucket for each power of two in this range of nanoseconds, and one beyond.
 pub(super) const LATENCY_POWERS: std::ops::RangeInclusive<u32> = 8..=30;

@@ -8,9 +8,9 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::Response;
+use faultline_account::EventFilter;
 use faultline_profile::stacks::Feed;
 use faultline_profile::{Settings, Subscription};
-use faultline_report::account::EventFilter;
 
 use super::{Asking, Shared, parse};
 use crate::api::{EventBatch, JobInfo, WatchRequest};

@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json, RequestPartsExt};
 use faultline_job::Spec;
-use faultline_report::outcome::Hex;
+use faultline_job::outcome::Hex;
 use serde::Deserialize;
 
 use super::{Asking, Shared, parse};

@@ -1,0 +1,19 @@
+//! The account, as plain data: where each nanosecond of a run went, and how far to trust the figure.
+//!
+//! A [`Measurement`] is cumulative, so [`Measurement::since`] gives an interval. What was not measured is `None`.
+//! Nothing here measures or draws. Every view is made from these types, so their numbers agree.
+
+mod event;
+mod histogram;
+mod measurement;
+mod row;
+mod samples;
+pub mod text;
+
+pub use event::{Event, EventCounts, EventFilter, EventKind, Region};
+pub use histogram::{Bucket, Histogram};
+pub use measurement::{
+    Calls, Counters, Faults, Measurement, Probes, Stall, Stalls, Syscalls, Thread, ThreadRole, VirtualClock, Witness,
+};
+pub use row::{Account, Accuracy, Group, Method, Row};
+pub use samples::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};

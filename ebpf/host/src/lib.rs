@@ -1,0 +1,31 @@
+//! What every part of faultline asks of the machine, each in one place: clocks, threads, locks, limits and page sizes.
+//!
+//! This is the lowest crate. It needs neither clang nor tokio.
+
+mod pages;
+mod rusage;
+pub mod thread;
+
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use pages::{cached_share, huge_page_size, page_size, thp_disabled, thp_setting};
+pub use rusage::Rusage;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// CLOCK_MONOTONIC, the probes' clock. The vDSO works it out from the TSC with no system call.
+pub fn now_ns() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
+}
+
+/// Locks past poison: a panic in one job, request or measured thread must not take the others' data with it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Raises the limit on open descriptors as far as this process may. Children that start later inherit it.
+pub fn raise_descriptor_limit() -> io::Result<()> {
+    let most = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)
+}

@@ -1,0 +1,94 @@
+//! The tracepoints, attached while any session is open.
+
+use std::sync::Arc;
+
+use aya::programs::raw_trace_point::RawTracePointLink;
+
+use crate::load::raw_program;
+use crate::{ProbeError, Probes};
+use faultline_host::lock;
+
+/// What a hook is needed for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// The account: without it no session opens.
+    Account,
+    /// Compaction stalls, which a kernel built without compaction does not have.
+    Compaction,
+    /// Reclaim stalls.
+    Reclaim,
+    /// Reclaim stalls at a cgroup's limit, which a kernel built without memory cgroups does not have.
+    CgroupReclaim,
+}
+
+const TRACEPOINTS: [(&str, &str, Need); 15] = [
+    ("sched_process_free", "fl_free", Need::Account),
+    ("sched_process_exit", "fl_exit", Need::Account),
+    ("sched_process_exec", "fl_exec", Need::Account),
+    ("sched_process_fork", "fl_fork", Need::Account),
+    ("sched_switch", "fl_switch", Need::Account),
+    ("sched_wakeup", "fl_wakeup", Need::Account),
+    ("signal_deliver", "fl_signal", Need::Account),
+    ("sys_exit", "fl_call_end", Need::Account),
+    ("sys_enter", "fl_call_begin", Need::Account),
+    ("mm_compaction_begin", "fl_stall_begin", Need::Compaction),
+    ("mm_compaction_end", "fl_compact_end", Need::Compaction),
+    ("mm_vmscan_direct_reclaim_begin", "fl_stall_begin", Need::Reclaim),
+    ("mm_vmscan_direct_reclaim_end", "fl_reclaim_end", Need::Reclaim),
+    ("mm_vmscan_memcg_reclaim_begin", "fl_stall_begin", Need::CgroupReclaim),
+    ("mm_vmscan_memcg_reclaim_end", "fl_reclaim_end", Need::CgroupReclaim),
+];
+
+/// How attaching one tracepoint went.
+#[derive(Clone, Debug)]
+pub struct HookStatus {
+    /// The tracepoint's name.
+    pub name: &'static str,
+    /// What it is needed for.
+    pub need: Need,
+    /// Why it is not attached, if it is not.
+    pub failure: Option<String>,
+}
+
+pub(crate) struct Hooks {
+    _links: Vec<RawTracePointLink>,
+    pub(crate) statuses: Vec<HookStatus>,
+}
+
+impl Hooks {
+    /// The hooks that other sessions hold, or else new ones.
+    pub(crate) fn share(probes: &Probes) -> Result<Arc<Self>, ProbeError> {
+        let mut shared = lock(&probes.hooks);
+        if let Some(hooks) = shared.upgrade() {
+            return Ok(hooks);
+        }
+        let hooks = Arc::new(Self::attach(probes)?);
+        *shared = Arc::downgrade(&hooks);
+        Ok(hooks)
+    }
+
+    /// Lets go of `hooks`. If that detaches them, it is over before anybody attaches the same programs again.
+    pub(crate) fn release(probes: &Probes, hooks: Arc<Self>) {
+        let _shared = lock(&probes.hooks);
+        drop(hooks);
+    }
+
+    fn attach(probes: &Probes) -> Result<Self, ProbeError> {
+        let mut programs = lock(&probes.programs);
+        let (mut links, mut statuses) = (Vec::new(), Vec::new());
+        for (name, program, need) in TRACEPOINTS {
+            let program = raw_program(&mut programs, program);
+            let link = program.attach(name).and_then(|id| program.take_link(id));
+            let failure = match link.map_err(ProbeError::trying(format!("attach to the tracepoint {name}"))) {
+                Ok(link) => {
+                    links.push(link);
+                    None
+                }
+                Err(error) if need == Need::Account => return Err(error),
+                Err(error) => Some(error.to_string()),
+            };
+            statuses.push(HookStatus { name, need, failure });
+        }
+        Ok(Self { _links: links, statuses })
+    }
+}

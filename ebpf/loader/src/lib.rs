@@ -1,0 +1,34 @@
+//! The eBPF probes and their loader.
+//!
+//! The probes (`probes/`, in C) time each fault, system call and spell off the CPU of the threads that are enrolled
+//! in a [`Session`], and add them up in arrays that this crate maps. They are loaded once in a process. Their
+//! tracepoints, which cost every process on the host a little, are attached only while a session is open.
+//!
+//! Nothing is pinned: when the process ends, however it does, the kernel removes everything.
+
+mod error;
+mod fault_events;
+mod hooks;
+mod load;
+mod mappings;
+mod perf_event;
+mod ranges;
+mod reader;
+mod session;
+mod shared;
+
+/// The records that the probes write, generated from `probes/shared.h`.
+#[allow(missing_docs, non_camel_case_types, non_upper_case_globals)]
+pub mod records {
+    include!(concat!(env!("OUT_DIR"), "/records.rs"));
+}
+
+pub use error::ProbeError;
+pub use fault_events::FaultEvents;
+pub use hooks::{HookStatus, Need};
+pub use load::Probes;
+pub use mappings::{MappedObject, MappingFaults};
+pub use perf_event::open_perf_event;
+pub use ranges::RangeTable;
+pub use reader::Reader;
+pub use session::{Session, SessionSettings, Slot, Start};

@@ -1,0 +1,123 @@
+//! Loading the embedded object, once in a process.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Mutex, OnceLock, Weak};
+
+use aya::maps::{HashMap, HashOfMaps, Map, MapData, MapError, Queue};
+use aya::programs::{Program, RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::{Btf, Ebpf, EbpfLoader, include_bytes_aligned};
+
+use crate::ProbeError;
+use crate::hooks::Hooks;
+use crate::mappings::Plain;
+use crate::records::{
+    FL_MAX_SESSIONS, fl_control, fl_mapping_key, fl_path, fl_ranges, fl_session, fl_tally, fl_thread,
+};
+use crate::shared::{Shared, SharedArray};
+use faultline_host::lock;
+
+static OBJECT: &[u8] = include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
+static LOADED: OnceLock<Probes> = OnceLock::new();
+
+/// The loaded programs and their maps.
+pub struct Probes {
+    pub(crate) control: Shared<fl_control>,
+    pub(crate) sessions: SharedArray<fl_session>,
+    pub(crate) threads: SharedArray<fl_thread>,
+    pub(crate) ranges: SharedArray<fl_ranges>,
+    pub(crate) free_slots: Mutex<Queue<MapData, u32>>,
+    pub(crate) rings: Mutex<HashOfMaps<MapData, u32, MapData>>,
+    pub(crate) mappings: Mutex<HashMap<MapData, Plain<fl_mapping_key>, Plain<fl_tally>>>,
+    pub(crate) paths: Mutex<HashMap<MapData, u64, Plain<fl_path>>>,
+    pub(crate) programs: Mutex<Ebpf>,
+    /// The programs for fault entry, minor completion and major completion.
+    pub(crate) fault_programs: [OwnedFd; 3],
+    pub(crate) hooks: Mutex<Weak<Hooks>>,
+    /// Oldest first, so that a probe that is still running for a closed session does not write into a new one.
+    pub(crate) free_sessions: Mutex<std::collections::VecDeque<u32>>,
+}
+
+impl Probes {
+    /// The process's probes, which the first successful call loads. They do nothing until a session opens.
+    pub fn get() -> Result<&'static Self, ProbeError> {
+        static LOADING: Mutex<()> = Mutex::new(());
+        let _only_loader = lock(&LOADING);
+        match LOADED.get() {
+            Some(probes) => Ok(probes),
+            None => Self::load().map(|probes| LOADED.get_or_init(|| probes)),
+        }
+    }
+
+    /// The process's probes if they have been loaded. This never waits.
+    pub fn if_loaded() -> Option<&'static Self> {
+        LOADED.get()
+    }
+
+    /// The kernel's ids of the programs, as `bpftool prog` lists them.
+    pub fn program_ids(&self) -> Vec<u32> {
+        lock(&self.programs).programs().filter_map(|(_, program)| Some(program.info().ok()?.id())).collect()
+    }
+
+    fn load() -> Result<Self, ProbeError> {
+        // Finding out that privilege is missing should not wait for the BTF to be parsed.
+        Queue::<MapData, u32>::create(1, 0).map_err(ProbeError::trying("create eBPF maps"))?;
+        // Left to itself, aya would go on without BTF and read kernel structures at the wrong offsets.
+        let btf = Btf::from_sys_fs().map_err(|error| ProbeError::NoBtf(error.to_string()))?;
+        let mut ebpf = EbpfLoader::new().btf(Some(&btf)).load(OBJECT).map_err(ProbeError::trying("load the probes"))?;
+        for (name, program) in ebpf.programs_mut() {
+            let loaded = match program {
+                Program::PerfEvent(program) => program.load(),
+                Program::RawTracePoint(program) => program.load(),
+                _ => unreachable!("the object has only these two types of program"),
+            };
+            loaded.map_err(ProbeError::trying(format!("load the eBPF program {name}")))?;
+        }
+        let descriptor = |name: &str| {
+            let loaded = ebpf.program(name).and_then(|program| program.fd().ok()).expect("it was just loaded");
+            loaded.as_fd().try_clone_to_owned().map_err(ProbeError::trying("keep a program's descriptor"))
+        };
+        let fault_programs =
+            [descriptor("fl_fault_begin")?, descriptor("fl_fault_minor")?, descriptor("fl_fault_major")?];
+        Ok(Self {
+            control: shared_array(&ebpf, "fl_control")?.at(0),
+            sessions: shared_array(&ebpf, "fl_sessions")?,
+            threads: shared_array(&ebpf, "fl_threads")?,
+            ranges: shared_array(&ebpf, "fl_ranges")?,
+            free_slots: take_map(&mut ebpf, "fl_free_slots")?,
+            rings: take_map(&mut ebpf, "fl_rings")?,
+            mappings: take_map(&mut ebpf, "fl_mappings")?,
+            paths: take_map(&mut ebpf, "fl_paths")?,
+            programs: Mutex::new(ebpf),
+            fault_programs,
+            hooks: Mutex::default(),
+            free_sessions: Mutex::new((0..FL_MAX_SESSIONS).collect()),
+        })
+    }
+
+    /// Runs one of the programs that no hook calls, on this thread.
+    pub(crate) fn run(&self, name: &str, arguments: [u64; 3]) -> Result<u32, ProbeError> {
+        let mut options = RawTracePointRunOptions::new();
+        options.args[..3].copy_from_slice(&arguments);
+        let result = raw_program(&mut lock(&self.programs), name).test_run(options);
+        Ok(result.map_err(ProbeError::trying(format!("run the eBPF program {name}")))?.return_value)
+    }
+}
+
+pub(crate) fn raw_program<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut RawTracePoint {
+    match ebpf.program_mut(name) {
+        Some(Program::RawTracePoint(program)) => program,
+        _ => unreachable!("the object has a raw tracepoint program {name}"),
+    }
+}
+
+fn shared_array<T: bytemuck::Pod>(ebpf: &Ebpf, name: &str) -> Result<SharedArray<T>, ProbeError> {
+    match ebpf.map(name) {
+        Some(Map::Array(map)) => SharedArray::map(map),
+        _ => unreachable!("the object has an array {name}"),
+    }
+}
+
+fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<Mutex<T>, ProbeError> {
+    let map = ebpf.take_map(name).unwrap_or_else(|| unreachable!("the object has a map {name}"));
+    T::try_from(map).map(Mutex::new).map_err(ProbeError::trying(format!("use the map {name}")))
+}

@@ -1,0 +1,196 @@
+//! Turns what the probes keep about a thread into a reading.
+
+use faultline_account::{Account, Bucket, Calls, Histogram, Row, Stall, Syscalls, ThreadRole};
+use faultline_ebpf::records::{self as raw, fl_session, fl_thread};
+
+use crate::reading::Reading;
+
+/// The rows that hold time on the CPU, in the order of `fl_row`.
+const ON_CPU: [(u32, Row); 9] = [
+    (raw::FL_ROW_FAULT_TRACE, Row::FaultTrace),
+    (raw::FL_ROW_FAULT_GUEST, Row::FaultGuest),
+    (raw::FL_ROW_FAULT_OTHER, Row::FaultOther),
+    (raw::FL_ROW_MMAP, Row::Mmap),
+    (raw::FL_ROW_MUNMAP, Row::Munmap),
+    (raw::FL_ROW_MADVISE, Row::Madvise),
+    (raw::FL_ROW_KERNEL_OTHER, Row::KernelOther),
+    (raw::FL_ROW_TIER, Row::Tier),
+    (raw::FL_ROW_PROBE, Row::Probe),
+];
+
+/// The thread's account as of `now_ns` or its end. `None` for a command that has not called exec.
+pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Reading> {
+    if thread.start_ns == 0 {
+        return None;
+    }
+    let until_ns = if thread.end_ns == 0 { now_ns } else { thread.end_ns };
+    let span_ns = until_ns.saturating_sub(thread.start_ns);
+    let mut spent = settle(thread, until_ns);
+    let mut idle_ns = spent[raw::FL_ROW_IDLE as usize];
+    // Only a helper can be idle. A replay thread that waits for one, or is held back, is blocked.
+    if role != ThreadRole::Helper {
+        spent[raw::FL_ROW_BLOCKED as usize] += std::mem::take(&mut idle_ns);
+    }
+    let idle_ns = idle_ns.min(span_ns);
+    let blocked_ns = spent[raw::FL_ROW_BLOCKED as usize].min(span_ns - idle_ns);
+    let runqueue_ns = spent[raw::FL_ROW_RUNQUEUE as usize].min(span_ns - idle_ns - blocked_ns);
+    let on_cpu_ns = span_ns - idle_ns - blocked_ns - runqueue_ns;
+
+    // Time that the thread held a CPU by the probes but not by the kernel's CPU clock: a hypervisor took it. It
+    // could have fallen anywhere, so every row gives up its share. So does a calibrated cost that overshoots.
+    let unexplained_ns = thread.cpu_probed_ns.saturating_sub(thread.cpu_clock_ns).min(on_cpu_ns);
+    let charged_ns: u64 = ON_CPU.iter().map(|(index, _)| spent[*index as usize]).sum();
+    let scale = (on_cpu_ns - unexplained_ns) as f64 / on_cpu_ns.max(charged_ns).max(1) as f64;
+    let scaled = |(index, row): (u32, Row)| (row, (spent[index as usize] as f64 * scale) as u64);
+    let mut rows: Account = ON_CPU.into_iter().map(scaled).collect();
+    rows.add(Row::Unexplained, unexplained_ns);
+    let own_ns = on_cpu_ns.saturating_sub(rows.total_ns());
+    rows.add(Row::Blocked, blocked_ns);
+    rows.add(Row::Runqueue, runqueue_ns);
+
+    let seen = thread.faults.iter().sum::<u64>() + thread.populated + thread.missed_faults;
+    // At the end of a thread, faults without events are those of the call that it was in: its exit, as a rule.
+    let unsettled = thread.rusage_faults.saturating_sub(seen);
+    let (populated, missed) = match (thread.end_ns, thread.call.since_ns, thread.fault.since_ns) {
+        (0, _, _) => (0, 0),
+        (_, 0, 0) => (0, unsettled),
+        _ => (unsettled, 0),
+    };
+    let off_ns = thread.off_ns + open_spell_ns(thread, until_ns);
+    let calls = |kind: u32| {
+        let tally = thread.calls[kind as usize];
+        Calls { count: Some(tally.count), bytes: Some(tally.bytes), ns: Some(tally.ns) }
+    };
+    let stall = |kind: u32| Stall { count: thread.stalls[kind as usize].count, ns: thread.stalls[kind as usize].ns };
+    Some(Reading {
+        name: String::from_utf8_lossy(thread.name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned(),
+        pid: thread.pid,
+        tid: thread.tid,
+        role,
+        span_ns,
+        idle_ns,
+        own_ns,
+        rows,
+        // The kernel's clock is known as of the last switch; since then the thread has had the CPU.
+        cpu_ns: thread.cpu_clock_ns + span_ns.saturating_sub(off_ns + thread.cpu_probed_ns),
+        faults: thread.faults,
+        populated: thread.populated + populated,
+        rusage_faults: thread.rusage_faults,
+        major_faults: thread.major_faults,
+        longest_fault_ns: thread.longest_fault_ns,
+        calls: thread.calls.iter().map(|tally| tally.count).sum(),
+        tier_spans: thread.tier_spans,
+        syscalls: Syscalls {
+            mmap: calls(raw::FL_KIND_MMAP),
+            munmap: calls(raw::FL_KIND_MUNMAP),
+            madvise: calls(raw::FL_KIND_MADVISE),
+            read: calls(raw::FL_KIND_READ),
+        },
+        compaction: stall(raw::FL_STALL_COMPACTION),
+        reclaim: stall(raw::FL_STALL_RECLAIM),
+        missed: thread.missed_faults + missed,
+    })
+}
+
+fn open_spell_ns(thread: &fl_thread, until_ns: u64) -> u64 {
+    if thread.off_since_ns == 0 { 0 } else { until_ns.saturating_sub(thread.off_since_ns) }
+}
+
+/// The time in each `fl_row` once all that is still open is closed at `until_ns`, from the innermost outwards.
+fn settle(thread: &fl_thread, until_ns: u64) -> [u64; raw::FL_ROWS as usize] {
+    let mut spent = thread.spent_ns;
+    let mut charge = |row: u32, ns: u64| spent[row.min(raw::FL_ROWS - 1) as usize] += ns;
+    // Raw virtual times wrap when calibrated costs overshoot.
+    let positive = |ns: u64| ns.cast_signed().max(0).cast_unsigned();
+    let activity = thread.activity as raw::fl_activity;
+
+    let spell_ns = open_spell_ns(thread, until_ns);
+    let runnable_ns = match thread.runnable_since_ns {
+        0 => 0,
+        since_ns => until_ns.saturating_sub(since_ns).min(spell_ns),
+    };
+    let sleep_row = if activity == raw::FL_ACTIVITY_IDLE { raw::FL_ROW_IDLE } else { raw::FL_ROW_BLOCKED };
+    charge(raw::FL_ROW_RUNQUEUE, runnable_ns);
+    charge(sleep_row, spell_ns - runnable_ns);
+
+    let mut raw_ns = until_ns.wrapping_sub(thread.start_ns + thread.off_ns + spell_ns + thread.kernel_ns);
+    for bracket in [&thread.fault, &thread.call].into_iter().filter(|bracket| bracket.since_ns != 0) {
+        let own_ns = positive(raw_ns.wrapping_sub(bracket.raw_ns));
+        charge(bracket.row, own_ns);
+        raw_ns = raw_ns.wrapping_sub(own_ns);
+    }
+
+    let paused = |during, finished_ns: u64| {
+        let open_ns = if activity == during { raw_ns.wrapping_sub(thread.paused_at_ns) } else { 0 };
+        positive(finished_ns.wrapping_add(open_ns))
+    };
+    charge(raw::FL_ROW_IDLE, thread.slept_idle_ns + paused(raw::FL_ACTIVITY_IDLE, thread.idle_ns));
+    charge(raw::FL_ROW_TIER, paused(raw::FL_ACTIVITY_TIER, thread.tier_ns));
+    spent
+}
+
+/// The latencies of a session's faults. The bounds undo `latency_bucket` in the probes.
+pub(crate) fn histogram(session: &fl_session) -> Histogram {
+    let from_ns = |index: usize| {
+        let cut = (index >> raw::FL_BUCKET_BITS).saturating_sub(1);
+        ((index - (cut << raw::FL_BUCKET_BITS)) as u64) << cut
+    };
+    let bucket = |(index, &count)| Bucket { from_ns: from_ns(index), below_ns: from_ns(index + 1), count };
+    session.latencies.iter().enumerate().map(bucket).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    fn started() -> fl_thread {
+        fl_thread { start_ns: 1000, ..fl_thread::zeroed() }
+    }
+
+    #[test]
+    fn the_innermost_of_what_is_open_wins() {
+        // User code until 1100, a read until 1300, a fault inside it until 1600, asleep until 2000, then runnable.
+        let mut thread = fl_thread { off_since_ns: 1600, runnable_since_ns: 2000, ..started() };
+        (thread.call.since_ns, thread.call.raw_ns, thread.call.row) = (1100, 100, raw::FL_ROW_KERNEL_OTHER);
+        (thread.fault.since_ns, thread.fault.raw_ns, thread.fault.row) = (1300, 300, raw::FL_ROW_FAULT_TRACE);
+        let reading = reading(&thread, ThreadRole::Replay, 2500).unwrap();
+        let rows = [Row::KernelOther, Row::FaultTrace, Row::Blocked, Row::Runqueue].map(|row| reading.rows.get(&row));
+        assert_eq!((reading.own_ns, rows), (100, [200, 300, 400, 500].map(Some)));
+    }
+
+    #[test]
+    fn only_a_helper_is_idle() {
+        let thread = fl_thread { slept_idle_ns: 600, off_ns: 600, tier_ns: 150, ..started() };
+        let [helper, replay] =
+            [ThreadRole::Helper, ThreadRole::Replay].map(|role| reading(&thread, role, 2000).unwrap());
+        assert_eq!((helper.idle_ns, helper.rows.get(&Row::Blocked), helper.own_ns), (600, Some(0), 250));
+        assert_eq!((replay.idle_ns, replay.rows.get(&Row::Blocked), replay.own_ns), (0, Some(600), 250));
+        assert_eq!(replay.rows.get(&Row::Tier), Some(150));
+    }
+
+    #[test]
+    fn time_that_the_cpu_clock_lacks_is_unexplained() {
+        let mut thread = fl_thread { cpu_probed_ns: 1000, cpu_clock_ns: 500, kernel_ns: 400, ..started() };
+        thread.spent_ns[raw::FL_ROW_FAULT_GUEST as usize] = 400;
+        let reading = reading(&thread, ThreadRole::Replay, 2000).unwrap();
+        let rows = [Row::Unexplained, Row::FaultGuest].map(|row| reading.rows.get(&row));
+        assert_eq!((reading.own_ns, rows, reading.cpu_ns), (300, [Some(500), Some(200)], 500));
+    }
+
+    #[test]
+    fn costs_that_overshoot_never_exceed_the_span() {
+        let mut thread = fl_thread { kernel_ns: 2000, ..started() };
+        thread.spent_ns[raw::FL_ROW_FAULT_GUEST as usize] = 2000;
+        let reading = reading(&thread, ThreadRole::Replay, 2000).unwrap();
+        assert_eq!((reading.own_ns, reading.rows.total_ns()), (0, 1000));
+    }
+
+    #[test]
+    fn buckets_tile_the_latencies() {
+        let buckets = histogram(&fl_session { latencies: [1; _], ..fl_session::zeroed() });
+        assert!(buckets.buckets().windows(2).all(|pair| pair[0].below_ns == pair[1].from_ns));
+        assert_eq!(buckets.buckets()[64], Bucket { from_ns: 1024, below_ns: 1152, count: 1 });
+    }
+}

@@ -1,0 +1,109 @@
+//! Another program's threads, as the probes follow them from fork to their last switch.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use faultline_account::{Row, ThreadRole};
+use faultline_ebpf::{FaultEvents, MappedObject, ProbeError, Session, Slot, Start};
+use faultline_host::now_ns;
+
+use crate::error::explain;
+use crate::reading::{Reading, Readings};
+use crate::stacks::{MappingRow, Rules};
+use crate::tools::Tools;
+use crate::{ProfileError, probed, procfs};
+
+pub(super) struct Followed {
+    session: Arc<Session>,
+    /// Those of the first threads. Later ones inherit them, so they are kept until the end.
+    events: Vec<FaultEvents>,
+    ended: Readings,
+}
+
+impl Followed {
+    pub(super) fn from_exec(session: Arc<Session>, pid: u32) -> Result<Self, ProfileError> {
+        let (_, events) = session.enrol(pid, Start::AtExec).map_err(ProfileError::Probes)?;
+        Ok(Self { session, events: vec![events], ended: Readings::default() })
+    }
+
+    pub(super) fn from_now(session: Arc<Session>, root: u32, tools: &Tools) -> Result<Self, ProfileError> {
+        let (mut events, mut tried) = (Vec::new(), HashSet::new());
+        // A thread that is not enrolled yet can start another, so look until there is nothing new.
+        loop {
+            let family = procfs::family(root);
+            tried.extend(session.slots().iter().map(|slot| slot.read().tid));
+            let threads = family.iter().flat_map(|(pid, tids)| tids.iter().map(move |tid| (*pid, *tid)));
+            let new: Vec<(u32, u32)> = threads.filter(|&(_, tid)| tried.insert(tid)).collect();
+            if new.is_empty() {
+                return Ok(Self { session, events, ended: Readings::default() });
+            }
+            for (pid, tid) in new {
+                match session.enrol(tid, Start::Now) {
+                    Ok((_, enrolled)) => events.push(enrolled),
+                    Err(ProbeError::Gone) => {}
+                    Err(error) if pid == root && events.is_empty() => return Err(ProfileError::Probes(error)),
+                    // It was born of an enrolled thread since the list was made.
+                    Err(ProbeError::Taken) => {}
+                    Err(error) => tools.lose_thread(&explain(&error)),
+                }
+            }
+        }
+    }
+
+    /// Takes the last readings of the threads that have ended, and frees their slots for new ones.
+    pub(super) fn collect_ended(&mut self) {
+        for slot in self.session.slots().into_iter().filter(Slot::has_ended) {
+            reading(slot).into_iter().for_each(|reading| self.ended.add_ended(reading));
+            self.session.release(slot);
+        }
+    }
+
+    pub(super) fn read(&self, rules: &Rules) -> Readings {
+        let mut readings = self.ended.clone();
+        self.session.slots().into_iter().filter_map(reading).for_each(|reading| readings.add(reading));
+        self.apply_mapping_rules(rules, &mut readings);
+        readings
+    }
+
+    /// Ends every account. A process is reported as exited a moment before its last switch, which is waited for.
+    pub(super) fn stop(&mut self, exited: Option<u32>) {
+        let is_leaving = |slot: &Slot| !slot.has_ended() && Some(slot.read().pid) == exited;
+        let started = Instant::now();
+        while self.session.slots().iter().any(is_leaving) && started.elapsed() < Duration::from_secs(1) {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        self.session.retire_all();
+        self.collect_ended();
+        self.events.clear();
+    }
+
+    /// Moves the faults on mappings that a rule names to that rule's row.
+    fn apply_mapping_rules(&self, rules: &Rules, readings: &mut Readings) {
+        const ROWS: [Row; 3] = [Row::FaultTrace, Row::FaultGuest, Row::FaultOther];
+        for faults in self.session.mapping_faults() {
+            let (name, from) = match &faults.object {
+                MappedObject::File(path) => (path.as_str(), 0),
+                MappedObject::Heap => ("[heap]", 1),
+                MappedObject::Stack => ("[stack]", 1),
+                MappedObject::Anonymous => ("[anon]", 1),
+            };
+            let to = match rules.fault_row(name, faults.bytes) {
+                Some(MappingRow::Trace) => 0,
+                Some(MappingRow::Guest) => 1,
+                Some(MappingRow::Other) => 2,
+                None => continue,
+            };
+            if let Some(reading) = readings.holder_mut(faults.tid) {
+                reading.shift(&ROWS[from], ROWS[to].clone(), faults.ns);
+                let count = faults.count.min(reading.faults[from]);
+                reading.faults[from] -= count;
+                reading.faults[to] += count;
+            }
+        }
+    }
+}
+
+fn reading(slot: Slot) -> Option<Reading> {
+    probed::reading(&slot.read(), ThreadRole::Program, now_ns())
+}

@@ -1,0 +1,124 @@
+//! The fallback for another program: its threads' figures in `/proc`, read many times a second.
+//!
+//! A thread's last moments, and threads that live between two looks, are missed. But a process keeps totals for its
+//! ended threads and for the children that it has waited for, so their faults and CPU time still go into one entry.
+
+use std::collections::BTreeMap;
+
+use faultline_account::ThreadRole;
+
+use crate::procfs::{self, Stat, Usage};
+use crate::reading::{OTHERS, Reading, Readings};
+
+pub(super) struct Polled {
+    root: u32,
+    /// By thread id.
+    threads: BTreeMap<u32, Seen>,
+    ended: Readings,
+    /// The whole family's totals at the first look, and the highest since.
+    first: Usage,
+    latest: Usage,
+    /// When the previous look began; zero during the first.
+    polled_ns: u64,
+    /// Tells the root from a later process with its id.
+    root_ticks: Option<u64>,
+}
+
+struct Seen {
+    pid: u32,
+    stat: Stat,
+    first: Usage,
+    latest: Usage,
+}
+
+impl Seen {
+    fn reading(&self, tid: u32) -> Reading {
+        let reading = self.latest.reading_since(&self.first, 0);
+        Reading { name: self.stat.name.clone(), pid: self.pid, tid, role: ThreadRole::Program, ..reading }
+    }
+}
+
+impl Polled {
+    pub(super) fn start(root: u32) -> Self {
+        let mut polled = Self {
+            root,
+            threads: BTreeMap::new(),
+            ended: Readings::default(),
+            first: Usage::default(),
+            latest: Usage::default(),
+            polled_ns: 0,
+            root_ticks: start_ticks(root),
+        };
+        polled.poll();
+        polled.first = polled.latest;
+        polled
+    }
+
+    pub(super) fn poll(&mut self) {
+        let began_ns = faultline_host::now_ns();
+        let family = if start_ticks(self.root) == self.root_ticks { procfs::family(self.root) } else { Vec::new() };
+        let mut before = std::mem::take(&mut self.threads);
+        let mut totals = Usage::default();
+        // Parents come first, so a child that is reaped meanwhile is counted too little and never twice.
+        for (pid, tids) in family {
+            let Some(stat) = Stat::read(&procfs::process_folder(pid)) else { continue };
+            totals.cpu_ns += procfs::process_cpu_ns(pid).unwrap_or(stat.cpu_ns) + stat.children_cpu_ns;
+            totals.faults += stat.faults + stat.children_faults;
+            totals.major_faults += stat.major_faults + stat.children_major_faults;
+            for tid in tids {
+                if let Some(seen) = self.look_at(pid, tid, &mut before) {
+                    self.threads.insert(tid, seen);
+                }
+            }
+        }
+        before.iter().for_each(|(tid, seen)| self.ended.add_ended(seen.reading(*tid)));
+        self.latest.cpu_ns = self.latest.cpu_ns.max(totals.cpu_ns);
+        self.latest.faults = self.latest.faults.max(totals.faults);
+        self.latest.major_faults = self.latest.major_faults.max(totals.major_faults);
+        self.polled_ns = began_ns;
+    }
+
+    fn look_at(&self, pid: u32, tid: u32, before: &mut BTreeMap<u32, Seen>) -> Option<Seen> {
+        let (latest, stat) = Usage::of_task(&procfs::task_folder(pid, tid))?;
+        let is_known = before.get(&tid).is_some_and(|seen| seen.stat.start_ticks == stat.start_ticks);
+        Some(match is_known.then(|| before.remove(&tid)).flatten() {
+            // A zombie is not asleep.
+            Some(seen) if seen.stat.is_zombie && stat.is_zombie => seen,
+            Some(seen) => Seen { stat, latest, ..seen },
+            None if self.polled_ns == 0 => Seen { pid, stat, first: latest, latest },
+            None => {
+                let born_by_ns = latest.at_ns.saturating_sub(latest.cpu_ns + latest.runqueue_ns.unwrap_or(0));
+                Seen { pid, stat, first: Usage { at_ns: born_by_ns, ..Usage::default() }, latest }
+            }
+        })
+    }
+
+    pub(super) fn read(&mut self) -> Readings {
+        self.poll();
+        let mut readings = self.ended.clone();
+        self.threads.iter().for_each(|(tid, seen)| readings.add(seen.reading(*tid)));
+        let listed = readings.total();
+        let cpu_ns = (self.latest.cpu_ns - self.first.cpu_ns).saturating_sub(listed.cpu_ns);
+        let faults = (self.latest.faults - self.first.faults).saturating_sub(listed.rusage_faults);
+        // A running thread's own CPU figure lags by up to a tick, which is no sign of a missed thread.
+        if faults > 0 || cpu_ns > 10_000_000 {
+            readings.add(Reading {
+                name: "ended threads".to_owned(),
+                tid: OTHERS,
+                role: ThreadRole::Program,
+                span_ns: cpu_ns,
+                own_ns: cpu_ns,
+                cpu_ns,
+                faults: [0, 0, faults],
+                rusage_faults: faults,
+                major_faults: (self.latest.major_faults - self.first.major_faults).saturating_sub(listed.major_faults),
+                ..Reading::default()
+            });
+        }
+        readings
+    }
+}
+
+fn start_ticks(pid: u32) -> Option<u64> {
+    Stat::read(&procfs::process_folder(pid)).map(|stat| stat.start_ticks)
+}

@@ -1,0 +1,167 @@
+//! What is known of one thread before its samples are counted.
+
+use std::collections::BTreeMap;
+
+use faultline_account::{Account, Calls, Counters, Row, Stall, Syscalls, ThreadRole};
+
+/// Ended threads that keep an entry of their own. A build or a shell loop starts far more.
+const MAX_ENDED: usize = 512;
+
+/// The id of the entry that sums up threads without one of their own.
+pub(crate) const OTHERS: u32 = 0;
+
+/// One thread's totals so far.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// The thread's name.
+    pub name: String,
+    /// Its process.
+    pub pid: u32,
+    /// Its id.
+    pub tid: u32,
+    /// What it is for.
+    pub role: ThreadRole,
+    /// `idle_ns`, `own_ns` and the rows together.
+    pub span_ns: u64,
+    /// A helper's idle waits.
+    pub idle_ns: u64,
+    /// Time on the virtual clock, for the samples to split. Under the fallback the kernel's time is in it.
+    pub own_ns: u64,
+    /// The time that is not its own code.
+    pub rows: Account,
+    /// The kernel's CPU clock.
+    pub cpu_ns: u64,
+    /// Faults seen one by one, for the rows trace, guest and other. The fallback has them all in the last.
+    pub faults: [u64; 3],
+    /// Faults inside calls that populate memory.
+    pub populated: u64,
+    /// The kernel's count of its faults.
+    pub rusage_faults: u64,
+    /// Faults that waited for I/O.
+    pub major_faults: u64,
+    /// The longest fault.
+    pub longest_fault_ns: u64,
+    /// System calls of every kind.
+    pub calls: u64,
+    /// Stretches of tier work.
+    pub tier_spans: u64,
+    /// The system calls that are told apart.
+    pub syscalls: Syscalls,
+    /// Direct compaction.
+    pub compaction: Stall,
+    /// Direct reclaim.
+    pub reclaim: Stall,
+    /// Faults that the kernel counted and the probes missed.
+    pub missed: u64,
+}
+
+impl Reading {
+    /// Adds all that `other` measured, and keeps this one's identity.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.span_ns += other.span_ns;
+        self.idle_ns += other.idle_ns;
+        self.own_ns += other.own_ns;
+        self.rows.merge(&other.rows);
+        self.cpu_ns += other.cpu_ns;
+        std::iter::zip(&mut self.faults, other.faults).for_each(|(sum, count)| *sum += count);
+        self.populated += other.populated;
+        self.rusage_faults += other.rusage_faults;
+        self.major_faults += other.major_faults;
+        self.longest_fault_ns = self.longest_fault_ns.max(other.longest_fault_ns);
+        self.calls += other.calls;
+        self.tier_spans += other.tier_spans;
+        add_calls(&mut self.syscalls.mmap, other.syscalls.mmap);
+        add_calls(&mut self.syscalls.munmap, other.syscalls.munmap);
+        add_calls(&mut self.syscalls.madvise, other.syscalls.madvise);
+        add_calls(&mut self.syscalls.read, other.syscalls.read);
+        for (sum, stall) in [(&mut self.compaction, other.compaction), (&mut self.reclaim, other.reclaim)] {
+            *sum = Stall { count: sum.count + stall.count, ns: sum.ns + stall.ns };
+        }
+        self.missed += other.missed;
+    }
+
+    /// Moves up to `ns` between two rows.
+    pub(crate) fn shift(&mut self, from: &Row, to: Row, ns: u64) {
+        let moved_ns = ns.min(self.rows.get(from).unwrap_or(0));
+        let less = |(row, ns): (&Row, u64)| (row.clone(), if row == from { ns - moved_ns } else { ns });
+        self.rows = self.rows.measured().map(less).collect();
+        self.rows.add(to, moved_ns);
+    }
+}
+
+/// The sum of what is known of two figures.
+fn add_known(sum: &mut Option<u64>, more: Option<u64>) {
+    *sum = more.map(|more| sum.unwrap_or(0) + more).or(*sum);
+}
+
+fn add_calls(sum: &mut Calls, more: Calls) {
+    add_known(&mut sum.count, more.count);
+    add_known(&mut sum.bytes, more.bytes);
+    add_known(&mut sum.ns, more.ns);
+}
+
+/// Adds what is known of `more`.
+pub fn add_counters(sum: &mut Counters, more: Counters) {
+    add_known(&mut sum.cycles, more.cycles);
+    add_known(&mut sum.instructions, more.instructions);
+    add_known(&mut sum.dtlb_loads, more.dtlb_loads);
+    add_known(&mut sum.dtlb_misses, more.dtlb_misses);
+}
+
+/// Readings with one entry for each thread id, since that is how samples are counted.
+#[derive(Clone, Debug, Default)]
+pub struct Readings(BTreeMap<u32, Reading>);
+
+impl Readings {
+    /// Adds a thread's reading.
+    pub fn add(&mut self, reading: Reading) {
+        self.0.entry(reading.tid).and_modify(|known| known.merge(&reading)).or_insert(reading);
+    }
+
+    /// Adds the last reading of a thread. Past [`MAX_ENDED`], the shortest-lived are summed up.
+    pub fn add_ended(&mut self, reading: Reading) {
+        self.add(reading);
+        if self.0.len() > MAX_ENDED {
+            let shortest = self.0.values().filter(|known| known.tid != OTHERS).min_by_key(|known| known.span_ns);
+            if let Some(shortest) = shortest.map(|known| known.tid).and_then(|tid| self.0.remove(&tid)) {
+                self.add(Reading { name: "ended threads".to_owned(), pid: 0, tid: OTHERS, ..shortest });
+            }
+        }
+    }
+
+    /// The entry that holds a thread.
+    pub(crate) fn holder_mut(&mut self, tid: u32) -> Option<&mut Reading> {
+        let key = if self.0.contains_key(&tid) { tid } else { OTHERS };
+        self.0.get_mut(&key)
+    }
+
+    pub(crate) fn contains(&self, tid: u32) -> bool {
+        self.0.contains_key(&tid)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Reading> {
+        self.0.values()
+    }
+
+    pub(crate) fn total(&self) -> Reading {
+        let mut total = Reading::default();
+        self.iter().for_each(|reading| total.merge(reading));
+        total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ended_threads_are_bounded_and_nothing_is_lost() {
+        let mut readings = Readings::default();
+        for tid in 1..=2000 {
+            readings.add_ended(Reading { tid, span_ns: tid.into(), rusage_faults: 3, ..Reading::default() });
+        }
+        assert!(readings.iter().count() <= MAX_ENDED + 1);
+        assert!(readings.contains(2000) && !readings.contains(1) && readings.contains(OTHERS));
+        assert_eq!((readings.total().span_ns, readings.total().rusage_faults), (2000 * 2001 / 2, 6000));
+    }
+}

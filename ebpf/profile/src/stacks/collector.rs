@@ -1,0 +1,155 @@
+//! Unwinds what the sources deliver, and keeps it until someone asks for names.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex, Weak};
+
+use faultline_account::{Change, MappingChange, Mode};
+
+use super::arch::{self, Entry, Registers};
+use super::binary::Place;
+use super::space::{self, Spaces, UnwindCache};
+use faultline_host::lock;
+
+/// The samples that may wait for a feed's reader: about a minute of one thread.
+const MOST_QUEUED: usize = 1 << 17;
+
+/// A thread as a source caught it.
+pub(super) struct Snapshot<'a> {
+    pub(super) pid: u32,
+    pub(super) tid: u32,
+    pub(super) time_ns: u64,
+    pub(super) count: u32,
+    pub(super) in_kernel: bool,
+    pub(super) registers: Option<Registers>,
+    /// The bytes from the stack pointer up.
+    pub(super) stack: &'a [u8],
+    pub(super) kernel_chain: &'a [u64],
+    pub(super) user_chain: &'a [u64],
+}
+
+/// A stack without names, innermost first.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct RawStack {
+    pub(super) mode: Mode,
+    pub(super) kernel: Vec<u64>,
+    pub(super) user: Vec<Place>,
+    /// Whether `user` reaches the thread's start.
+    pub(super) whole: bool,
+}
+
+pub(super) struct RawSample {
+    pub(super) time_ns: u64,
+    pub(super) tid: u32,
+    pub(super) count: u32,
+    pub(super) stack: RawStack,
+}
+
+/// What a feed has yet to take.
+#[derive(Default)]
+pub(super) struct Queue {
+    pub(super) samples: Vec<RawSample>,
+    pub(super) mappings: Vec<MappingChange>,
+    pub(super) lost: u64,
+}
+
+/// What the tally has yet to take.
+#[derive(Default)]
+pub(super) struct Pending {
+    pub(super) user: HashMap<(u32, Vec<Place>), u64>,
+    pub(super) kernel: HashMap<u32, u64>,
+    pub(super) lost: u64,
+}
+
+pub(super) struct Collector {
+    /// Whether the samples are of this process, and `spaces` is unused.
+    own: bool,
+    pub(super) spaces: Spaces,
+    pub(super) pending: Pending,
+    queues: Vec<Weak<Mutex<Queue>>>,
+    /// What the adopted processes had mapped, which every feed starts with.
+    adopted: Vec<MappingChange>,
+    cache: UnwindCache,
+}
+
+impl Collector {
+    pub(super) fn new(own: bool) -> Self {
+        Self {
+            own,
+            spaces: Spaces::default(),
+            pending: Pending::default(),
+            queues: Vec::new(),
+            adopted: Vec::new(),
+            cache: UnwindCache::new(),
+        }
+    }
+
+    pub(super) fn subscribe(&mut self) -> Arc<Mutex<Queue>> {
+        let queue = Arc::new(Mutex::new(Queue { mappings: self.adopted.clone(), ..Queue::default() }));
+        self.queues.retain(|queue| queue.strong_count() > 0);
+        self.queues.push(Arc::downgrade(&queue));
+        queue
+    }
+
+    /// Takes in a process that is already running.
+    pub(super) fn adopt(&mut self, pid: u32, threads: &[u32]) -> io::Result<()> {
+        for change in self.spaces.adopt(pid, threads)? {
+            self.announce(0, pid, || change.clone());
+            self.adopted.push(MappingChange { time_ns: 0, pid, change });
+        }
+        Ok(())
+    }
+
+    /// Tells the feeds of a change to an address space.
+    pub(super) fn announce(&self, time_ns: u64, pid: u32, change: impl Fn() -> Change) {
+        for queue in self.queues.iter().filter_map(Weak::upgrade) {
+            let mut queue = lock(&queue);
+            if queue.mappings.len() < MOST_QUEUED {
+                queue.mappings.push(MappingChange { time_ns, pid, change: change() });
+            }
+        }
+    }
+
+    pub(super) fn lose(&mut self, count: u64) {
+        self.pending.lost += count;
+        for queue in self.queues.iter().filter_map(Weak::upgrade) {
+            lock(&queue).lost += count;
+        }
+    }
+
+    pub(super) fn add(&mut self, snapshot: &Snapshot<'_>) {
+        let Snapshot { time_ns, tid, count, .. } = *snapshot;
+        let space = if self.own { Some(space::own()) } else { self.spaces.get(snapshot.pid) };
+        let (user, whole) = match (space, &snapshot.registers) {
+            (Some(space), Some(registers)) => {
+                space.unwind(registers, snapshot.stack, snapshot.user_chain, &mut self.cache)
+            }
+            _ => (Vec::new(), false),
+        };
+        let stack =
+            RawStack { mode: mode(snapshot, user.first()), kernel: snapshot.kernel_chain.to_vec(), user, whole };
+        for queue in self.queues.iter().filter_map(Weak::upgrade) {
+            let mut queue = lock(&queue);
+            if queue.samples.len() < MOST_QUEUED {
+                queue.samples.push(RawSample { time_ns, tid, count, stack: stack.clone() });
+            } else {
+                queue.lost += u64::from(count);
+            }
+        }
+        let total = match stack.mode {
+            Mode::User => self.pending.user.entry((tid, stack.user)).or_default(),
+            Mode::Fault | Mode::Kernel => self.pending.kernel.entry(tid).or_default(),
+        };
+        *total += u64::from(count);
+    }
+}
+
+fn mode(snapshot: &Snapshot<'_>, place: Option<&Place>) -> Mode {
+    let repeats = || place.is_some_and(|at| arch::is_repeated_string_instruction(at.binary.code_at(at.address)));
+    match snapshot.registers.map_or(Entry::Interrupt, |registers| registers.entry()) {
+        Entry::Fault if snapshot.in_kernel || !repeats() => Mode::Fault,
+        Entry::SystemCall => Mode::Kernel,
+        _ if snapshot.in_kernel => Mode::Kernel,
+        _ => Mode::User,
+    }
+}

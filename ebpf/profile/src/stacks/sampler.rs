@@ -1,0 +1,316 @@
+//! The sampler: its sources, the thread that drains them, and the two ways to read it.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, io, mem, thread};
+
+use faultline_account::{Mode, Samples};
+
+use super::collector::{Collector, Queue};
+use super::perf::{PerfSource, Shape};
+use super::resolver::Resolver;
+use super::timer::TimerSource;
+use super::{Access, Method, Options, SamplerError, Start, Tally, kernel, own_debug_info};
+use faultline_host::{lock, now_ns};
+
+/// Enough of our own stack to get from a library function to the code that called it.
+const PHASE_STACK_BYTES: usize = 2 << 10;
+/// Enough of most stacks to reach the thread's start.
+const CALLER_STACK_BYTES: usize = 16 << 10;
+/// With this many distinct stacks waiting, the draining thread counts them itself, so that memory stays bounded.
+const MOST_PENDING: usize = 1 << 15;
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+/// Samples threads of this process, or other processes, until it is stopped or dropped.
+pub struct Sampler {
+    shared: Arc<Shared>,
+    /// Dropping the sender ends the thread.
+    drainer: Mutex<Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>>,
+}
+
+/// Whoever takes both locks takes `resolver` first.
+struct Shared {
+    own: bool,
+    period_ns: u64,
+    sources: Mutex<Sources>,
+    resolver: Mutex<Resolver>,
+}
+
+struct Sources {
+    period_ns: u64,
+    access: Access,
+    /// Settled by the first source, so that all threads' counts mean the same.
+    method: Option<Method>,
+    callers: bool,
+    threads: BTreeMap<u32, ThreadSource>,
+    processes: Option<PerfSource>,
+    collector: Collector,
+}
+
+enum ThreadSource {
+    Perf(PerfSource),
+    Timer(TimerSource),
+}
+
+impl Sampler {
+    /// A sampler for threads of this process; see [`Self::add_thread`].
+    pub fn for_threads(options: Options) -> io::Result<Self> {
+        Self::new(options, true)
+    }
+
+    /// A sampler for other processes; see [`Self::add_process`].
+    pub fn for_processes(options: Options) -> io::Result<Self> {
+        Self::new(options, false)
+    }
+
+    fn new(options: Options, own: bool) -> io::Result<Self> {
+        let period_ns = 1_000_000_000 / u64::from(options.frequency_hz.clamp(1, 20_000));
+        let sources = Sources {
+            period_ns,
+            access: options.access,
+            method: None,
+            // In others' programs a rule may match any caller, so phases too need the whole stack.
+            callers: !own,
+            threads: BTreeMap::new(),
+            processes: None,
+            collector: Collector::new(own),
+        };
+        let resolver = Mutex::new(Resolver::new(options.rules, own));
+        let shared = Arc::new(Shared { own, period_ns, sources: Mutex::new(sources), resolver });
+        let (sender, receiver) = mpsc::channel();
+        let drained = shared.clone();
+        let thread = faultline_host::thread::spawn("sampler", move || drained.keep_draining(&receiver))?;
+        Ok(Self { shared, drainer: Mutex::new(Some((sender, thread))) })
+    }
+
+    /// Starts sampling the thread `tid` of this process. Any thread may call this, at any time.
+    pub fn add_thread(&self, tid: u32) -> Result<(), SamplerError> {
+        lock(&self.shared.sources).add_thread(tid).map_err(|cause| SamplerError { id: tid, cause })?;
+        self.wake();
+        Ok(())
+    }
+
+    /// Stops sampling `tid`. Its samples stay.
+    pub fn remove_thread(&self, tid: u32) {
+        lock(&self.shared.sources).remove_thread(tid);
+    }
+
+    /// Starts sampling the threads of `pid`, and the threads and children that they make from now on.
+    pub fn add_process(&self, pid: u32, start: Start) -> Result<(), SamplerError> {
+        lock(&self.shared.sources).add_process(pid, start).map_err(|cause| SamplerError { id: pid, cause })?;
+        self.wake();
+        Ok(())
+    }
+
+    /// The samples so far. This reads debug info on the calling thread, which at first takes tens of milliseconds.
+    pub fn tally(&self) -> Tally {
+        let mut resolver = lock(&self.shared.resolver);
+        let method = self.shared.count(&mut resolver);
+        let mut threads = resolver.threads.clone();
+        for thread in threads.values_mut() {
+            thread.kernel = (method != Some(Method::PerfUserOnly)).then(|| thread.kernel.unwrap_or(0));
+        }
+        Tally { method, period_ns: self.shared.period_ns, lost: resolver.lost, remarks: resolver.remarks(), threads }
+    }
+
+    /// Every sample from now on, with its callers.
+    pub fn feed(&self) -> Feed {
+        let mut sources = lock(&self.shared.sources);
+        if !mem::replace(&mut sources.callers, true) {
+            for tid in sources.threads.keys().copied().collect::<Vec<_>>() {
+                sources.remove_thread(tid);
+                // It was allowed before, so it fails only if the thread has ended.
+                let _ = sources.add_thread(tid);
+            }
+        }
+        let queue = sources.collector.subscribe();
+        drop(sources);
+        self.wake();
+        // Read now what the first batch would otherwise wait for, while the run went on unrecorded.
+        kernel::has_symbols();
+        if self.shared.own {
+            own_debug_info();
+        }
+        Feed { shared: self.shared.clone(), queue }
+    }
+
+    /// Ends all sampling. The tally and the feeds keep what was sampled.
+    pub fn stop(&self) {
+        let mut sources = lock(&self.shared.sources);
+        sources.drain(u64::MAX);
+        sources.threads.clear();
+        sources.processes = None;
+        drop(sources);
+        let drainer = lock(&self.drainer).take();
+        if let Some((sender, thread)) = drainer {
+            drop(sender);
+            // A panic there has been printed, and cost only samples.
+            let _ = thread.join();
+        }
+    }
+
+    /// Has the draining thread work out its pace again.
+    fn wake(&self) {
+        if let Some((sender, _)) = &*lock(&self.drainer) {
+            let _ = sender.send(());
+        }
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// A subscription to a sampler's stacks. A reader that falls behind loses samples, and is told how many.
+pub struct Feed {
+    shared: Arc<Shared>,
+    queue: Arc<Mutex<Queue>>,
+}
+
+impl Feed {
+    /// The samples since the last call. Like [`Sampler::tally`], this reads debug info on the calling thread.
+    pub fn take(&self) -> Samples {
+        let mut resolver = lock(&self.shared.resolver);
+        let method = self.shared.count(&mut resolver);
+        let mut queue = mem::take(&mut *lock(&self.queue));
+        if method == Some(Method::PerfUserOnly) {
+            // Those on the return from the kernel are a small part of its time, and must not pass for all of it.
+            queue.samples.retain(|sample| sample.stack.mode == Mode::User);
+        }
+        let mut batch = resolver.batch(queue, self.shared.period_ns, method == Some(Method::Perf));
+        if method.is_none() {
+            batch.remarks.clear();
+        }
+        batch
+    }
+}
+
+impl Shared {
+    /// Brings the tallies up to date.
+    fn count(&self, resolver: &mut Resolver) -> Option<Method> {
+        let mut sources = lock(&self.sources);
+        sources.drain(now_ns());
+        let (pending, method) = (mem::take(&mut sources.collector.pending), sources.method);
+        drop(sources);
+        resolver.count(pending);
+        method
+    }
+
+    /// Drains on a clock rather than on the kernel's wake-ups, which the sampled thread would pay for.
+    fn keep_draining(&self, wakes: &mpsc::Receiver<()>) {
+        let mut pause = LONGEST_PAUSE;
+        while wakes.recv_timeout(pause) != Err(RecvTimeoutError::Disconnected) {
+            let mut sources = lock(&self.sources);
+            sources.drain(now_ns());
+            pause = sources.lasts().map_or(LONGEST_PAUSE, |lasts| (lasts / 5).min(LONGEST_PAUSE));
+            let crowded = sources.collector.pending.user.len() > MOST_PENDING;
+            drop(sources);
+            if crowded && let Ok(mut resolver) = self.resolver.try_lock() {
+                self.count(&mut resolver);
+            }
+        }
+    }
+}
+
+impl Sources {
+    fn shape(&self, method: Method) -> Shape {
+        let stack_bytes = if self.callers { CALLER_STACK_BYTES } else { PHASE_STACK_BYTES };
+        Shape { period_ns: self.period_ns, kernel: method == Method::Perf, stack_bytes, callers: self.callers }
+    }
+
+    /// What `open` makes of the first method that works. If none does, the last that applies gives the error.
+    fn first_allowed<T>(&mut self, open: impl Fn(Method, Shape) -> Option<io::Result<T>>) -> io::Result<T> {
+        let mut refusal = io::Error::other("a timer signal reaches only our own threads");
+        for &method in self.access.methods().iter().filter(|&&method| self.method.is_none_or(|ours| ours == method)) {
+            match open(method, self.shape(method)) {
+                Some(Ok(source)) => {
+                    self.method = Some(method);
+                    return Ok(source);
+                }
+                Some(Err(error)) => refusal = error,
+                None => {}
+            }
+        }
+        Err(refusal)
+    }
+
+    fn add_thread(&mut self, tid: u32) -> io::Result<()> {
+        self.remove_thread(tid);
+        let source = self.first_allowed(|method, shape| {
+            Some(match method {
+                Method::Timer => TimerSource::thread(tid, shape.period_ns, shape.stack_bytes).map(ThreadSource::Timer),
+                Method::Perf | Method::PerfUserOnly => PerfSource::thread(tid, shape).map(ThreadSource::Perf),
+            })
+        })?;
+        self.threads.insert(tid, source);
+        Ok(())
+    }
+
+    fn remove_thread(&mut self, tid: u32) {
+        if let Some(mut source) = self.threads.remove(&tid) {
+            source.drain(&mut self.collector);
+        }
+    }
+
+    fn add_process(&mut self, pid: u32, start: Start) -> io::Result<()> {
+        // Listed once, before any event exists: a thread made after that inherits one, and must not get a second.
+        let tids = match start {
+            Start::AtExec => vec![pid],
+            Start::Now => threads_of(pid)?,
+        };
+        for &tid in &tids {
+            let opened = match &mut self.processes {
+                Some(source) => source.join(tid, start),
+                None => self
+                    .first_allowed(|method, shape| {
+                        (method != Method::Timer).then(|| PerfSource::family(tid, start, shape))
+                    })
+                    .map(|source| self.processes = Some(source)),
+            };
+            match opened {
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) && tids.len() > 1 => {}
+                opened => opened?,
+            }
+        }
+        match start {
+            Start::AtExec => Ok(()),
+            Start::Now => self.collector.adopt(pid, &tids),
+        }
+    }
+
+    fn drain(&mut self, until_ns: u64) {
+        for source in self.threads.values_mut() {
+            source.drain(&mut self.collector);
+        }
+        if let Some(source) = &mut self.processes {
+            source.drain(&mut self.collector, until_ns);
+        }
+    }
+
+    /// How long the smallest buffer lasts.
+    fn lasts(&self) -> Option<Duration> {
+        let threads = self.threads.values().map(|source| match source {
+            ThreadSource::Perf(source) => source.lasts_ns(),
+            ThreadSource::Timer(source) => source.lasts_ns(),
+        });
+        threads.chain(self.processes.as_ref().map(PerfSource::lasts_ns)).min().map(Duration::from_nanos)
+    }
+}
+
+impl ThreadSource {
+    fn drain(&mut self, collector: &mut Collector) {
+        match self {
+            Self::Perf(source) => source.drain(collector, u64::MAX),
+            Self::Timer(source) => source.drain(collector),
+        }
+    }
+}
+
+fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task"))?;
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+}

@@ -1,0 +1,126 @@
+//! Events, one by one.
+
+use std::time::{Duration, Instant};
+
+use faultline_account::{Event, EventCounts, EventFilter, EventKind, Region};
+use faultline_ebpf::Reader;
+use faultline_ebpf::records::{self as raw, fl_event};
+
+use crate::{Attachment, ProfileError};
+
+/// The probes wake nobody, since that would slow the measured thread.
+const POLL: Duration = Duration::from_millis(5);
+/// The most events that one call returns.
+const BATCH: usize = 8192;
+
+const KINDS: [(raw::fl_kind, EventKind); 9] = [
+    (raw::FL_KIND_FAULT, EventKind::Fault),
+    (raw::FL_KIND_MMAP, EventKind::Mmap),
+    (raw::FL_KIND_MUNMAP, EventKind::Munmap),
+    (raw::FL_KIND_MADVISE, EventKind::Madvise),
+    (raw::FL_KIND_MREMAP, EventKind::Mremap),
+    (raw::FL_KIND_BRK, EventKind::Brk),
+    (raw::FL_KIND_MLOCK, EventKind::Mlock),
+    (raw::FL_KIND_COMPACTION, EventKind::Compaction),
+    (raw::FL_KIND_RECLAIM, EventKind::Reclaim),
+];
+
+/// The events that pass one filter, in the order in which they ended. It keeps the probes attached.
+///
+/// A reader that falls behind loses events, and they are counted. It never slows what is measured.
+pub struct Subscription {
+    reader: Reader,
+    attachment: Attachment,
+    delivered: u64,
+    closed: bool,
+}
+
+impl Subscription {
+    pub(crate) fn open(attachment: Attachment, filter: &EventFilter) -> Result<Self, ProfileError> {
+        let session =
+            attachment.tools().session().map_err(|reason| ProfileError::NoEvents { reason: reason.into() })?;
+        let kinds = KINDS.iter().filter(|(_, kind)| filter.wants(*kind)).map(|(bit, _)| 1 << bit).sum();
+        let reader = Reader::open(session.clone(), kinds, filter.min_duration_ns).map_err(ProfileError::Probes)?;
+        Ok(Self { reader, attachment, delivered: 0, closed: false })
+    }
+
+    /// Waits up to `timeout` for events; none came if the list is empty. `None` means that the run has ended or
+    /// [`Subscription::close`] was called, and that every event has been delivered.
+    pub fn next(&mut self, timeout: Duration) -> Option<Vec<Event>> {
+        let started = Instant::now();
+        loop {
+            if self.attachment.has_ended() {
+                self.close();
+            }
+            let records: Vec<fl_event> = std::iter::from_fn(|| self.reader.pop()).take(BATCH).collect();
+            if !records.is_empty() {
+                self.delivered += records.len() as u64;
+                return Some(records.iter().map(|record| self.decode(record)).collect());
+            }
+            match timeout.checked_sub(started.elapsed()) {
+                _ if self.closed => return None,
+                Some(left) => std::thread::sleep(left.min(POLL)),
+                None => return Some(Vec::new()),
+            }
+        }
+    }
+
+    /// Takes no further events. Those that wait can still be read.
+    pub fn close(&mut self) {
+        self.reader.close();
+        self.closed = true;
+    }
+
+    /// What has become of the events so far.
+    pub fn counts(&self) -> EventCounts {
+        let counts = self.reader.counts();
+        EventCounts { produced: counts.produced, delivered: self.delivered, dropped: counts.dropped }
+    }
+
+    fn decode(&self, record: &fl_event) -> Event {
+        let tools = self.attachment.tools();
+        let known = KINDS.iter().find(|(number, _)| *number == u32::from(record.kind));
+        let (_, kind) = *known.expect("the probes pass only the kinds that were asked for");
+        let is_stall = matches!(kind, EventKind::Compaction | EventKind::Reclaim);
+        let region = match (kind, tools.regions) {
+            (EventKind::Mmap | EventKind::Munmap, Some(regions)) => {
+                Some(regions.of_call(record.start_ns, record.address, record.extent))
+            }
+            _ => region(record.region.into()),
+        };
+        let flag = |bit: u32| u32::from(record.flags) & bit != 0;
+        Event {
+            kind,
+            pid: record.pid,
+            tid: record.tid,
+            wall_ns: record.start_ns.saturating_sub(tools.span.origin_ns()),
+            virtual_ns: record.virtual_ns,
+            duration_ns: record.duration_ns,
+            address: (!is_stall || region.is_some()).then_some(record.address),
+            bytes: (!is_stall && !matches!(kind, EventKind::Fault | EventKind::Brk)).then_some(record.extent),
+            region,
+            ip: (kind == EventKind::Fault && record.extent != 0).then_some(record.extent),
+            major: flag(raw::FL_EVENT_MAJOR),
+            failed: flag(raw::FL_EVENT_FAILED),
+            advice: (kind == EventKind::Madvise).then_some(record.detail),
+            compaction_ns: record.stalled_ns[raw::FL_STALL_COMPACTION as usize],
+            reclaim_ns: record.stalled_ns[raw::FL_STALL_RECLAIM as usize],
+        }
+    }
+}
+
+/// A region as the probes number it.
+pub fn region(region: raw::fl_region) -> Option<Region> {
+    Some(match region {
+        raw::FL_REGION_OTHER => Region::Other,
+        raw::FL_REGION_GUEST => Region::Guest,
+        raw::FL_REGION_TABLE => Region::Table,
+        raw::FL_REGION_BUFFER => Region::Buffer,
+        raw::FL_REGION_TRACE => Region::Trace,
+        raw::FL_REGION_SNAPSHOT => Region::Snapshot,
+        raw::FL_REGION_POOL => Region::Pool,
+        raw::FL_REGION_ANONYMOUS => Region::Anonymous,
+        raw::FL_REGION_FILE => Region::File,
+        _ => return None,
+    })
+}

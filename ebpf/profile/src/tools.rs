@@ -1,0 +1,194 @@
+//! What one attachment measures with, whatever its target.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use faultline_account::{Counters, Region};
+use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings};
+use faultline_host::now_ns;
+
+use crate::calibration::{self, Costs};
+use crate::error::explain;
+use crate::reading::Readings;
+use crate::stacks::{Access, Options, Rules, Sampler};
+use crate::{ProbeChoice, ProfileError, Settings};
+use faultline_host::lock;
+
+/// A sample costs 10 µs or more in a virtual machine, and measuring our own threads may cost them 5% in all.
+const OWN_THREADS_HZ: u32 = 599;
+
+/// Takes readings of a target's threads.
+pub trait Meter: Send + Sync {
+    /// What it measures with.
+    fn tools(&self) -> &Tools;
+    /// Every thread's reading so far, and their counters together.
+    fn read(&self) -> (Readings, Counters);
+    /// Ends the measurement for good. The readings stay.
+    fn stop(&self);
+    /// A held command is about to be let go.
+    fn command_starts(&self) {}
+}
+
+/// Knows what this process's own mappings are for.
+pub trait OwnRegions: Send + Sync {
+    /// Whether there were more mappings than the probes can be told of.
+    fn has_overflowed(&self) -> bool;
+    /// What a call at `at_ns` mapped or unmapped. The probes cannot know: a range is listed only after its mmap, and
+    /// taken off before its munmap.
+    fn of_call(&self, at_ns: u64, address: u64, bytes: u64) -> Region;
+}
+
+/// The probes, the sampler and the span of one attachment.
+pub struct Tools {
+    /// The probes and their costs, or why there are none.
+    probes: Result<(Arc<Session>, Costs), String>,
+    /// What this process's mappings are for, if its own threads are probed.
+    pub(crate) regions: Option<&'static dyn OwnRegions>,
+    /// The sampler, if one could start.
+    pub sampler: Option<Sampler>,
+    /// What taking one sample costs the sampled thread.
+    pub(crate) sample_cost_ns: u64,
+    pub(crate) rules: Rules,
+    /// When measuring began and ended.
+    pub span: Span,
+    caveats: Mutex<Vec<String>>,
+    lost_threads: AtomicU64,
+}
+
+impl Tools {
+    /// Tools for threads of this process. `regions` is called if the probes load.
+    pub fn for_own_threads(
+        settings: &Settings,
+        regions: impl FnOnce(&'static Probes) -> &'static dyn OwnRegions,
+    ) -> Result<Self, ProfileError> {
+        let tools = Self::new(settings, false)?;
+        Ok(Self { regions: tools.session().ok().and_then(|_| Probes::get().ok()).map(regions), ..tools })
+    }
+
+    pub(crate) fn for_process(settings: &Settings) -> Result<Self, ProfileError> {
+        Self::new(settings, true)
+    }
+
+    fn new(settings: &Settings, foreign: bool) -> Result<Self, ProfileError> {
+        let by_mapping = foreign && settings.rules.has_mapping_rules();
+        let probes = match settings.probes {
+            ProbeChoice::Fallback => Err("the fallback was asked for".to_owned()),
+            ProbeChoice::Auto => open_session(foreign, by_mapping).map_err(|error| explain(&error)),
+            ProbeChoice::Ebpf => Ok(open_session(foreign, by_mapping).map_err(ProfileError::Probes)?),
+        };
+        let access = if settings.probes == ProbeChoice::Fallback { Access::Unprivileged } else { Access::Best };
+        let usual_hz = if foreign { Options::default().frequency_hz } else { OWN_THREADS_HZ };
+        let frequency_hz = settings.frequency_hz.unwrap_or(usual_hz);
+        let options = Options { frequency_hz, rules: settings.rules.clone(), access };
+        let sampler = if foreign { Sampler::for_processes(options) } else { Sampler::for_threads(options) };
+        let caveat =
+            sampler.as_ref().err().map(|error| format!("User time has no phases: no sampler started: {error}."));
+        Ok(Self {
+            probes,
+            regions: None,
+            sampler: sampler.ok(),
+            sample_cost_ns: calibration::sample_cost_ns(access),
+            rules: settings.rules.clone(),
+            span: Span::default(),
+            caveats: Mutex::new(caveat.into_iter().collect()),
+            lost_threads: AtomicU64::new(0),
+        })
+    }
+
+    /// The probes' session, or why there is none.
+    pub fn session(&self) -> Result<&Arc<Session>, &str> {
+        self.probes.as_ref().map(|(session, _)| session).map_err(String::as_str)
+    }
+
+    pub(crate) fn costs(&self) -> Option<&Costs> {
+        self.probes.as_ref().ok().map(|(_, costs)| costs)
+    }
+
+    /// Whether a later attachment that wants `choice` can share these tools.
+    pub(crate) fn satisfies(&self, choice: ProbeChoice) -> Result<(), ProfileError> {
+        match (choice, self.session()) {
+            (ProbeChoice::Ebpf, Err(reason)) => Err(ProfileError::AlreadyFallback { reason: reason.to_owned() }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds to what the account says is missing or doubtful.
+    pub fn caveat(&self, text: String) {
+        let mut caveats = lock(&self.caveats);
+        // One cause can strike every thread.
+        if caveats.len() < 4 && !caveats.contains(&text) {
+            caveats.push(text);
+        }
+    }
+
+    pub(crate) fn caveats(&self) -> Vec<String> {
+        lock(&self.caveats).clone()
+    }
+
+    /// Counts a thread that could not be measured.
+    pub fn lose_thread(&self, cause: &str) {
+        self.lost_threads.fetch_add(1, Relaxed);
+        self.caveat(format!("A thread is missing from the account: {cause}."));
+    }
+
+    pub(crate) fn lost_threads(&self) -> u64 {
+        self.lost_threads.load(Relaxed)
+    }
+
+    /// Ends the span, every thread's account and all sampling.
+    pub fn stop_as_of(&self, end_ns: u64) {
+        self.session().iter().for_each(|session| session.stop());
+        self.sampler.iter().for_each(Sampler::stop);
+        self.span.end(end_ns);
+    }
+}
+
+pub(crate) fn open_session(foreign: bool, by_mapping: bool) -> Result<(Arc<Session>, Costs), ProbeError> {
+    // Attaching a tracepoint soon after it was detached waits for the kernel, so the calibration's session stays
+    // open until this one shares its hooks.
+    let (costs, _hooks) = calibration::costs()?;
+    let session = Session::open(SessionSettings {
+        foreign,
+        by_mapping,
+        fault_cost: costs.fault,
+        call_cost: costs.call,
+        search_ns: costs.search_ns,
+    })?;
+    Ok((session, costs))
+}
+
+/// When the measurement began and ended, on CLOCK_MONOTONIC. Zero stands for not yet.
+#[derive(Default)]
+pub struct Span {
+    origin_ns: AtomicU64,
+    end_ns: AtomicU64,
+}
+
+impl Span {
+    /// Begins the span, or takes it up again if it had ended.
+    pub fn open(&self) {
+        let _ = self.origin_ns.compare_exchange(0, now_ns(), Relaxed, Relaxed);
+        self.end_ns.store(0, Relaxed);
+    }
+
+    /// Ends the span, unless it has ended.
+    pub fn end(&self, at_ns: u64) {
+        let _ = self.end_ns.compare_exchange(0, at_ns, Relaxed, Relaxed);
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.end_ns.load(Relaxed) != 0
+    }
+
+    pub(crate) fn origin_ns(&self) -> u64 {
+        self.origin_ns.load(Relaxed)
+    }
+
+    pub(crate) fn length_ns(&self) -> u64 {
+        match (self.origin_ns(), self.end_ns.load(Relaxed)) {
+            (0, _) => 0,
+            (origin_ns, 0) => now_ns().saturating_sub(origin_ns),
+            (origin_ns, end_ns) => end_ns.saturating_sub(origin_ns),
+        }
+    }
+}
