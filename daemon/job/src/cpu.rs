@@ -167,7 +167,7 @@ impl Run<'_> {
             gauge.show_progress(replay.totals().accesses, reader.progress());
             let batch_ends = !more || steps.is_multiple_of(STEPS_PER_BATCH);
             if batch_ends {
-                observe::batch(replay.totals().accesses);
+                observe::batch();
                 if Instant::now() >= next_show {
                     gauge.show_memory(memory);
                     next_show = Instant::now() + SHOW_MEMORY_EVERY;

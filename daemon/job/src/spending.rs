@@ -67,8 +67,12 @@ impl ThreadObserver for Spender {
         self.inner.iter().for_each(|inner| inner.end(activity));
     }
 
-    fn batch(&self, accesses: u64) {
-        self.inner.iter().for_each(|inner| inner.batch(accesses));
+    fn batch(&self) {
+        self.inner.iter().for_each(|inner| inner.batch());
+    }
+
+    fn page_placed(&self, guest: u64, host: usize) {
+        self.inner.iter().for_each(|inner| inner.page_placed(guest, host));
     }
 
     fn virtual_ns(&self) -> u64 {

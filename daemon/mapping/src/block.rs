@@ -107,9 +107,11 @@ impl Block {
         self.spare.memory.range()
     }
 
-    /// Frees the block, with the promise that nothing was written from `written` on. Only the part before that is
-    /// zeroed for the next user.
-    pub fn free_with_clean_tail(mut self, written: usize) {
+    /// Frees the block. Only the part before `written` is zeroed for the next user.
+    ///
+    /// # Safety
+    /// Every byte from `written` on is zero. The next user may read the block as a table of pointers.
+    pub unsafe fn free_with_clean_tail(mut self, written: usize) {
         self.written = written.min(self.len);
     }
 

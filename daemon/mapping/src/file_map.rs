@@ -10,9 +10,17 @@ use crate::{MapError, Purpose, registry};
 
 /// Part of a file, mapped read-only.
 ///
-/// Another process can change the bytes at any time, so read each once and check what was read. If the file shrinks,
-/// the missing pages read as zeros and [`FileMap::is_cut_short`] says so. The page in which the file now ends reads
-/// as zeros past that end without any sign: only the file's size tells of that.
+/// # The file must not change
+/// Rust assumes that the bytes behind a `&[u8]` stay as they are, and no process can stop another from writing to a
+/// file. So [`FileMap::bytes`] is sound only while nobody changes the mapped part, although it is not marked `unsafe`.
+/// Read a file that cannot be trusted to stay as it is, and do not map it.
+///
+/// Its users limit the harm if the file does change: they copy a value out before they check it, and never keep the
+/// bytes as a `str` or as any other type that has invalid values. That is a defence and no guarantee, since the
+/// compiler may read a byte twice.
+///
+/// If the file shrinks, the missing pages read as zeros and [`FileMap::is_cut_short`] says so. The page in which the
+/// file now ends reads as zeros past that end without any sign: only the file's size tells of that.
 #[derive(Debug)]
 pub struct FileMap {
     // Dropped before `memory`.
@@ -36,11 +44,11 @@ impl FileMap {
         Ok(Self { guard, memory, wanted: lead..lead + len })
     }
 
-    /// The mapped bytes.
+    /// The mapped bytes. They change if the file does: see [the type's contract](FileMap#the-file-must-not-change).
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the range is mapped and readable while `self` lives, even if the file shrinks. The type's
-        // documentation covers changes from outside.
+        // SAFETY: the range is mapped and readable while `self` lives, even if the file shrinks. That the bytes do
+        // not change cannot be enforced, and is the type's stated condition.
         unsafe { std::slice::from_raw_parts(self.memory.start().add(self.wanted.start), self.wanted.len()) }
     }
 

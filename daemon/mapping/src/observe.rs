@@ -44,8 +44,11 @@ pub trait ThreadObserver {
     fn begin(&self, activity: Activity);
     /// The thread ends the latest `activity` that it began.
     fn end(&self, activity: Activity);
-    /// A batch is done; the thread has now replayed `accesses` in all.
-    fn batch(&self, accesses: u64);
+    /// The thread is between two batches of accesses.
+    fn batch(&self);
+    /// The guest's page at address `guest` lives at address `host` from now on. The fault that made the frame
+    /// resident may come just before this or after it, and long before if the frame was faulted in ahead.
+    fn page_placed(&self, _guest: u64, _host: usize) {}
     /// The time on the thread's virtual clock, which never runs backwards.
     fn virtual_ns(&self) -> u64;
 }
@@ -104,10 +107,17 @@ pub fn during<T>(activity: Activity, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Reports that this thread has replayed `accesses` in all.
-pub fn batch(accesses: u64) {
+/// Reports that this thread is between two batches of accesses.
+pub fn batch() {
     if let Some(current) = current() {
-        current.thread.batch(accesses);
+        current.thread.batch();
+    }
+}
+
+/// Reports that the guest's page at address `guest` lives at address `host` from now on.
+pub fn page_placed(guest: u64, host: usize) {
+    if let Some(current) = current() {
+        current.thread.page_placed(guest, host);
     }
 }
 

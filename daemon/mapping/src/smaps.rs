@@ -14,7 +14,7 @@ pub struct Usage {
     pub size_bytes: u64,
     /// What of that is resident.
     pub resident_bytes: u64,
-    /// What of that is in huge pages of the PMD size.
+    /// What of that is in huge pages: transparent ones of the PMD size, and those of hugetlb.
     pub huge_bytes: u64,
 }
 
@@ -36,8 +36,10 @@ fn parse(smaps: &str, ranges: &[Range]) -> Vec<Usage> {
             current = before.filter(|range| end <= range.start + range.len).map(|range| range.purpose as usize);
         } else if let Some(total) = current.map(|index| &mut totals[index]) {
             let field = |name| crate::room::kib_field(line, name).unwrap_or(0);
-            total.resident_bytes += field("Rss:");
-            total.huge_bytes += field("AnonHugePages:") + field("FilePmdMapped:");
+            // `Rss` leaves hugetlb pages out.
+            let hugetlb = field("Shared_Hugetlb:") + field("Private_Hugetlb:");
+            total.resident_bytes += field("Rss:") + hugetlb;
+            total.huge_bytes += field("AnonHugePages:") + field("ShmemPmdMapped:") + field("FilePmdMapped:") + hugetlb;
         }
     }
     totals.into_iter().filter(|total| total.size_bytes > 0).collect()
@@ -63,5 +65,13 @@ mod tests {
         let expected =
             Usage { purpose: Purpose::Guest, size_bytes: 4 << 20, resident_bytes: 2056 << 10, huge_bytes: 2 << 20 };
         assert_eq!(found, [expected]);
+    }
+
+    #[test]
+    fn every_kind_of_huge_page_counts() {
+        let smaps = "0-100000 r--s 00000000 00:01 7 /a\nRss: 7 kB\nAnonHugePages: 1 kB\nShmemPmdMapped: 2 kB\n\
+            FilePmdMapped: 4 kB\nShared_Hugetlb: 8 kB\nPrivate_Hugetlb: 16 kB\n";
+        let found = parse(smaps, &[Range { start: 0, len: 1 << 20, purpose: Purpose::Snapshot }])[0];
+        assert_eq!((found.resident_bytes, found.huge_bytes), (31 << 10, 31 << 10));
     }
 }

@@ -141,7 +141,8 @@ impl Arena {
 impl Drop for Arena {
     fn drop(&mut self) {
         if let Some(last) = self.blocks.pop() {
-            last.free_with_clean_tail(self.used);
+            // SAFETY: no frame from `used` on was handed out, and `extend` writes only zeros there.
+            unsafe { last.free_with_clean_tail(self.used) };
         }
     }
 }

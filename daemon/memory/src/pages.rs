@@ -137,6 +137,7 @@ impl Pages {
 
     /// Makes `frame` the home of `page`, for which the table has room.
     pub(crate) fn install(&mut self, page: Page, frame: *mut PageBytes, cache: &PageCache) {
+        observe::page_placed(page.address(), frame.addr());
         self.table.set(page, Entry::new(Place::Frame(frame)));
         cache.invalidate(page);
         self.resident += 1;

@@ -109,7 +109,8 @@ impl ZeroMap {
 impl Drop for ZeroMap {
     fn drop(&mut self) {
         if let Some(last) = self.blocks.pop() {
-            last.free_with_clean_tail(self.used - self.blocks.len() * BLOCK_BYTES);
+            // SAFETY: bits are set only in lines that `add_line` handed out, which all lie before `used`.
+            unsafe { last.free_with_clean_tail(self.used - self.blocks.len() * BLOCK_BYTES) };
         }
     }
 }

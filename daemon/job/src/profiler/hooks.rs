@@ -128,7 +128,7 @@ impl ThreadObserver for Hooks {
         });
     }
 
-    fn batch(&self, _: u64) {
+    fn batch(&self) {
         self.with(|thread| {
             if matches!(thread.gauge, Some(Gauge::Clocked(_))) {
                 thread.announce();

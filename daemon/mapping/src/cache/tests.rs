@@ -113,7 +113,8 @@ proptest! {
             prop_assert!(block[..] == zeros[..len]);
             let written = (len as f64 * share) as usize;
             block[..written].fill(0xA5);
-            block.free_with_clean_tail(written);
+            // SAFETY: only the bytes before `written` were filled.
+            unsafe { block.free_with_clean_tail(written) };
             prop_assert!(caches.stats().whale.bytes <= 16 << 20);
         }
     }

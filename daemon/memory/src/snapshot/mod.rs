@@ -91,6 +91,10 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Maps `file`, to be used in place.
+    ///
+    /// Nobody may write to the file or cut it short while it is mapped: Rust assumes that borrowed bytes do not
+    /// change. [`Memory::check_snapshot`](crate::Memory::check_snapshot) notices such a change afterwards. Open a file
+    /// that cannot be trusted to stay as it is with [`RestoreMode::Read`].
     pub fn open(file: File) -> Result<Self, SnapshotError> {
         Self::open_as(file, RestoreMode::Mmap, &Mapper::default())
     }
