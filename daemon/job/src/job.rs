@@ -71,7 +71,7 @@ impl Job {
             outcome.repeat_wall_ns = walls;
         }
         outcome.peak_resident_bytes =
-            self.resources.caches.is_none().then(faultline_profile::procfs::own_peak_resident_bytes).flatten();
+            self.resources.caches.is_none().then(faultline_profile::tasks::own_peak_resident_bytes).flatten();
         Ok(outcome)
     }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Row;
+use super::{FaultKind, Row};
 
 /// What happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -29,11 +29,15 @@ pub enum EventKind {
     Compaction,
     /// The thread reclaimed memory to get a page.
     Reclaim,
+    /// A call of `mprotect`.
+    Mprotect,
+    /// A call that starts a process.
+    Fork,
 }
 
 impl EventKind {
     /// Every kind.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Fault,
         Self::Mmap,
         Self::Munmap,
@@ -43,6 +47,8 @@ impl EventKind {
         Self::Mlock,
         Self::Compaction,
         Self::Reclaim,
+        Self::Mprotect,
+        Self::Fork,
     ];
 
     /// The kind's name in JSON and on the command line.
@@ -57,6 +63,8 @@ impl EventKind {
             Self::Mlock => "mlock",
             Self::Compaction => "compaction",
             Self::Reclaim => "reclaim",
+            Self::Mprotect => "mprotect",
+            Self::Fork => "fork",
         }
     }
 }
@@ -149,12 +157,21 @@ pub struct Event {
     pub duration_ns: u64,
     /// The address that faulted, or the start of a call's range. A stall has that of the fault around it.
     pub address: Option<u64>,
-    /// The length of a call's range.
+    /// For a fault on guest memory, the guest's address of the page.
+    pub guest_address: Option<u64>,
+    /// The length of a call's range. For `brk`, the change of the heap; for a fork, the memory that it shares.
     pub bytes: Option<u64>,
+    /// The bytes by which `brk` or `mremap` shrank memory, if it did.
+    pub released_bytes: Option<u64>,
     /// What the memory at `address` is for.
     pub region: Option<Region>,
     /// For a fault in user code, the address of the instruction.
     pub ip: Option<u64>,
+    /// For a fault that completed, one of [`FaultKind::CAUSES`].
+    pub fault_kind: Option<FaultKind>,
+    /// Whether a fault mapped a huge page.
+    #[serde(default)]
+    pub huge: bool,
     /// Whether a fault had to wait for I/O.
     pub major: bool,
     /// Whether a call returned an error, or a fault ended in a signal or `EFAULT`.
@@ -178,6 +195,16 @@ pub struct EventFilter {
 }
 
 impl EventFilter {
+    /// The filter for a reader that may be of release 0.1, which fails on a kind that it does not know: later kinds
+    /// pass only if they are named.
+    #[must_use]
+    pub fn for_any_release(mut self) -> Self {
+        if self.kinds.is_empty() {
+            self.kinds.extend(EventKind::ALL.into_iter().filter(|kind| *kind <= EventKind::Reclaim));
+        }
+        self
+    }
+
     /// Whether events of this kind pass, if they last long enough.
     pub fn wants(&self, kind: EventKind) -> bool {
         self.kinds.is_empty() || self.kinds.contains(&kind)

@@ -4,6 +4,7 @@
 //! Nothing here measures or draws. Every view is made from these types, so their numbers agree.
 
 mod event;
+mod faults;
 mod histogram;
 mod measurement;
 mod row;
@@ -11,9 +12,10 @@ mod samples;
 pub mod text;
 
 pub use event::{Event, EventCounts, EventFilter, EventKind, Region};
+pub use faults::{Basis, FaultKind, Faults, KindDetail};
 pub use histogram::{Bucket, Histogram};
 pub use measurement::{
-    Calls, Counters, Faults, Measurement, Probes, Stall, Stalls, Syscalls, Thread, ThreadRole, VirtualClock, Witness,
+    Calls, Counters, Measurement, Probes, Signals, Stall, Stalls, Syscalls, Thread, ThreadRole, VirtualClock, Witness,
 };
 pub use row::{Account, Accuracy, Group, Method, Row};
 pub use samples::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};

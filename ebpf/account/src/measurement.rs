@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Accuracy, Histogram, Method, Row};
+use super::{Account, Accuracy, Faults, Method, Row};
 
 /// What measured the kernel's side.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,43 +75,6 @@ pub struct Thread {
     pub account: Account,
 }
 
-/// Page faults: how many, where, and how long they took.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Faults {
-    /// Faults that the probes saw complete. The fallback gives `rusage_count` less `populated`.
-    pub count: Option<u64>,
-    /// Faults taken inside calls that populate memory, which raise no events.
-    pub populated: Option<u64>,
-    /// The kernel's own count for the same threads and span: the sum of those two.
-    pub rusage_count: Option<u64>,
-    /// Faults that waited for I/O.
-    pub major: Option<u64>,
-    /// The part of `count` behind the row `fault_trace`.
-    pub trace: Option<u64>,
-    /// The part of `count` behind the row `fault_guest`.
-    pub guest: Option<u64>,
-    /// The part of `count` behind the row `fault_other`.
-    pub other: Option<u64>,
-    /// The median latency, from the kernel's entry hook to its completion hook.
-    pub p50_ns: Option<u64>,
-    /// The 99th percentile.
-    pub p99_ns: Option<u64>,
-    /// The longest fault.
-    pub max_ns: Option<u64>,
-    /// Every fault's latency.
-    pub histogram: Option<Histogram>,
-}
-
-impl Faults {
-    /// Sets the histogram and the latencies that follow from it. No fault took longer than `max_ns`.
-    pub fn set_latencies(&mut self, histogram: Histogram, max_ns: u64) {
-        [self.p50_ns, self.p99_ns, self.max_ns] =
-            [0.5, 0.99, 1.0].map(|share| histogram.quantile(share).map(|ns| ns.min(max_ns)));
-        self.histogram = Some(histogram);
-    }
-}
-
 /// The calls of one system call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -120,11 +83,14 @@ pub struct Calls {
     pub count: Option<u64>,
     /// The bytes that they covered; for `read`, the bytes that they returned.
     pub bytes: Option<u64>,
+    /// For `brk` and `mremap`, the bytes by which they shrank memory. Those of `brk` are part of its `bytes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released_bytes: Option<u64>,
     /// The time from entry to return, with any faults and sleeps inside.
     pub ns: Option<u64>,
 }
 
-/// The system calls that map, unmap and read.
+/// The system calls that change mappings, fork and read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Syscalls {
@@ -136,6 +102,64 @@ pub struct Syscalls {
     pub madvise: Calls,
     /// `read` and `pread64`.
     pub read: Calls,
+    /// `brk`. Its bytes are those by which the heap grew or shrank.
+    pub brk: Calls,
+    /// `mremap`. Its bytes are the new lengths.
+    pub mremap: Calls,
+    /// `mprotect`.
+    pub mprotect: Calls,
+    /// Every call that starts a process. Its bytes are the anonymous memory that became copy-on-write.
+    pub fork: Calls,
+}
+
+impl Syscalls {
+    /// Each call with its name in JSON.
+    pub fn named(&self) -> [(&'static str, Calls); 8] {
+        let Self { mmap, munmap, madvise, read, brk, mremap, mprotect, fork } = *self;
+        [
+            ("mmap", mmap),
+            ("munmap", munmap),
+            ("madvise", madvise),
+            ("read", read),
+            ("brk", brk),
+            ("mremap", mremap),
+            ("mprotect", mprotect),
+            ("fork", fork),
+        ]
+    }
+
+    /// Combines each figure with the same one of `other`.
+    #[must_use]
+    pub fn zip_with(&self, other: &Self, combine: impl Fn(Option<u64>, Option<u64>) -> Option<u64>) -> Self {
+        let calls = |ours: Calls, theirs: Calls| Calls {
+            count: combine(ours.count, theirs.count),
+            bytes: combine(ours.bytes, theirs.bytes),
+            released_bytes: combine(ours.released_bytes, theirs.released_bytes),
+            ns: combine(ours.ns, theirs.ns),
+        };
+        Self {
+            mmap: calls(self.mmap, other.mmap),
+            munmap: calls(self.munmap, other.munmap),
+            madvise: calls(self.madvise, other.madvise),
+            read: calls(self.read, other.read),
+            brk: calls(self.brk, other.brk),
+            mremap: calls(self.mremap, other.mremap),
+            mprotect: calls(self.mprotect, other.mprotect),
+            fork: calls(self.fork, other.fork),
+        }
+    }
+}
+
+/// Signals that were delivered to a handler.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Signals {
+    /// How many there were.
+    pub count: Option<u64>,
+    /// Those that a fault raised, as on a guard page.
+    pub from_faults: Option<u64>,
+    /// Their part of the row `kernel_other`: those faults, building the handlers' frames, and returning from them.
+    pub ns: Option<u64>,
 }
 
 /// Stalls of one kind. Their time is also in the row of the fault or call around them.
@@ -207,6 +231,8 @@ pub struct Measurement {
     pub faults: Faults,
     /// Mapping calls and reads.
     pub syscalls: Syscalls,
+    /// Signals.
+    pub signals: Signals,
     /// Compaction and reclaim.
     pub stalls: Stalls,
     /// Hardware counters.
@@ -236,7 +262,6 @@ impl Measurement {
             let renamed = || earlier.threads.iter().find(|old| old.tid == thread.tid);
             before.or_else(renamed).map_or_else(|| thread.clone(), |before| thread.since(before))
         });
-        let (now, then) = (&self.syscalls, &earlier.syscalls);
         Self {
             span_ns: self.span_ns.saturating_sub(earlier.span_ns),
             account: self.account.since(&earlier.account),
@@ -248,11 +273,11 @@ impl Measurement {
             virtual_ns: less(self.virtual_ns, earlier.virtual_ns),
             virtual_error_ns: less(self.virtual_error_ns, earlier.virtual_error_ns),
             faults: self.faults.since(&earlier.faults),
-            syscalls: Syscalls {
-                mmap: now.mmap.since(then.mmap),
-                munmap: now.munmap.since(then.munmap),
-                madvise: now.madvise.since(then.madvise),
-                read: now.read.since(then.read),
+            syscalls: self.syscalls.zip_with(&earlier.syscalls, less),
+            signals: Signals {
+                count: less(self.signals.count, earlier.signals.count),
+                from_faults: less(self.signals.from_faults, earlier.signals.from_faults),
+                ns: less(self.signals.ns, earlier.signals.ns),
             },
             stalls: Stalls {
                 compaction: self.stalls.compaction.map(|stall| stall.since(earlier.stalls.compaction)),
@@ -300,36 +325,6 @@ impl Thread {
     }
 }
 
-impl Faults {
-    fn since(&self, earlier: &Self) -> Self {
-        let mut faults = Self {
-            count: less(self.count, earlier.count),
-            populated: less(self.populated, earlier.populated),
-            rusage_count: less(self.rusage_count, earlier.rusage_count),
-            major: less(self.major, earlier.major),
-            trace: less(self.trace, earlier.trace),
-            guest: less(self.guest, earlier.guest),
-            other: less(self.other, earlier.other),
-            ..Self::default()
-        };
-        if let Some(now) = &self.histogram {
-            let added = earlier.histogram.as_ref().map_or_else(|| now.clone(), |then| now.since(then));
-            faults.set_latencies(added, self.max_ns.unwrap_or(u64::MAX));
-        }
-        faults
-    }
-}
-
-impl Calls {
-    fn since(self, earlier: Self) -> Self {
-        Self {
-            count: less(self.count, earlier.count),
-            bytes: less(self.bytes, earlier.bytes),
-            ns: less(self.ns, earlier.ns),
-        }
-    }
-}
-
 impl Stall {
     fn since(self, earlier: Option<Self>) -> Self {
         let earlier = earlier.unwrap_or_default();
@@ -337,6 +332,6 @@ impl Stall {
     }
 }
 
-fn less(now: Option<u64>, then: Option<u64>) -> Option<u64> {
+pub(crate) fn less(now: Option<u64>, then: Option<u64>) -> Option<u64> {
     now.map(|now| now.saturating_sub(then.unwrap_or(0)))
 }

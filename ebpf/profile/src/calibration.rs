@@ -13,8 +13,8 @@ use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings, Slot, Start};
 use faultline_host::now_ns;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
-use crate::procfs::own_tid;
 use crate::stacks::{Access, Options, Sampler};
+use crate::tasks::own_tid;
 use faultline_host::lock;
 
 /// Rounds are short, so that most are undisturbed and the median is one of those.
@@ -158,7 +158,7 @@ fn measure_sample_cost(access: Access) -> Option<u64> {
     (gaps.len() < 4 * ROUNDS).then(|| median(gaps.into_iter()))
 }
 
-/// Scratch pages. They bypass the mapping crate, whose counts are to hold a replay's calls only.
+/// Scratch pages.
 struct Pages {
     start: *mut u8,
     page_bytes: usize,

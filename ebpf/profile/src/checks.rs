@@ -13,7 +13,7 @@ use crate::calibration::{self, Costs};
 use crate::counters::{self, Counter, Scope};
 use crate::error::{perf_event_paranoid, privilege_remedy, remedy};
 use crate::stacks::{self, Access, Method, Options, Sampler};
-use crate::{ProbeChoice, Profiler, Settings, procfs, tools};
+use crate::{ProbeChoice, Profiler, Settings, tasks, tools};
 
 /// How well something works here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -110,9 +110,9 @@ fn followed(command: Command) -> Attempt<Check> {
 fn sampler() -> Check {
     let sample = || -> Attempt<_> {
         let sampler = Sampler::for_threads(Options::default())?;
-        let tid = procfs::own_tid();
+        let tid = tasks::own_tid();
         sampler.add_thread(tid)?;
-        let (cpu_ns, given_up_ns) = (|| procfs::thread_cpu_ns(tid), now_ns() + 2_000_000_000);
+        let (cpu_ns, given_up_ns) = (|| tasks::thread_cpu_ns(tid), now_ns() + 2_000_000_000);
         let until_ns = cpu_ns().map(|ns| ns + 20_000_000);
         while cpu_ns() < until_ns && now_ns() < given_up_ns {
             (0..100_000).for_each(|turn| _ = std::hint::black_box(turn));
@@ -134,7 +134,7 @@ fn sampler() -> Check {
         _ if samples == 0 => Check::new("sampler", false, "started, but took no sample in 20 ms of work"),
         Some(Method::Perf) => Check::new("sampler", true, format!("perf's cpu-clock, user and kernel: {taken}")),
         Some(Method::PerfUserOnly) => limited("perf's cpu-clock, blind in the kernel"),
-        _ => limited("a timer signal, for replays only"),
+        _ => limited("a timer signal, for faultline's own threads only"),
     }
     .or_else(privilege_remedy())
 }

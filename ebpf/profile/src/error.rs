@@ -60,7 +60,7 @@ impl ProfileError {
 pub fn explain(error: &ProbeError) -> String {
     let text = error.to_string();
     match (text.split_once('\n'), remedy(error)) {
-        (Some((first_line, _)), _) => format!("{first_line} For the verifier's log: faultline doctor --json"),
+        (Some((first_line, _)), _) => format!("{first_line} The JSON of `faultline doctor` has the verifier's log"),
         (None, Some(remedy)) => format!("{text}. {remedy}"),
         (None, None) => text,
     }
@@ -87,5 +87,6 @@ pub(crate) fn privilege_remedy() -> String {
 
 /// The host's `kernel.perf_event_paranoid`, if it can be read.
 pub fn perf_event_paranoid() -> Option<i32> {
+    // The `procfs` crate has no reader for this one.
     std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()
 }

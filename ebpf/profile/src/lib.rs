@@ -14,12 +14,12 @@ mod error;
 mod ledger;
 pub mod probed;
 mod process;
-pub mod procfs;
 mod profiler;
 pub mod reading;
 mod settings;
 pub mod stacks;
 mod subscription;
+pub mod tasks;
 pub mod tools;
 
 pub use command::{HeldCommand, RunningCommand};

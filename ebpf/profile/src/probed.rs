@@ -27,7 +27,7 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
     let span_ns = until_ns.saturating_sub(thread.start_ns);
     let mut spent = settle(thread, until_ns);
     let mut idle_ns = spent[raw::FL_ROW_IDLE as usize];
-    // Only a helper can be idle. A replay thread that waits for one, or is held back, is blocked.
+    // Only a helper can be idle. Another thread that waits for one, or is held back, is blocked.
     if role != ThreadRole::Helper {
         spent[raw::FL_ROW_BLOCKED as usize] += std::mem::take(&mut idle_ns);
     }
@@ -59,7 +59,7 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
     let off_ns = thread.off_ns + open_spell_ns(thread, until_ns);
     let calls = |kind: u32| {
         let tally = thread.calls[kind as usize];
-        Calls { count: Some(tally.count), bytes: Some(tally.bytes), ns: Some(tally.ns) }
+        Calls { count: Some(tally.count), bytes: Some(tally.bytes), released_bytes: None, ns: Some(tally.ns) }
     };
     let stall = |kind: u32| Stall { count: thread.stalls[kind as usize].count, ns: thread.stalls[kind as usize].ns };
     Some(Reading {
@@ -85,6 +85,7 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
             munmap: calls(raw::FL_KIND_MUNMAP),
             madvise: calls(raw::FL_KIND_MADVISE),
             read: calls(raw::FL_KIND_READ),
+            ..Syscalls::default()
         },
         compaction: stall(raw::FL_STALL_COMPACTION),
         reclaim: stall(raw::FL_STALL_RECLAIM),

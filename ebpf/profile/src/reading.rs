@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use faultline_account::{Account, Calls, Counters, Row, Stall, Syscalls, ThreadRole};
+use faultline_account::{Account, Counters, Row, Stall, Syscalls, ThreadRole};
 
 /// Ended threads that keep an entry of their own. A build or a shell loop starts far more.
 const MAX_ENDED: usize = 512;
@@ -70,10 +70,7 @@ impl Reading {
         self.longest_fault_ns = self.longest_fault_ns.max(other.longest_fault_ns);
         self.calls += other.calls;
         self.tier_spans += other.tier_spans;
-        add_calls(&mut self.syscalls.mmap, other.syscalls.mmap);
-        add_calls(&mut self.syscalls.munmap, other.syscalls.munmap);
-        add_calls(&mut self.syscalls.madvise, other.syscalls.madvise);
-        add_calls(&mut self.syscalls.read, other.syscalls.read);
+        self.syscalls = self.syscalls.zip_with(&other.syscalls, known_sum);
         for (sum, stall) in [(&mut self.compaction, other.compaction), (&mut self.reclaim, other.reclaim)] {
             *sum = Stall { count: sum.count + stall.count, ns: sum.ns + stall.ns };
         }
@@ -90,22 +87,16 @@ impl Reading {
 }
 
 /// The sum of what is known of two figures.
-fn add_known(sum: &mut Option<u64>, more: Option<u64>) {
-    *sum = more.map(|more| sum.unwrap_or(0) + more).or(*sum);
-}
-
-fn add_calls(sum: &mut Calls, more: Calls) {
-    add_known(&mut sum.count, more.count);
-    add_known(&mut sum.bytes, more.bytes);
-    add_known(&mut sum.ns, more.ns);
+fn known_sum(sum: Option<u64>, more: Option<u64>) -> Option<u64> {
+    more.map(|more| sum.unwrap_or(0) + more).or(sum)
 }
 
 /// Adds what is known of `more`.
 pub fn add_counters(sum: &mut Counters, more: Counters) {
-    add_known(&mut sum.cycles, more.cycles);
-    add_known(&mut sum.instructions, more.instructions);
-    add_known(&mut sum.dtlb_loads, more.dtlb_loads);
-    add_known(&mut sum.dtlb_misses, more.dtlb_misses);
+    sum.cycles = known_sum(sum.cycles, more.cycles);
+    sum.instructions = known_sum(sum.instructions, more.instructions);
+    sum.dtlb_loads = known_sum(sum.dtlb_loads, more.dtlb_loads);
+    sum.dtlb_misses = known_sum(sum.dtlb_misses, more.dtlb_misses);
 }
 
 /// Readings with one entry for each thread id, since that is how samples are counted.

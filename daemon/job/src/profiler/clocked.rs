@@ -10,8 +10,8 @@ use faultline_mapping::observe::Activity;
 
 use super::Member;
 use faultline_host::lock;
-use faultline_profile::procfs::{self, Usage};
 use faultline_profile::reading::Reading;
+use faultline_profile::tasks::{self, Usage};
 
 pub(super) struct Clocked {
     start: Usage,
@@ -66,13 +66,9 @@ impl Clocked {
         reading.populated = own.populated.min(reading.rusage_faults);
         reading.faults[2] -= reading.populated;
         let (_, Counts { mmap, munmap, madvise }) = own.calls.unwrap_or_default();
-        let untimed = |Tally { count, bytes }| Calls { count: Some(count), bytes: Some(bytes), ns: None };
-        reading.syscalls = Syscalls {
-            mmap: untimed(mmap),
-            munmap: untimed(munmap),
-            madvise: untimed(madvise),
-            read: Calls::default(),
-        };
+        let untimed = |Tally { count, bytes }| Calls { count: Some(count), bytes: Some(bytes), ..Calls::default() };
+        reading.syscalls =
+            Syscalls { mmap: untimed(mmap), munmap: untimed(munmap), madvise: untimed(madvise), ..Syscalls::default() };
         reading
     }
 }
@@ -81,9 +77,9 @@ fn usage(member: &Member) -> Usage {
     let listed = member.task.as_deref().and_then(Usage::of_task).map(|(usage, _)| usage);
     // Without /proc, a thread can still count its own faults at its start and its end.
     let own = || Usage {
-        faults: if member.tid == procfs::own_tid() { faultline_host::Rusage::of_thread().faults } else { 0 },
+        faults: if member.tid == tasks::own_tid() { faultline_host::Rusage::of_thread().faults } else { 0 },
         ..Usage::default()
     };
     let usage = listed.unwrap_or_else(own);
-    Usage { cpu_ns: procfs::thread_cpu_ns(member.tid).unwrap_or(usage.cpu_ns), at_ns: now_ns(), ..usage }
+    Usage { cpu_ns: tasks::thread_cpu_ns(member.tid).unwrap_or(usage.cpu_ns), at_ns: now_ns(), ..usage }
 }

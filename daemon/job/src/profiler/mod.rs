@@ -19,7 +19,7 @@ use self::hooks::Hooks;
 use self::meter::{Gauge, JobMeter};
 use self::regions::Regions;
 use faultline_host::lock;
-use faultline_profile::procfs;
+use faultline_profile::tasks;
 use faultline_profile::tools::{Meter, Tools};
 use faultline_profile::{ProfileError, Profiler, Settings, Target};
 
@@ -130,9 +130,9 @@ impl Observer for Team {
     fn thread_started(self: Arc<Self>, role: Role, name: &str) -> Box<dyn ThreadObserver> {
         let member = Arc::new(Member {
             name: name.to_owned(),
-            tid: procfs::own_tid(),
+            tid: tasks::own_tid(),
             role: if role == Role::Helper { ThreadRole::Helper } else { ThreadRole::Replay },
-            task: procfs::own_task(),
+            task: tasks::own_task(),
             is_idle: AtomicBool::new(false),
         });
         let mut state = lock(&self.state);

@@ -16,7 +16,7 @@ use crate::reading::{OTHERS, Reading, Readings};
 use crate::stacks::{Sampler, Tally};
 use crate::tools::{Meter, Tools};
 
-/// Tier work is timed, but the replay's refilling of the caches that it emptied is not, and passes for user time.
+/// Tier work is timed, but refilling the caches that it emptied is not, and passes for user time.
 const TIER_SPAN_ERROR_NS: u64 = 1000;
 
 pub(crate) fn measure(meter: &dyn Meter) -> Measurement {

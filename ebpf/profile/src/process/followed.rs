@@ -12,7 +12,7 @@ use crate::error::explain;
 use crate::reading::{Reading, Readings};
 use crate::stacks::{MappingRow, Rules};
 use crate::tools::Tools;
-use crate::{ProfileError, probed, procfs};
+use crate::{ProfileError, probed, tasks};
 
 pub(super) struct Followed {
     session: Arc<Session>,
@@ -31,7 +31,7 @@ impl Followed {
         let (mut events, mut tried) = (Vec::new(), HashSet::new());
         // A thread that is not enrolled yet can start another, so look until there is nothing new.
         loop {
-            let family = procfs::family(root);
+            let family = tasks::family(root);
             tried.extend(session.slots().iter().map(|slot| slot.read().tid));
             let threads = family.iter().flat_map(|(pid, tids)| tids.iter().map(move |tid| (*pid, *tid)));
             let new: Vec<(u32, u32)> = threads.filter(|&(_, tid)| tried.insert(tid)).collect();

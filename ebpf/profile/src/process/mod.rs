@@ -19,7 +19,7 @@ use crate::counters::{Scope, ThreadCounters};
 use crate::reading::{Readings, add_counters};
 use crate::stacks::Start;
 use crate::tools::{Meter, Tools};
-use crate::{ProfileError, Settings, Target, procfs};
+use crate::{ProfileError, Settings, Target, tasks};
 use faultline_host::lock;
 
 /// How often the threads are looked at.
@@ -39,7 +39,7 @@ impl Process {
     }
 
     pub(crate) fn running(pid: u32) -> Result<Self, ProfileError> {
-        procfs::check_ours()?;
+        tasks::check_ours()?;
         // Each thread that exists already needs several descriptors. A refusal shows when they run out.
         let _ = faultline_host::raise_descriptor_limit();
         Self::open(pid, false)
@@ -82,7 +82,7 @@ impl Target for Process {
         let is_held = self.is_held.load(Relaxed);
         let (family, start, scope) = match is_held {
             true => (vec![(self.pid, vec![self.pid])], Start::AtExec, Scope::DescendantsAtExec),
-            false => (procfs::family(self.pid), Start::Now, Scope::Descendants),
+            false => (tasks::family(self.pid), Start::Now, Scope::Descendants),
         };
         let tids = family.iter().flat_map(|(_, tids)| tids);
         let counters = tids.map(|&tid| ThreadCounters::open(tid, scope)).collect();
@@ -97,7 +97,7 @@ impl Target for Process {
         let threads = match tools.session() {
             Ok(session) if is_held => Threads::Followed(Followed::from_exec(session.clone(), self.pid)?),
             Ok(session) => Threads::Followed(Followed::from_now(session.clone(), self.pid, &tools)?),
-            Err(_) => procfs::check_ours().map(|()| Threads::Polled(Polled::start(self.pid)))?,
+            Err(_) => tasks::check_ours().map(|()| Threads::Polled(Polled::start(self.pid)))?,
         };
         let state = Mutex::new(State { threads, counters, last: None });
         let meter = Arc::new(ProcessMeter { process: self.clone(), tools, state });

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 
 use faultline_account::ThreadRole;
+use procfs::process::Stat;
 
-use crate::procfs::{self, Stat, Usage};
 use crate::reading::{OTHERS, Reading, Readings};
+use crate::tasks::{self, Usage, start_ticks};
 
 pub(super) struct Polled {
     root: u32,
@@ -34,7 +35,7 @@ struct Seen {
 impl Seen {
     fn reading(&self, tid: u32) -> Reading {
         let reading = self.latest.reading_since(&self.first, 0);
-        Reading { name: self.stat.name.clone(), pid: self.pid, tid, role: ThreadRole::Program, ..reading }
+        Reading { name: self.stat.comm.clone(), pid: self.pid, tid, role: ThreadRole::Program, ..reading }
     }
 }
 
@@ -56,15 +57,10 @@ impl Polled {
 
     pub(super) fn poll(&mut self) {
         let began_ns = faultline_host::now_ns();
-        let family = if start_ticks(self.root) == self.root_ticks { procfs::family(self.root) } else { Vec::new() };
+        let family = if start_ticks(self.root) == self.root_ticks { tasks::family(self.root) } else { Vec::new() };
         let mut before = std::mem::take(&mut self.threads);
-        let mut totals = Usage::default();
-        // Parents come first, so a child that is reaped meanwhile is counted too little and never twice.
+        let totals = Usage::of_processes(family.iter().map(|(pid, _)| *pid));
         for (pid, tids) in family {
-            let Some(stat) = Stat::read(&procfs::process_folder(pid)) else { continue };
-            totals.cpu_ns += procfs::process_cpu_ns(pid).unwrap_or(stat.cpu_ns) + stat.children_cpu_ns;
-            totals.faults += stat.faults + stat.children_faults;
-            totals.major_faults += stat.major_faults + stat.children_major_faults;
             for tid in tids {
                 if let Some(seen) = self.look_at(pid, tid, &mut before) {
                     self.threads.insert(tid, seen);
@@ -79,11 +75,11 @@ impl Polled {
     }
 
     fn look_at(&self, pid: u32, tid: u32, before: &mut BTreeMap<u32, Seen>) -> Option<Seen> {
-        let (latest, stat) = Usage::of_task(&procfs::task_folder(pid, tid))?;
-        let is_known = before.get(&tid).is_some_and(|seen| seen.stat.start_ticks == stat.start_ticks);
+        let (latest, stat) = Usage::of_task(&tasks::task_folder(pid, tid))?;
+        let is_known = before.get(&tid).is_some_and(|seen| seen.stat.starttime == stat.starttime);
         Some(match is_known.then(|| before.remove(&tid)).flatten() {
             // A zombie is not asleep.
-            Some(seen) if seen.stat.is_zombie && stat.is_zombie => seen,
+            Some(seen) if has_exited(&seen.stat) && has_exited(&stat) => seen,
             Some(seen) => Seen { stat, latest, ..seen },
             None if self.polled_ns == 0 => Seen { pid, stat, first: latest, latest },
             None => {
@@ -119,6 +115,6 @@ impl Polled {
     }
 }
 
-fn start_ticks(pid: u32) -> Option<u64> {
-    Stat::read(&procfs::process_folder(pid)).map(|stat| stat.start_ticks)
+fn has_exited(stat: &Stat) -> bool {
+    matches!(stat.state, 'Z' | 'X')
 }

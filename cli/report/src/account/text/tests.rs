@@ -58,7 +58,10 @@ fn a_probed_replay() {
             max_ns: Some(1_200_000),
             ..Faults::default()
         },
-        syscalls: Syscalls { munmap: Calls { count: Some(1), bytes: Some(2 << 30), ns: None }, ..Syscalls::default() },
+        syscalls: Syscalls {
+            munmap: Calls { count: Some(1), bytes: Some(2 << 30), ..Calls::default() },
+            ..Syscalls::default()
+        },
         stalls: Stalls { compaction: Some(Stall { count: 2, ns: MS }), reclaim: Some(Stall::default()) },
         witness: Witness { cpu_ns: Some(4099 * MS), user_samples: 4000, kernel_samples: Some(4200) },
         ..measurement(Probes::Ebpf, vec![thread("replay", ThreadRole::Replay, &rows)])

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use faultline_account::Row;
+use procfs::process::{Process, Schedstat, Stat, Status};
+use procfs::{FromRead, ProcError, ProcResult};
 
 use crate::ProfileError;
 use crate::reading::Reading;
@@ -26,17 +28,30 @@ pub struct Usage {
 impl Usage {
     /// The totals of the thread with this folder in `/proc`. Its CPU time is up to a tick old while it runs.
     pub fn of_task(task: &Path) -> Option<(Self, Stat)> {
-        let stat = Stat::read(task)?;
-        let schedstat = fs::read_to_string(task.join("schedstat")).unwrap_or_default();
-        let mut figures = schedstat.split_whitespace().map_while(|figure| figure.parse().ok());
+        let stat = Stat::from_file(task.join("stat")).ok()?;
+        let schedstat = Schedstat::from_file(task.join("schedstat")).ok();
         let usage = Self {
             at_ns: faultline_host::now_ns(),
-            cpu_ns: figures.next().unwrap_or(stat.cpu_ns),
-            runqueue_ns: figures.next(),
-            faults: stat.faults,
-            major_faults: stat.major_faults,
+            cpu_ns: schedstat.as_ref().map_or(ticks_ns(stat.utime + stat.stime), |times| times.sum_exec_runtime),
+            runqueue_ns: schedstat.map(|times| times.run_delay),
+            faults: stat.minflt + stat.majflt,
+            major_faults: stat.majflt,
         };
         Some((usage, stat))
+    }
+
+    /// The totals of these processes, with their ended threads and the children that they have waited for.
+    ///
+    /// Parents must come first. Then a child that is reaped meanwhile is counted too little, and never twice.
+    pub(crate) fn of_processes(pids: impl IntoIterator<Item = u32>) -> Self {
+        let mut totals = Self::default();
+        for (pid, stat) in pids.into_iter().filter_map(|pid| Some((pid, process_stat(pid)?))) {
+            totals.cpu_ns += process_cpu_ns(pid).unwrap_or(ticks_ns(stat.utime + stat.stime))
+                + ticks_ns((stat.cutime + stat.cstime).cast_unsigned());
+            totals.faults += stat.minflt + stat.majflt + stat.cminflt + stat.cmajflt;
+            totals.major_faults += stat.majflt + stat.cmajflt;
+        }
+        totals
     }
 
     /// What the thread did since `start`. Of its sleep, up to `idle_ns` was a helper's idle waiting.
@@ -68,53 +83,17 @@ impl Usage {
     }
 }
 
-/// The fields that we use of a `stat` file. A process's file counts its ended threads too.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Stat {
-    /// The task's name.
-    pub name: String,
-    /// Whether it has exited.
-    pub is_zombie: bool,
-    /// Page faults, major ones included.
-    pub faults: u64,
-    /// Page faults that waited for I/O.
-    pub major_faults: u64,
-    /// Its CPU clock.
-    pub cpu_ns: u64,
-    /// The same of the children that it has waited for.
-    pub children_faults: u64,
-    /// Those children's major faults.
-    pub children_major_faults: u64,
-    /// Those children's CPU time.
-    pub children_cpu_ns: u64,
-    /// With its id, this tells a task from a later one.
-    pub start_ticks: u64,
+fn ticks_ns(ticks: u64) -> u64 {
+    ticks * (1_000_000_000 / procfs::ticks_per_second())
 }
 
-impl Stat {
-    pub(crate) fn read(folder: &Path) -> Option<Self> {
-        let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
-        Self::parse(&String::from_utf8_lossy(&fs::read(folder.join("stat")).ok()?), tick_ns)
-    }
+fn process_stat(pid: u32) -> Option<Stat> {
+    Process::new(pid.cast_signed()).ok()?.stat().ok()
+}
 
-    fn parse(line: &str, tick_ns: u64) -> Option<Self> {
-        // The name may hold anything, parentheses included.
-        let (name, rest) = line.split_once('(')?.1.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_whitespace().collect();
-        // Numbered as in proc(5).
-        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-        Some(Self {
-            name: name.to_owned(),
-            is_zombie: matches!(fields.first(), Some(&("Z" | "X"))),
-            faults: field(10)? + field(12)?,
-            major_faults: field(12)?,
-            cpu_ns: (field(14)? + field(15)?) * tick_ns,
-            children_faults: field(11)? + field(13)?,
-            children_major_faults: field(13)?,
-            children_cpu_ns: (field(16)? + field(17)?) * tick_ns,
-            start_ticks: field(22)?,
-        })
-    }
+/// When a process started. With its id, this tells it from a later one.
+pub(crate) fn start_ticks(pid: u32) -> Option<u64> {
+    process_stat(pid).map(|stat| stat.starttime)
 }
 
 /// The calling thread's id.
@@ -129,21 +108,21 @@ pub fn own_task() -> Option<PathBuf> {
 
 /// The most memory that was ever resident in this process.
 pub fn own_peak_resident_bytes() -> Option<u64> {
-    Some(procfs::process::Process::myself().ok()?.status().ok()?.vmhwm? * 1024)
+    Some(own_status().ok()?.vmhwm? * 1024)
+}
+
+/// `Process::status` refuses a name that is not UTF-8, and the kernel may cut one in mid-character.
+fn own_status() -> ProcResult<Status> {
+    Status::from_read(String::from_utf8_lossy(&fs::read("/proc/self/status")?).as_bytes())
 }
 
 /// Whether `/proc` numbers processes as this PID namespace does.
 pub(crate) fn check_ours() -> Result<(), ProfileError> {
-    let status = fs::read_to_string("/proc/self/status").map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => ProfileError::ForeignProc,
-        _ => ProfileError::trying("read /proc")(error),
-    })?;
-    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-    if ids.is_none_or(|ids| ids.split_whitespace().count() == 1) { Ok(()) } else { Err(ProfileError::ForeignProc) }
-}
-
-pub(crate) fn process_folder(pid: u32) -> PathBuf {
-    PathBuf::from(format!("/proc/{pid}"))
+    match own_status() {
+        Ok(status) if status.nspid.as_ref().is_none_or(|ids| ids.len() == 1) => Ok(()),
+        Ok(_) | Err(ProcError::NotFound(_)) => Err(ProfileError::ForeignProc),
+        Err(error) => Err(ProfileError::trying("read /proc")(std::io::Error::other(error))),
+    }
 }
 
 pub(crate) fn task_folder(pid: u32, tid: u32) -> PathBuf {
@@ -154,12 +133,11 @@ pub(crate) fn task_folder(pid: u32, tid: u32) -> PathBuf {
 pub(crate) fn family(root: u32) -> Vec<(u32, Vec<u32>)> {
     let (mut family, mut pending) = (Vec::new(), vec![root]);
     while let Some(pid) = pending.pop() {
-        let entries = fs::read_dir(process_folder(pid).join("task")).into_iter().flatten().flatten();
-        let tids: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-        for &tid in &tids {
-            let children = fs::read_to_string(task_folder(pid, tid).join("children")).unwrap_or_default();
-            let children = children.split_whitespace().filter_map(|child| child.parse::<u32>().ok());
-            pending.extend(children.filter(|&child| child != std::process::id()));
+        let mut tids = Vec::new();
+        for task in Process::new(pid.cast_signed()).and_then(|process| process.tasks()).into_iter().flatten().flatten()
+        {
+            tids.push(task.tid.cast_unsigned());
+            pending.extend(task.children().into_iter().flatten().filter(|&child| child != std::process::id()));
         }
         family.push((pid, tids));
     }
@@ -172,7 +150,7 @@ pub fn thread_cpu_ns(tid: u32) -> Option<u64> {
 }
 
 /// The CPU clock of any process, its ended threads included.
-pub(crate) fn process_cpu_ns(pid: u32) -> Option<u64> {
+fn process_cpu_ns(pid: u32) -> Option<u64> {
     cpu_clock_ns(pid, 2)
 }
 
@@ -189,12 +167,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_cannot_shift_the_fields() {
-        let stat = Stat::parse("7 (a) Z 1 (b) S 1 7 7 0 -1 64 100 20 3 4 5 6 7 8 20 0 1 0 999 0", 10).unwrap();
-        assert_eq!((stat.name.as_str(), stat.is_zombie, stat.start_ticks), ("a) Z 1 (b", false, 999));
-        assert_eq!((stat.faults, stat.major_faults, stat.cpu_ns), (103, 3, 110));
-        assert_eq!((stat.children_faults, stat.children_cpu_ns), (24, 150));
-        assert_eq!(Stat::parse("7 (cut) S 1", 10), None);
+    fn a_name_may_hold_any_bytes() {
+        let named = std::thread::spawn(|| {
+            rustix::thread::set_name(c"a) Z 1 (\xff").unwrap();
+            std::hint::black_box(vec![1u8; 40 << 20]);
+            Usage::of_task(&own_task().unwrap()).unwrap()
+        });
+        let (usage, stat) = named.join().unwrap();
+        assert_eq!((stat.comm.as_str(), stat.state), ("a) Z 1 (\u{fffd}", 'R'));
+        assert!(usage.faults >= 20, "{usage:?}");
     }
 
     #[test]
