@@ -5,7 +5,6 @@
 //! What it only attached to runs on.
 
 mod args;
-mod child;
 mod ending;
 mod held_output;
 mod local;

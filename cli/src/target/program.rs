@@ -7,16 +7,16 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use faultline_account::text::shell_word;
 use faultline_job::Footprint;
-use faultline_profile::{Attachment, Profiler, Settings};
+use faultline_profile::{Attachment, ExitWatch, Profiler, RunningCommand, Settings, shell_status};
 use faultline_report::live::{Program, Stat};
 
-use super::child::{Child, ExitWatch};
 use super::held_output::HeldOutput;
 use super::streams::Streams;
 use super::{CommandOutput, Ending, Kind, Plan, Progress, Reading, Run, Session, Subject};
+use crate::interrupt;
 
 pub(super) fn start_command(words: &[OsString], settings: &Settings, plan: &Plan) -> Result<Session> {
     let mut command = Command::new(&words[0]);
@@ -30,19 +30,21 @@ pub(super) fn start_command(words: &[OsString], settings: &Settings, plan: &Plan
         CommandOutput::Held => Some(HeldOutput::of(&mut command).context("cannot take the command's output")?),
     };
     let words: Vec<String> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let (profiler, held) = Profiler::for_command(command)?;
+    let (profiler, mut held) = Profiler::for_command(command)?;
     let attachment = profiler.attach(settings)?;
     let streams = Streams::local(&attachment, plan)?;
     let pid = held.pid();
-    let child = Child::release(held).with_context(|| format!("cannot run {}", shell_word(&words[0])))?;
-    let run = ProgramRun::new(attachment, &words, pid, Relation::Started(child, output));
+    held.pass_on_signals()?;
+    ensure!(!interrupt::requested(), "interrupted");
+    let child = held.release().with_context(|| format!("cannot run {}", shell_word(&words[0])))?;
+    let run = ProgramRun::new(attachment, &words, pid, Relation::Started(child.into(), output));
     Ok(Session::new(Subject::of_program(Kind::Command(pid), words), run, streams, plan))
 }
 
 pub(super) fn watch_process(pid: u32, settings: &Settings, plan: &Plan) -> Result<Session> {
     let profiler = Profiler::for_pid(pid)?;
     let words = command_line(pid);
-    let exit = ExitWatch::of(pid)?;
+    let exit = ExitWatch::of(pid).with_context(|| format!("cannot watch process {pid}"))?;
     let attachment = profiler.attach(settings)?;
     let streams = Streams::local(&attachment, plan)?;
     let run = ProgramRun::new(attachment, &words, pid, Relation::Watched { exit, let_go: false });
@@ -65,7 +67,7 @@ struct ProgramRun {
 }
 
 enum Relation {
-    Started(Child, Option<HeldOutput>),
+    Started(Box<RunningCommand>, Option<HeldOutput>),
     Watched { exit: ExitWatch, let_go: bool },
 }
 
@@ -79,9 +81,7 @@ impl ProgramRun {
 impl Run for ProgramRun {
     fn ends_within(&mut self, timeout: Duration) -> Result<bool> {
         Ok(match &mut self.relation {
-            Relation::Started(child, _) => {
-                child.status_within(timeout).context("cannot wait for the command")?.is_some()
-            }
+            Relation::Started(child, _) => child.wait_for(timeout).context("cannot wait for the command")?.is_some(),
             Relation::Watched { exit, let_go } => *let_go || exit.comes_within(timeout),
         })
     }
@@ -119,24 +119,23 @@ impl Run for ProgramRun {
 
     fn finish(self: Box<Self>) -> Result<Ending> {
         let Self { attachment, mut program, relation, .. } = *self;
-        let (shortfall, held_output) = match relation {
+        let (status, shortfall, held_output) = match relation {
             Relation::Started(child, output) => {
                 let status = child.status().context("the command has not ended")?;
                 (program.exit_status, program.signal) = (status.code(), status.signal());
-                program.partial = child.was_stopped() || program.signal.is_some();
-                (command_shortfall(&program), output)
+                program.partial = child.was_asked_to_end() || interrupt::requested() || program.signal.is_some();
+                (shell_status(status), command_shortfall(&program), output)
             }
             Relation::Watched { exit, .. } => {
                 program.partial = !exit.comes_within(Duration::ZERO);
                 let runs_on = format!("process {} is still running, so the results are partial", program.pid);
-                (program.partial.then_some(runs_on), None)
+                (0, program.partial.then_some(runs_on), None)
             }
         };
-        let status = program.exit_status.or(program.signal.map(|signal| 128 + signal)).unwrap_or(0);
         let measurement = attachment.snapshot();
         program.wall_ns = measurement.span_ns;
         let stat = Stat { program: Some(program), measurement: Some(measurement), ..Stat::default() };
-        Ok(Ending { stat, status: ExitCode::from(status as u8), shortfall, held_output })
+        Ok(Ending { stat, status: ExitCode::from(status), shortfall, held_output })
     }
 }
 

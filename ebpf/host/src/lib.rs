@@ -24,7 +24,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Raises the limit on open descriptors as far as this process may. Children that start later inherit it.
+/// Raises the limit on open descriptors as far as this process may. Measured commands get the old limit back.
 pub fn raise_descriptor_limit() -> io::Result<()> {
     let most = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)

@@ -13,6 +13,8 @@ pub struct Rusage {
     pub major_faults: u64,
     /// The most memory that was ever resident in the process, or in the one that called `exec` to start it.
     pub peak_resident_bytes: u64,
+    /// What was read from a disk, and not from the page cache.
+    pub disk_read_bytes: u64,
 }
 
 impl Rusage {
@@ -46,6 +48,7 @@ impl From<libc::rusage> for Rusage {
             faults: (usage.ru_minflt + usage.ru_majflt).cast_unsigned(),
             major_faults: usage.ru_majflt.cast_unsigned(),
             peak_resident_bytes: usage.ru_maxrss.cast_unsigned() * 1024,
+            disk_read_bytes: usage.ru_inblock.cast_unsigned() * 512,
         }
     }
 }

@@ -22,7 +22,7 @@ mod subscription;
 pub mod tasks;
 pub mod tools;
 
-pub use command::{HeldCommand, RunningCommand};
+pub use command::{ExitWatch, HeldCommand, RunningCommand, Spent, shell_status};
 pub use error::{ProfileError, explain, perf_event_paranoid};
 pub use profiler::{Attachment, Profiler, Target};
 pub use settings::{ProbeChoice, Settings};

@@ -44,7 +44,10 @@ impl Profiler {
 
     /// Forks `command` and holds it before its exec. Attach, then release it.
     pub fn for_command(command: Command) -> Result<(Self, HeldCommand), ProfileError> {
-        HeldCommand::fork(command)
+        let mut held = HeldCommand::fork(command).map_err(ProfileError::trying("start the command"))?;
+        let profiler = Self::new(Arc::new(Process::held(held.pid())?));
+        held.profiler = Some(profiler.clone());
+        Ok((profiler, held))
     }
 
     /// Measures until the result, and every other attachment of this profiler, has been dropped.

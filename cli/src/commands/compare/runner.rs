@@ -5,7 +5,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -73,7 +73,9 @@ impl<'a> Runner<'a> {
     /// Tries the options for `stat` on an empty trace, so that a wrong one costs no measurements.
     pub(super) fn check_stat_options(&self) -> Result<()> {
         if !self.stat_options.is_empty() {
-            ask::<ProbedRun>(faultline("stat").args(self.stat_options).arg("-"), &scratch()?)?;
+            let mut stat = faultline("stat");
+            stat.args(self.stat_options).arg("-");
+            ask::<ProbedRun>(stat, &scratch()?)?;
         }
         Ok(())
     }
@@ -86,14 +88,14 @@ impl<'a> Runner<'a> {
             None => stat.arg("--").args(&arm.arguments),
         };
         process::set_thp_disabled(&mut stat, self.trace.is_none() && arm.thp == "none");
-        Ok(ask(&mut stat, &scratch()?).with_context(|| format!("arm {}", arm.name))?.map(|(_, run)| run))
+        Ok(ask(stat, &scratch()?).with_context(|| format!("arm {}", arm.name))?.map(|(_, run)| run))
     }
 
     fn unprobed(&self, arm: &Setup, said: &File, keep_output: bool) -> Result<Option<Run>> {
         let Some(trace) = self.trace else { return command(arm, said, keep_output) };
         let mut replay = faultline("replay");
         replay.args(&arm.arguments).arg(trace_argument(trace));
-        let answer = ask(&mut replay, said).with_context(|| format!("arm {}", arm.name))?;
+        let answer = ask(replay, said).with_context(|| format!("arm {}", arm.name))?;
         Ok(answer.map(|(ended, outcome)| replay_run(&ended, &outcome, arm)))
     }
 }
@@ -111,7 +113,7 @@ fn trace_argument(trace: &Path) -> PathBuf {
 }
 
 /// Runs faultline and reads the JSON that it prints.
-fn ask<T: DeserializeOwned>(faultline: &mut Command, said: &File) -> Result<Option<(Ended, T)>> {
+fn ask<T: DeserializeOwned>(mut faultline: Command, said: &File) -> Result<Option<(Ended, T)>> {
     let mut answer = scratch()?;
     faultline.stdin(Stdio::null()).stdout(answer.try_clone()?).stderr(said.try_clone()?);
     let ended = process::run(faultline, false).context("cannot start faultline again")?;
@@ -133,7 +135,7 @@ fn command(arm: &Setup, said: &File, keep_output: bool) -> Result<Option<Run>> {
     command.args(arguments).stdin(Stdio::null()).stderr(said.try_clone()?);
     command.stdout(if keep_output { said.try_clone()?.into() } else { Stdio::null() });
     process::set_thp_disabled(&mut command, arm.thp == "none");
-    let ended = process::run(&mut command, true).map_err(|error| CommandFailed {
+    let ended = process::run(command, true).map_err(|error| CommandFailed {
         status: if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
         message: format!("cannot run {program}: {error}"),
     })?;
@@ -141,7 +143,7 @@ fn command(arm: &Setup, said: &File, keep_output: bool) -> Result<Option<Run>> {
         return Ok(None);
     }
     if !ended.status.success() {
-        let status = ended.status.code().or(ended.status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+        let status = faultline_profile::shell_status(ended.status);
         let first = format!("arm {}: {program} {}", arm.name, ending(ended.status));
         return Err(CommandFailed { status, message: [vec![first], tail(said)].concat().join("\n") }.into());
     }
@@ -149,10 +151,10 @@ fn command(arm: &Setup, said: &File, keep_output: bool) -> Result<Option<Run>> {
     Ok(Some(Run {
         wall_ns: ended.wall_ns,
         cpu_ns: Some(ended.cpu_ns()),
-        fault_count: Some((usage.ru_minflt + usage.ru_majflt).unsigned_abs()),
-        major_fault_count: Some(usage.ru_majflt.unsigned_abs()),
+        fault_count: Some(usage.faults),
+        major_fault_count: Some(usage.major_faults),
         huge_bytes: (!ended.mappings.is_empty()).then(|| smaps::totals(&ended.mappings).0),
-        peak_resident_bytes: Some(usage.ru_maxrss.unsigned_abs() << 10),
+        peak_resident_bytes: Some(usage.peak_resident_bytes),
         mappings: ended.mappings.clone(),
         ..surroundings(&ended, ended.read_from_disk())
     }))

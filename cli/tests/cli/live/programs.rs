@@ -81,3 +81,26 @@ fn a_process_is_watched_until_ctrl_c_or_its_end() {
     assert!(stat["partial"] == false && stat["pid"] == process.pid() && stat["command"][0] == "cat", "{stat}");
     assert!(scratch.fails(1, "stat -p 2147483647").contains("there is no process 2147483647"));
 }
+
+#[test]
+fn a_command_starts_as_it_would_without_us() {
+    let scratch = Scratch::new();
+    // The shell cannot ignore SIGCHLD for us, but `env` can.
+    let started = |signals: &str, by: &str| {
+        let script = format!(
+            "ulimit -Sn 200; exec env {signals} {by} grep -hE 'SigIgn|SigBlk|open files' /proc/self/status /proc/self/limits absent"
+        );
+        let output =
+            std::process::Command::new("sh").args(["-c", &script]).current_dir(scratch.dir()).output().unwrap();
+        let said = failed(2, &output) + &String::from_utf8_lossy(&output.stdout);
+        let state = said.lines().map(str::trim).filter(|line| line.starts_with("Sig") || line.starts_with("Max open"));
+        state.map(|line| line.replace("\\t", "\t")).collect::<Vec<_>>()
+    };
+    for signals in ["", "--ignore-signal=INT,TERM,PIPE,XFSZ,CHLD --block-signal=USR1"] {
+        let bare = started(signals, "");
+        assert_eq!(bare.len(), 3);
+        for by in [STAT, "compare --vary thp=none,system"] {
+            assert_eq!(started(signals, &format!("'{}' {by} --", crate::common::BINARY))[..3], bare, "{by} {signals}");
+        }
+    }
+}

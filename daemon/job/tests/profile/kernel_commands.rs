@@ -91,7 +91,7 @@ fn the_count_is_what_the_parent_is_told_less_the_time_before_exec() {
         std::thread::sleep(NAP / 20);
     }
     let unseen = stat(running.pid()) - while_held - attachment.snapshot().faults.rusage_count.unwrap();
-    assert!(unseen < 40 && running.try_wait().unwrap().unwrap().success(), "{unseen}");
+    assert!(unseen < 40 && running.wait().unwrap().success(), "{unseen}");
 }
 
 #[test]

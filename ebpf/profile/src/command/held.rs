@@ -4,22 +4,27 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus};
-use std::sync::Arc;
+use std::process::{Child, Command};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use rustix::process::Pid;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::process::Process;
-use crate::{ProfileError, Profiler};
+use super::{ExitWatch, RunningCommand, inherited};
+use crate::Profiler;
 
 const GO: u8 = 1;
 
 /// A command that has been forked and has not called exec. If this is dropped, it never will.
 pub struct HeldCommand {
-    profiler: Profiler,
     pid: u32,
     gate: Gate,
+    exit: ExitWatch,
+    /// What to tell of the command's start and end.
+    pub(crate) profiler: Option<Profiler>,
+    signals: Option<SignalsInfo<WithRawSiginfo>>,
 }
 
 struct Gate {
@@ -48,8 +53,9 @@ impl Drop for Gate {
 }
 
 impl HeldCommand {
-    pub(crate) fn fork(mut command: Command) -> Result<(Profiler, Self), ProfileError> {
-        let (socket, childs_end) = UnixStream::pair().map_err(ProfileError::trying("start the command"))?;
+    /// Forks `command` and holds it, unmeasured. [`Profiler::for_command`] gives one that can be measured.
+    pub fn fork(mut command: Command) -> io::Result<Self> {
+        let (socket, childs_end) = UnixStream::pair()?;
         let (parents_raw, childs_raw) = (socket.as_raw_fd(), childs_end.as_raw_fd());
         // SAFETY: between fork and exec the closure makes only system calls, with no allocation and no lock. Both
         // descriptors stay open in the parent until `spawn` has returned, so the child has its own copies.
@@ -57,6 +63,7 @@ impl HeldCommand {
             command.pre_exec(move || {
                 // Otherwise the child would wait for ever if the parent died.
                 libc::close(parents_raw);
+                inherited::restore()?;
                 await_verdict(BorrowedFd::borrow_raw(childs_raw))
             })
         };
@@ -65,15 +72,13 @@ impl HeldCommand {
             drop(childs_end);
             child
         };
-        let spawner = faultline_host::thread::spawn("spawn", spawn);
-        let mut gate = Gate { socket, spawner: Some(spawner.map_err(ProfileError::trying("start the command"))?) };
+        let mut gate = Gate { socket, spawner: Some(faultline_host::thread::spawn("spawn", spawn)?) };
         let mut pid = [0; 4];
         if let Err(silence) = gate.socket.read_exact(&mut pid) {
-            return Err(ProfileError::trying("start the command")(gate.finish(!GO).err().unwrap_or(silence)));
+            return Err(gate.finish(!GO).err().unwrap_or(silence));
         }
         let pid = u32::from_ne_bytes(pid);
-        let profiler = Profiler::new(Arc::new(Process::held(pid)?));
-        Ok((profiler.clone(), Self { profiler, pid, gate }))
+        Ok(Self { pid, gate, exit: ExitWatch::of(pid)?, profiler: None, signals: None })
     }
 
     /// The id that the command will have.
@@ -81,11 +86,20 @@ impl HeldCommand {
         self.pid
     }
 
+    /// From now on, a SIGINT or SIGTERM that is sent to faultline alone goes to the command too.
+    pub fn pass_on_signals(&mut self) -> io::Result<()> {
+        self.signals = Some(SignalsInfo::new([libc::SIGINT, libc::SIGTERM])?);
+        Ok(())
+    }
+
     /// Lets the command run. The error is that of exec.
-    pub fn release(mut self) -> io::Result<RunningCommand> {
-        self.profiler.command_starts();
-        let child = self.gate.finish(GO).inspect_err(|_| self.profiler.command_ended())?;
-        Ok(RunningCommand { profiler: self.profiler, child })
+    pub fn release(self) -> io::Result<RunningCommand> {
+        let Self { mut gate, exit, profiler, signals, .. } = self;
+        profiler.iter().for_each(Profiler::command_starts);
+        let released = Instant::now();
+        let child = gate.finish(GO).inspect_err(|_| profiler.iter().for_each(Profiler::command_ended))?;
+        let pid = Pid::from_child(&child);
+        Ok(RunningCommand { pid, exit, profiler, signals, released, asked_to_end: None, ended: None })
     }
 }
 
@@ -97,40 +111,4 @@ fn await_verdict(socket: BorrowedFd<'_>) -> io::Result<()> {
         unsafe { libc::_exit(1) }
     }
     if verdict == [GO] { Ok(()) } else { Err(rustix::io::Errno::CANCELED.into()) }
-}
-
-/// A command that is running. Like a `Child`, it goes on if this is dropped.
-pub struct RunningCommand {
-    profiler: Profiler,
-    child: Child,
-}
-
-impl RunningCommand {
-    /// The command's process id.
-    pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
-    /// Waits for the command to end. Its measurement is then final.
-    pub fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.end_measurement(WaitIdOptions::empty());
-        self.child.wait()
-    }
-
-    /// The command's status if it has ended. Its measurement is then final.
-    pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
-        if self.end_measurement(WaitIdOptions::NOHANG) { self.child.wait().map(Some) } else { Ok(None) }
-    }
-
-    /// Ends the measurement if the command has ended, and says so. It is not reaped yet: `/proc` has its last figures.
-    fn end_measurement(&self, options: WaitIdOptions) -> bool {
-        let options = options | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        let waited = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(Pid::from_child(&self.child)), options));
-        // An error means that it has been reaped already.
-        let ended = !matches!(waited, Ok(None));
-        if ended {
-            self.profiler.command_ended();
-        }
-        ended
-    }
 }
