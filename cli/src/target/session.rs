@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use faultline_job::{Footprint, Spec};
+use faultline_job::Footprint;
 
 use super::streams::Streams;
 use super::{Ending, EventStream, Plan, Progress, Reading, SampleStream};
@@ -33,7 +33,7 @@ pub(crate) struct Subject {
     pub(crate) words: Vec<String>,
     /// The traces, if this process opened them.
     pub(crate) traces: Vec<PathBuf>,
-    pub(crate) spec: Option<Spec>,
+    pub(crate) spec: Option<serde_json::Value>,
     /// Its id, if it is in the daemon.
     pub(crate) job: Option<u64>,
 }

@@ -4,7 +4,7 @@ use faultline_mapping::{CacheMode, Thp};
 use faultline_memory::{Hasher, RestoreMode};
 use faultline_replay::Backend;
 use faultline_trace::ReadOptions;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Files, JobError};
 
@@ -13,9 +13,8 @@ pub const MAX_TRACES: usize = 64;
 /// The most times that a job can be repeated.
 const MAX_REPEAT: u32 = 100_000;
 
-/// Every option of a replay but its files. The daemon's API takes it as JSON, where each key may be left out.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+/// Every option of a replay but its files. It is serialized only to be shown: requests have a type of their own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Spec {
     /// How an access finds its page.
     pub backend: Backend,

@@ -2,6 +2,7 @@
 //!
 //! This is the lowest crate. It needs neither clang nor tokio.
 
+mod identity;
 mod pages;
 mod rusage;
 pub mod thread;
@@ -9,6 +10,7 @@ pub mod thread;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use identity::FileIdentity;
 pub use pages::{cached_share, huge_page_size, page_size, thp_disabled, thp_setting};
 pub use rusage::Rusage;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -29,6 +29,8 @@ fn a_wrong_request_gets_its_reason_as_json() {
     let (daemon, trace) = (Daemon::start(&scratch, ""), Known::small(&scratch));
     rustix::fs::mkfifoat(rustix::fs::CWD, scratch.path("fifo"), rustix::fs::Mode::RWXU).unwrap();
     let with_path = |name| json!({"traces": [{"path": scratch.path(name)}]}).to_string();
+    let small = json!({"path": scratch.path("small.bin")});
+    let onto_trace = json!({"traces": [small], "save": small}).to_string();
     let nested = format!("{{\"spec\":{}", "[".repeat(100_000));
     let cases = [
         ("POST /v1/jobs", "{\"traces\": [", 400, "EOF"),
@@ -41,6 +43,7 @@ fn a_wrong_request_gets_its_reason_as_json() {
         ("POST /v1/jobs", r#"{"measure": {"rules": "["}}"#, 400, "the rules: line 1"),
         ("POST /v1/jobs", &with_path("fifo"), 400, "pass a pipe as a descriptor"),
         ("POST /v1/jobs", &with_path("missing"), 422, "No such file"),
+        ("POST /v1/jobs", &onto_trace, 400, "would replace the trace"),
         ("GET /v1/jobs/first", "", 400, "first"),
         ("GET /v1/jobs/9", "", 404, "no job 9"),
         ("GET /v2/status", "", 404, "/v1/"),

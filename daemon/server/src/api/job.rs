@@ -5,31 +5,39 @@ use std::path::PathBuf;
 
 use faultline_account::{Event, EventCounts, Measurement};
 use faultline_job::outcome::Outcome;
-use faultline_job::{Footprint, Progress, Spec};
+use faultline_job::{Footprint, Progress};
 use faultline_profile::ProbeChoice;
 use serde::{Deserialize, Serialize};
 
-use super::FileRef;
+use super::{FileRef, ReportedOptions, RequestedOptions, is_default};
 
 /// The body of `POST /v1/jobs`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobRequest {
     /// One for each virtual CPU.
+    #[serde(skip_serializing_if = "is_default")]
     pub traces: Vec<TraceRef>,
     /// The options of the replay.
-    pub spec: Spec,
+    #[serde(skip_serializing_if = "is_default")]
+    pub spec: RequestedOptions,
     /// The snapshot to start from.
+    #[serde(skip_serializing_if = "is_default")]
     pub restore: Option<FileRef>,
     /// Where to save a snapshot at the end.
+    #[serde(skip_serializing_if = "is_default")]
     pub save: Option<FileRef>,
     /// None, or for each trace a folder or an empty file to spill to.
+    #[serde(skip_serializing_if = "is_default")]
     pub spill: Vec<FileRef>,
     /// The named memory to run in.
+    #[serde(skip_serializing_if = "is_default")]
     pub memory: Option<String>,
     /// Measure the whole run, as `stat` does.
+    #[serde(skip_serializing_if = "is_default")]
     pub measure: Option<Measure>,
     /// Stay in the queue until told to start, so that streams can be opened first.
+    #[serde(skip_serializing_if = "is_default")]
     pub hold: bool,
 }
 
@@ -38,10 +46,13 @@ pub struct JobRequest {
 #[serde(default, deny_unknown_fields)]
 pub struct TraceRef {
     /// What messages call it.
+    #[serde(skip_serializing_if = "is_default")]
     pub name: Option<String>,
     /// The absolute path of a file or of a folder of thread files. Only the daemon's own user may give one.
+    #[serde(skip_serializing_if = "is_default")]
     pub path: Option<PathBuf>,
     /// Positions, from 0, among the descriptors that came with the request: one, or one for each thread file.
+    #[serde(skip_serializing_if = "is_default")]
     pub descriptors: Vec<usize>,
 }
 
@@ -56,10 +67,13 @@ impl TraceRef {
 #[serde(default, deny_unknown_fields)]
 pub struct Measure {
     /// What is to measure the kernel's side.
+    #[serde(skip_serializing_if = "is_default")]
     pub probes: ProbeChoice,
     /// The text of a rules file.
+    #[serde(skip_serializing_if = "is_default")]
     pub rules: Option<String>,
     /// How often each running thread is sampled.
+    #[serde(skip_serializing_if = "is_default")]
     pub frequency_hz: Option<u32>,
 }
 
@@ -68,6 +82,7 @@ pub struct Measure {
 #[serde(default, deny_unknown_fields)]
 pub struct WatchRequest {
     /// How to measure.
+    #[serde(skip_serializing_if = "is_default")]
     pub measure: Measure,
     /// The time from one line to the next.
     pub interval_ns: u64,
@@ -133,7 +148,8 @@ pub struct JobInfo {
     /// The named memory that it runs in.
     pub memory: Option<String>,
     /// Its options.
-    pub spec: Spec,
+    #[serde(flatten)]
+    pub options: ReportedOptions,
     /// Whether it asked to be measured, as `stat` does.
     pub measured: bool,
     /// When it was accepted, since 1970.

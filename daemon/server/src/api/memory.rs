@@ -1,10 +1,9 @@
 //! Named memories.
 
-use faultline_job::Spec;
 use faultline_job::outcome::{Hex, Tiers};
 use serde::{Deserialize, Serialize};
 
-use super::FileRef;
+use super::{FileRef, RequestedOptions, is_default};
 
 const LONGEST_NAME: usize = 64;
 
@@ -63,6 +62,6 @@ pub struct LoadRequest {
     /// The snapshot.
     pub restore: FileRef,
     /// The options of the new memory, as a job's.
-    #[serde(default)]
-    pub spec: Spec,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spec: RequestedOptions,
 }

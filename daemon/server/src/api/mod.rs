@@ -1,16 +1,18 @@
 //! What crosses the socket: version 1 of the API.
 //!
-//! A request with an unknown key is refused, since ignoring it would give a wrong result in silence. An answer may
-//! gain keys within a version.
+//! A request with an unknown key is refused, since ignoring it would give a wrong result in silence. So requests
+//! leave out what is the default. An answer may gain keys within a version.
 
 mod job;
 mod memory;
+mod options;
 mod status;
 
 use std::path::PathBuf;
 
 pub use job::{EventBatch, JobInfo, JobList, JobRequest, JobState, Measure, TraceRef, WatchRequest};
 pub use memory::{Digest, LoadRequest, MemoryInfo, MemoryList, Saved, check_memory_name};
+pub use options::{ReportedOptions, RequestedOptions, RequestedReading};
 use serde::{Deserialize, Serialize};
 pub use status::{CacheCounts, CacheStatus, CallCount, JobCounts, MappingCalls, MemoryBudget, Status};
 
@@ -34,10 +36,13 @@ pub(crate) struct Failure {
 #[serde(default, deny_unknown_fields)]
 pub struct FileRef {
     /// What messages call it.
+    #[serde(skip_serializing_if = "is_default")]
     pub name: Option<String>,
     /// An absolute path. Only the daemon's own user may give one.
+    #[serde(skip_serializing_if = "is_default")]
     pub path: Option<PathBuf>,
     /// A position, from 0, among the descriptors that came with the request.
+    #[serde(skip_serializing_if = "is_default")]
     pub descriptor: Option<usize>,
 }
 
@@ -45,6 +50,10 @@ impl FileRef {
     pub(crate) fn shown(&self) -> String {
         shown(self.name.as_ref(), self.path.as_ref(), self.descriptor)
     }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 fn shown(name: Option<&String>, path: Option<&PathBuf>, descriptor: Option<usize>) -> String {

@@ -37,7 +37,7 @@ impl Submission {
                 .into_iter()
                 .map(|file| passing.named(Named { name: "the spill file".into(), file }))
                 .collect(),
-            spec,
+            spec: spec.into(),
             memory,
             measure,
             hold,

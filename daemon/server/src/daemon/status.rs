@@ -48,6 +48,6 @@ fn mapping_calls(counts: Counts) -> MappingCalls {
 }
 
 fn resident_bytes() -> Option<u64> {
-    let pages: u64 = std::fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
+    let pages = procfs::process::Process::myself().ok()?.statm().ok()?.resident;
     Some(pages * faultline_host::page_size() as u64)
 }

@@ -1,10 +1,12 @@
 //! From a request to a job with open files, and running it.
 
+use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use faultline_account::Measurement;
+use faultline_host::FileIdentity;
 use faultline_job::outcome::Outcome;
 use faultline_job::{Files, Job, MAX_TRACES, Named, Resources, Spec, Trace};
 use faultline_profile::Settings;
@@ -42,6 +44,7 @@ pub(super) fn prepare(
     memories: &Arc<Memories>,
 ) -> Result<Prepared> {
     let JobRequest { traces, spec, restore, save, spill, memory, measure, hold } = request;
+    let spec = Spec::from(spec);
     if traces.len().max(spill.len()) > MAX_TRACES {
         return Err(Refusal::invalid(format!("a job takes from 1 to {MAX_TRACES} traces")));
     }
@@ -51,6 +54,7 @@ pub(super) fn prepare(
         return Err(Refusal::invalid(format!("the names of a job's files are over {} KiB", MAX_NAME_BYTES >> 10)));
     }
     let settings = measure.as_ref().map(settings).transpose()?;
+    let replaced = save.as_ref().and_then(|file| FileIdentity::of_path(file.path.as_ref()?));
     let save = save.map(|file| caller.output(&file).map(|output| (file.shown(), output))).transpose()?;
     let share =
         |(name, output): &(String, Output)| output.file().try_clone().map(|file| Named { name: name.clone(), file });
@@ -63,19 +67,24 @@ pub(super) fn prepare(
         save: save.as_ref().map(share).transpose().map_err(Refusal::failed)?,
         spill: spill.iter().map(|file| caller.scratch(file)).collect::<Result<_>>()?,
     };
+    let is_replaced = |file: &File| replaced.is_some() && FileIdentity::of_open(file) == replaced;
+    if let Some(trace) = files.traces.iter().find(|trace| trace.files.iter().any(is_replaced)) {
+        return Err(Refusal::invalid(format!("`save` would replace the trace {}; name another file", trace.name)));
+    }
     let job = Job::new(spec.clone(), files, resources.clone()).map_err(Refusal::invalid)?;
     let claim = memory.as_deref().map(|name| memories.claim(caller.user.0, name)).transpose()?;
     if let Some(claim) = &claim {
         job.check_for_kept_memory(claim.exists()).map_err(Refusal::invalid)?;
     }
-    let info =
-        JobInfo { uid: caller.user.0, traces: names, memory, spec, measured: measure.is_some(), ..JobInfo::default() };
-    Ok(Prepared {
-        work: Work { job, memory: claim, save, spec: info.spec.clone(), spills: !spill.is_empty() },
-        info,
-        settings,
-        hold,
-    })
+    let info = JobInfo {
+        uid: caller.user.0,
+        traces: names,
+        memory,
+        options: (&spec).into(),
+        measured: measure.is_some(),
+        ..JobInfo::default()
+    };
+    Ok(Prepared { work: Work { job, memory: claim, save, spec, spills: !spill.is_empty() }, info, settings, hold })
 }
 
 impl Work {
