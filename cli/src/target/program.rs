@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use faultline_account::text::shell_word;
 use faultline_job::Footprint;
+use faultline_profile::footprint::{self, FootprintWatch};
 use faultline_profile::{Attachment, ExitWatch, Profiler, RunningCommand, Settings, shell_status};
 use faultline_report::live::{Program, Stat};
 
@@ -64,6 +65,8 @@ struct ProgramRun {
     program: Program,
     began: Instant,
     relation: Relation,
+    /// Without a thread for it, the memory stays unknown.
+    memory: Option<FootprintWatch>,
 }
 
 enum Relation {
@@ -74,7 +77,7 @@ enum Relation {
 impl ProgramRun {
     fn new(attachment: Attachment, words: &[String], pid: u32, relation: Relation) -> Self {
         let program = Program { command: words.to_vec(), pid, ..Program::default() };
-        Self { attachment, program, began: Instant::now(), relation }
+        Self { attachment, program, began: Instant::now(), relation, memory: FootprintWatch::start(pid).ok() }
     }
 }
 
@@ -107,21 +110,22 @@ impl Run for ProgramRun {
         Reading { measurement: Some(self.attachment.snapshot()), accesses: None }
     }
 
-    /// The anonymous memory of the named process, without its children's.
     fn footprint(&self) -> Option<Footprint> {
-        let rollup = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", self.program.pid)).ok()?;
-        let bytes = |field: &str| {
-            let kib = rollup.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"))?;
-            kib.parse::<u64>().ok().map(|kib| kib << 10)
-        };
-        Some(Footprint { resident_bytes: bytes("Anonymous:")?, huge_bytes: bytes("AnonHugePages:")? })
+        let now = footprint::now(self.program.pid)?;
+        Some(Footprint { resident_bytes: now.resident_bytes(), huge_bytes: now.huge_bytes() })
     }
 
     fn finish(self: Box<Self>) -> Result<Ending> {
-        let Self { attachment, mut program, relation, .. } = *self;
+        let Self { attachment, mut program, relation, memory, .. } = *self;
+        let peak = memory.map(FootprintWatch::finish).unwrap_or_default();
+        program.peak_resident_bytes = peak.resident_bytes;
+        program.huge_bytes = peak.footprint.as_ref().map(|footprint| footprint.huge_bytes());
+        program.mappings = peak.footprint.unwrap_or_default().mappings;
         let (status, shortfall, held_output) = match relation {
             Relation::Started(child, output) => {
                 let status = child.status().context("the command has not ended")?;
+                let largest_process = child.spent().map(|spent| spent.usage.peak_resident_bytes);
+                program.peak_resident_bytes = program.peak_resident_bytes.max(largest_process);
                 (program.exit_status, program.signal) = (status.code(), status.signal());
                 program.partial = child.was_asked_to_end() || interrupt::requested() || program.signal.is_some();
                 (shell_status(status), command_shortfall(&program), output)

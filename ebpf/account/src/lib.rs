@@ -5,6 +5,7 @@
 
 mod event;
 mod faults;
+mod footprint;
 mod histogram;
 mod measurement;
 mod row;
@@ -13,6 +14,7 @@ pub mod text;
 
 pub use event::{Event, EventCounts, EventFilter, EventKind, Region};
 pub use faults::{Basis, FaultKind, Faults, KindDetail};
+pub use footprint::{Footprint, Mapping, MappingPurpose, SmallPageCause};
 pub use histogram::{Bucket, Histogram};
 pub use measurement::{
     Calls, Counters, Measurement, Probes, Signals, Stall, Stalls, Syscalls, Thread, ThreadRole, VirtualClock, Witness,

@@ -11,6 +11,7 @@ pub mod checks;
 mod command;
 pub mod counters;
 mod error;
+pub mod footprint;
 mod ledger;
 pub mod probed;
 mod process;

@@ -24,6 +24,12 @@ pub struct Program {
     pub signal: Option<i32>,
     /// From exec, or from attaching, to the end of measuring.
     pub wall_ns: u64,
+    /// The most that was resident in it and its descendants.
+    pub peak_resident_bytes: Option<u64>,
+    /// What was in huge pages at the fullest look.
+    pub huge_bytes: Option<u64>,
+    /// Its mappings at that look.
+    pub mappings: Vec<faultline_account::Mapping>,
 }
 
 /// What is known of a daemon's job that was left before its end.

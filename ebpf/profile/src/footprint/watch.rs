@@ -1,0 +1,128 @@
+//! Follows a process's memory from a thread of its own, and keeps the fullest look.
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use faultline_account::Footprint;
+
+use super::{Causes, Member, family, look};
+
+/// The bounds on the time between two polls, which grows with the run.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(250));
+/// Polls may take a hundredth of the time on one core, and so may looks.
+const TIME_PER_COST: u32 = 100;
+/// What looks may cost beyond that, so that a short run gets some.
+const ALLOWANCE: Duration = Duration::from_millis(8);
+
+/// The most that a process and its descendants held.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Peak {
+    /// The larger of what `footprint` holds and the kernel's high-water mark for any one process, when last polled.
+    pub resident_bytes: Option<u64>,
+    /// The fullest look. A short peak can fall between two looks, and a run of a few milliseconds gets none.
+    pub footprint: Option<Footprint>,
+}
+
+/// Looks at a process until this is finished or dropped. Do that promptly once the process has been reaped.
+pub struct FootprintWatch {
+    running: Sender<()>,
+    thread: JoinHandle<Peak>,
+}
+
+impl FootprintWatch {
+    /// Starts on a process that has called `exec`.
+    pub fn start(pid: u32) -> io::Result<Self> {
+        let (running, finished) = mpsc::channel();
+        let thread = faultline_host::thread::spawn("footprint", move || Watcher::new(pid).run(&finished))?;
+        Ok(Self { running, thread })
+    }
+
+    /// Takes a last look if the process still runs, and gives the peak.
+    pub fn finish(self) -> Peak {
+        drop(self.running);
+        self.thread.join().unwrap_or_default()
+    }
+}
+
+struct Watcher {
+    pid: u32,
+    began: Instant,
+    causes: Causes,
+    peak: Peak,
+    /// The largest high-water mark at the start. It may be from long ago, so only a rise above it counts.
+    old_mark_bytes: u64,
+    /// The polled total at the poll before, and at the fullest look.
+    polled_bytes: u64,
+    looked_bytes: u64,
+    looked_at: Duration,
+    looking_cost: Duration,
+}
+
+impl Watcher {
+    fn new(pid: u32) -> Self {
+        Self {
+            pid,
+            began: Instant::now(),
+            causes: Causes::since_now(),
+            peak: Peak::default(),
+            old_mark_bytes: high_water_mark(&family(pid)),
+            polled_bytes: 0,
+            looked_bytes: 0,
+            looked_at: Duration::ZERO,
+            looking_cost: Duration::ZERO,
+        }
+    }
+
+    fn run(mut self, finished: &Receiver<()>) -> Peak {
+        let mut pause = PAUSES.0;
+        while finished.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            let (family, cost) = with_cost(|| family(self.pid));
+            self.consider(&family, false);
+            pause = (self.began.elapsed() / 32).clamp(PAUSES.0, PAUSES.1).max(cost * TIME_PER_COST);
+        }
+        self.consider(&family(self.pid), true);
+        self.peak
+    }
+
+    fn consider(&mut self, family: &[Member], is_last: bool) {
+        let mark = Some(high_water_mark(family)).filter(|&mark| mark > self.old_mark_bytes);
+        self.peak.resident_bytes = self.peak.resident_bytes.max(mark);
+        let (bytes, now): (u64, _) = (family.iter().map(Member::resident_bytes).sum(), self.began.elapsed());
+        let is_growing = bytes > std::mem::replace(&mut self.polled_bytes, bytes) + bytes / 100;
+        let is_due = match is_growing {
+            true => bytes > self.looked_bytes + self.looked_bytes / 4,
+            // Pages can turn huge, or small, while the total stands still.
+            false => bytes > self.looked_bytes + bytes / 100 || now > self.looked_at + self.looked_at / 4,
+        };
+        let is_affordable = self.looking_cost < ALLOWANCE + now / TIME_PER_COST;
+        if !is_near(bytes, self.looked_bytes) || !(is_last || is_due && is_affordable) {
+            return;
+        }
+        let (seen, cost) = with_cost(|| look(family, &mut self.causes));
+        (self.looked_at, self.looking_cost) = (now, self.looking_cost + cost);
+        let seen_bytes = seen.as_ref().map(Footprint::resident_bytes);
+        let fullest_bytes = self.peak.footprint.as_ref().map_or(0, Footprint::resident_bytes);
+        if seen_bytes.is_some_and(|seen_bytes| is_near(seen_bytes, fullest_bytes)) {
+            self.looked_bytes = self.looked_bytes.max(bytes);
+            self.peak = Peak { resident_bytes: self.peak.resident_bytes.max(seen_bytes), footprint: seen };
+        }
+    }
+}
+
+/// Whether `bytes` is at least nearly `most`.
+fn is_near(bytes: u64, most: u64) -> bool {
+    bytes >= most - most / 50
+}
+
+fn high_water_mark(family: &[Member]) -> u64 {
+    family.iter().filter_map(|member| member.status.vmhwm).max().unwrap_or(0) << 10
+}
+
+fn with_cost<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let clock =
+        || Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)).unwrap_or_default();
+    let before = clock();
+    (work(), clock() - before)
+}
