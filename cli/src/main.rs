@@ -2,6 +2,7 @@
 
 mod commands;
 mod dump;
+mod inputs;
 mod interrupt;
 mod limits;
 mod machine;
@@ -15,13 +16,21 @@ mod values;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 
 #[global_allocator]
 static HEAP: limits::Heap = limits::Heap;
 
 fn main() -> ExitCode {
     limits::survive_file_size();
-    let ran = commands::Cli::try_parse().map_or_else(|message| output::print_clap(&message), |cli| cli.command.run());
-    ran.unwrap_or_else(|error| output::report_error(&error))
+    run().unwrap_or_else(|error| output::report_error(&error))
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    let arguments = match commands::Cli::command().try_get_matches() {
+        Ok(arguments) => arguments,
+        Err(message) => return output::print_clap(&message),
+    };
+    inputs::note(&arguments)?;
+    commands::Cli::from_arg_matches(&arguments)?.command.run()
 }

@@ -139,11 +139,6 @@ impl ReplayArgs {
         Ok(spec)
     }
 
-    /// The snapshot to start from.
-    pub(crate) fn restore_path(&self) -> Option<&Path> {
-        self.restore.as_deref()
-    }
-
     /// Opens `traces` and the files that the options name, with the user's own rights.
     pub(crate) fn files(&self, traces: &[PathBuf]) -> Result<(Files, PendingSave)> {
         let stdin = Path::new("-");
@@ -165,7 +160,7 @@ impl ReplayArgs {
         files.restore = self.restore.as_deref().map(open_named).transpose()?;
         let mut pending = PendingSave(None);
         if let Some(path) = &self.save {
-            let draft = pending.0.insert(Draft::create(path)?);
+            let draft = pending.0.insert(Draft::create_over(path, self.restore.as_deref())?);
             files.save = Some(Named { name: path.display().to_string(), file: draft.file().try_clone()? });
         }
         Ok((files, pending))

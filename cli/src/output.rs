@@ -112,7 +112,14 @@ enum Target {
 }
 
 impl Draft {
+    /// Starts to write `path`, unless that is an input.
     pub(crate) fn create(path: &Path) -> Result<Self> {
+        Self::create_over(path, None)
+    }
+
+    /// The same, but the new file may replace the input `earlier`, of which it is a later state.
+    pub(crate) fn create_over(path: &Path, earlier: Option<&Path>) -> Result<Self> {
+        crate::inputs::protect_from(path, earlier)?;
         let open = || -> io::Result<Target> {
             if path == Path::new("-") {
                 return Ok(Target::InPlace(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into()));

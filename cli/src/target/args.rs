@@ -98,8 +98,13 @@ impl JobArgs {
         let spec = self.options.spec()?;
         let (files, save) = self.options.files(&self.traces)?;
         let words = files.traces.iter().map(|trace| trace.name.clone()).collect();
-        let subject =
-            Subject { kind: Kind::Traces, words, traces: self.traces.clone(), spec: Some(spec.clone()), job: None };
+        let subject = Subject {
+            kind: Kind::Traces,
+            words,
+            traces: self.traces.clone(),
+            spec: serde_json::to_value(&spec).ok(),
+            job: None,
+        };
         Ok(Opened { subject, spec, files, save })
     }
 
@@ -191,12 +196,6 @@ impl TargetArgs {
 
     pub(crate) fn job(&self) -> Option<u64> {
         self.job
-    }
-
-    /// The files that are read, which no output may replace.
-    pub(crate) fn inputs(&self) -> Vec<&Path> {
-        let traces = self.replay.traces.iter().map(PathBuf::as_path);
-        traces.chain(self.rules_file()).chain(self.replay.options.restore_path()).collect()
     }
 
     pub(crate) fn rules_file(&self) -> Option<&Path> {

@@ -4,6 +4,7 @@ mod account;
 mod common;
 mod compare;
 mod daemon;
+mod inputs;
 mod live;
 mod manual;
 mod recording;

@@ -141,7 +141,7 @@ impl Command {
         }
         let plan = arguments.plan()?;
         let CompareArgs { traces, out, slurm, sbatch, report, .. } = *arguments;
-        let outputs = report.open(&traces)?;
+        let outputs = report.open()?;
         if traces.is_empty() {
             return compare_commands(&plan, outputs);
         }

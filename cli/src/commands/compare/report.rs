@@ -37,7 +37,7 @@ pub(super) struct Outputs {
 
 impl ReportArgs {
     /// Opens the files before the runs, so that a wrong path costs no measurements.
-    pub(super) fn open(self, traces: &[PathBuf]) -> Result<Outputs> {
+    pub(super) fn open(self) -> Result<Outputs> {
         let asked = [
             (None, self.json),
             (Some(Form::Markdown), self.markdown),
@@ -50,9 +50,6 @@ impl ReportArgs {
         ensure!(printed.len() <= 1, Usage(advice.to_owned()));
         let mut files = Vec::new();
         for (form, path) in written {
-            let is_input = |real: PathBuf| traces.iter().any(|trace| trace.canonicalize().is_ok_and(|at| at == real));
-            let overwrite = format!("the report would replace the trace {}", path.display());
-            ensure!(!path.canonicalize().is_ok_and(is_input), Usage(overwrite));
             let draft = Draft::create(&path)?;
             files.push((form, path, draft));
         }

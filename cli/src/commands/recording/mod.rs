@@ -8,7 +8,6 @@ mod report;
 
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -54,16 +53,6 @@ fn read(path: &Path, salvage: bool) -> Result<Recording> {
         error => error.into(),
     });
     recording.with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// Refuses an `output` that would destroy `input`.
-fn keep_apart(input: &Path, output: &Path) -> Result<(), Usage> {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|found| found.is_file()).map(|found| (found.dev(), found.ino()));
-    if identity(input).is_some() && identity(input) == identity(output) {
-        return Err(Usage(format!("{} is the input; name another file to write", output.display())));
-    }
-    Ok(())
 }
 
 /// Refuses to write binary data to a terminal.

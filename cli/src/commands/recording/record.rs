@@ -12,7 +12,7 @@ use faultline_account::text::{bytes, duration, known, shell_word};
 use faultline_report::recording::{Ending, Provenance, Recorder};
 
 use super::destination::Destination;
-use super::{DEFAULT_FILE, keep_apart, keep_off_terminal, provenance};
+use super::{DEFAULT_FILE, keep_off_terminal, provenance};
 use crate::output::{self, Usage};
 use crate::target::{CommandOutput, EventStream, Events, Plan, Session, TargetArgs};
 
@@ -54,9 +54,6 @@ impl Args {
             return Err(Usage("-o - and --json cannot both have standard output".to_owned()).into());
         }
         keep_off_terminal(&self.output)?;
-        for input in self.target.inputs() {
-            keep_apart(input, &self.output)?;
-        }
         let (mut destination, file) = Destination::create(&self.output)?;
         let started_ns = faultline_host::now_ns();
         let session = self.target.start(&Plan {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use faultline_report::recording::{Export, Sort};
 
-use super::{DEFAULT_FILE, keep_apart, keep_off_terminal, read};
+use super::{DEFAULT_FILE, keep_off_terminal, read};
 use crate::output::{self, Usage};
 use crate::values;
 
@@ -60,9 +60,6 @@ impl Args {
         let range_ns = self.from.map_or(0, ns)..self.to.map_or(u64::MAX, ns);
         if range_ns.is_empty() {
             return Err(Usage("--to must be later than --from".to_owned()).into());
-        }
-        for path in self.html.iter().chain(&self.output) {
-            keep_apart(&self.recording, path)?;
         }
         let recording = read(&self.recording, self.salvage)?;
         let window = recording.window(range_ns)?;

@@ -154,7 +154,7 @@ fn mistakes_are_refused_before_anything_runs() {
         (2, "--thp none a.bin", "--vary"),
         (2, "--vary buffer=1,2,3,4,5,6,7,8,9 --vary size=1,2,3,4,5,6,7,8 a.bin", "72 arms"),
         (2, "--json --csv a.bin", "only one"),
-        (2, "--html a.bin a.bin", "replace the trace"),
+        (2, "--html a.bin a.bin", "not a web page"),
         (2, "--slurm a.bin", "--out"),
         (2, "--vary thp=none,madvise -- true", "none or system"),
         (2, "--vary n=1,2 -- true", "{n}"),

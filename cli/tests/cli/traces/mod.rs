@@ -70,8 +70,8 @@ fn a_failed_conversion_leaves_the_old_file_and_a_range_may_end_before_the_flaw()
     scratch.write("out", "precious");
     assert!(scratch.fails(1, "convert log -o out").contains("log: line 9:"));
     assert_eq!(bytes(&scratch, "out"), b"precious");
-    scratch.ok("convert log --take 9 -o log");
-    assert_eq!(scratch.json("inspect log")["accesses"], 9);
+    scratch.ok("convert log --take 9 -o out");
+    assert_eq!(scratch.json("inspect out")["accesses"], 9);
 }
 
 #[test]
