@@ -57,7 +57,7 @@ impl TraceArgs {
         let Self { format, input, buffer, skip_fetches, values, size, radix, strict, threads } = *self;
         let values = values.unwrap_or_default();
         let options = ReadOptions { format, input, buffer, skip_fetches, values, size, radix, strict, threads };
-        options.check().map_err(|error| Usage(error.to_string()))?;
+        faultline_job::flags::check(&options).map_err(Usage)?;
         Ok(options)
     }
 }

@@ -37,7 +37,7 @@ pub(crate) fn read(bytes: &[u8], format: Option<Format>) {
     assert!(mapped == read || (mapped.is_err() && read.is_err()), "{mapped:?} but {read:?}");
 }
 
-/// A zip file is read by its index and a zip pipe is not, so both are tried.
+/// A zip file is read in place and a zip pipe is copied first, so both are tried.
 pub(crate) fn archive(bytes: &[u8]) {
     let options = ReadOptions { format: "lackey".parse().ok(), ..ReadOptions::default() };
     let (input, mut writer) = std::io::pipe().unwrap();

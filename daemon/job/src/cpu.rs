@@ -117,7 +117,7 @@ impl Run<'_> {
             format: Some(reader.format().name()),
             totals: replay.totals(),
             values_made_up: reader.values_made_up(),
-            remarks: reader.remarks(),
+            remarks: crate::flags::remarks(&reader),
             usage: memory.usage(),
             ..Done::default()
         };

@@ -11,7 +11,7 @@ pub enum JobError {
     #[error("{0}")]
     Options(String),
     /// A trace could not be replayed.
-    #[error("{trace}: {cause}{}", match cause { ReplayError::Memory { cause, .. } => cure(cause), _ => "" })]
+    #[error("{trace}: {}", with_cure(cause))]
     Replay {
         /// The trace's name.
         trace: String,
@@ -32,6 +32,13 @@ pub enum JobError {
     /// A thread or a descriptor could not be had.
     #[error("cannot start the job: {0}")]
     Start(std::io::Error),
+}
+
+fn with_cure(error: &ReplayError) -> String {
+    match error {
+        ReplayError::Trace(cause) => crate::flags::error(cause),
+        ReplayError::Memory { cause, .. } => format!("{error}{}", cure(cause)),
+    }
 }
 
 fn cure(error: &Error) -> &'static str {

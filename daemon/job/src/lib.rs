@@ -7,6 +7,7 @@ pub mod checks;
 mod cpu;
 mod error;
 mod files;
+pub mod flags;
 mod handle;
 mod job;
 pub mod outcome;

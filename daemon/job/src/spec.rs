@@ -51,7 +51,7 @@ impl Spec {
 
     /// Refuses values outside their limits.
     pub fn check(&self) -> Result<(), JobError> {
-        self.read.check().map_err(|error| JobError::Options(error.to_string()))?;
+        crate::flags::check(&self.read).map_err(JobError::Options)?;
         refuse_if(
             self.repeat.is_some_and(|times| !(1..=MAX_REPEAT).contains(&times)),
             &format!("--repeat must be from 1 to {MAX_REPEAT}"),

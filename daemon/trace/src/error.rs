@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{Format, MAX_ACCESS_SIZE, MAX_LINE};
+use crate::{Format, MAX_ACCESS_SIZE, MAX_LINE, Remedy};
 
 /// The result of reading a trace.
 pub type Result<T, E = TraceError> = std::result::Result<T, E>;
@@ -40,6 +40,14 @@ pub enum TraceError {
     /// The content is known, but is a variant or a wrapping that is not read.
     #[error("{0}")]
     Unsupported(String),
+    /// The content cannot be read with these options, but perhaps with others.
+    #[error("{problem}")]
+    Unclear {
+        /// What was found.
+        problem: String,
+        /// The option that may help.
+        remedy: Remedy,
+    },
     /// A tool's log that records no access.
     #[error("this {format} log holds no accesses: {advice}")]
     NoAccesses {
@@ -73,7 +81,7 @@ pub enum TraceError {
     /// A compressed stream or an archive that is cut off, damaged or of a kind that is not read.
     #[error("the {container} data {problem}")]
     Archive {
-        /// `gzip`, `zstd`, `xz`, `zip` or `UTF-16`.
+        /// `gzip`, `zstd`, `xz`, `lz4`, `zip` or `UTF-16`.
         container: &'static str,
         /// What is wrong with it.
         problem: String,
@@ -86,6 +94,26 @@ pub enum TraceError {
         /// What is wrong with it.
         error: Box<TraceError>,
     },
+}
+
+impl TraceError {
+    /// The change of options that may cure this error.
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::Unclear { remedy, .. } => Some(remedy.clone()),
+            Self::Line { flaw: Flaw::NotDecimal, .. } => Some(Remedy::Radix(16)),
+            Self::Line { flaw: Flaw::NotARecord | Flaw::ExtraText, .. } => Some(Remedy::Lenient),
+            _ => None,
+        }
+    }
+
+    /// This error, as one in the thread file `name`.
+    pub(crate) fn in_thread(self, name: &str) -> Self {
+        match self {
+            Self::Interrupted => self,
+            _ => Self::Thread { name: name.to_owned(), error: Box::new(self) },
+        }
+    }
 }
 
 /// Our errors travel inside `io::Error` through decompressors, and come out as they went in.
@@ -131,6 +159,15 @@ pub enum Flaw {
     /// A field is missing or malformed.
     #[error("expected {0}")]
     Expected(&'static str),
+    /// An address has hexadecimal digits in a trace that is read as decimal.
+    #[error("expected a decimal address of at most 64 bits")]
+    NotDecimal,
+    /// A line that only strict reading refuses, since it is no record at all.
+    #[error("it is not a record")]
+    NotARecord,
+    /// Text after a record, which only strict reading refuses.
+    #[error("there is text after the last field")]
+    ExtraText,
     /// Something else, in words.
     #[error("{0}")]
     Other(&'static str),

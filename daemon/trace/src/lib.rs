@@ -12,6 +12,7 @@ pub mod generate;
 mod options;
 mod reader;
 mod record;
+mod remedy;
 mod source;
 mod stats;
 mod unpack;
@@ -23,6 +24,7 @@ pub use folder::open_path;
 pub use formats::Format;
 pub use options::{Input, ReadOptions, Values};
 pub use reader::Reader;
+pub use remedy::{Remark, Remedy};
 // What `faultline inspect` prints is promised as JSON, and not as these types.
 #[doc(hidden)]
 pub use record::RecordCounts;
@@ -40,4 +42,4 @@ pub const MAX_BUFFER: u64 = 1 << 30;
 /// The most memory that a compressed trace may need for its window or dictionary, in bytes.
 pub const MAX_DECOMPRESSOR_MEMORY: u64 = 256 << 20;
 /// The most thread files in a DynamoRIO folder.
-pub const MAX_THREAD_FILES: usize = 1000;
+pub const MAX_THREAD_FILES: usize = 16_384;

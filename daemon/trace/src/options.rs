@@ -38,18 +38,22 @@ impl ReadOptions {
 
     /// Refuses values outside their limits. Opening a reader does this too.
     pub fn check(&self) -> Result<()> {
-        let problem = if self.buffer.is_some_and(|bytes| !(1..=MAX_BUFFER).contains(&bytes)) {
-            format!("--buffer must be from 1 byte to {} GiB", MAX_BUFFER >> 30)
+        let refuse = |(field, limit)| Err(TraceError::Options(format!("the option `{field}` must be {limit}")));
+        self.outside_limits().map_or(Ok(()), refuse)
+    }
+
+    /// The name of a field that [`check`](Self::check) refuses, and what it must be.
+    #[doc(hidden)]
+    pub fn outside_limits(&self) -> Option<(&'static str, String)> {
+        if self.buffer.is_some_and(|bytes| !(1..=MAX_BUFFER).contains(&bytes)) {
+            Some(("buffer", format!("from 1 byte to {} GiB", MAX_BUFFER >> 30)))
         } else if self.size.is_some_and(|bytes| !(1..=MAX_ACCESS_SIZE).contains(&bytes)) {
-            format!("--size must be from 1 to {MAX_ACCESS_SIZE} bytes")
+            Some(("size", format!("from 1 to {MAX_ACCESS_SIZE} bytes")))
         } else if self.radix.is_some_and(|radix| radix != 10 && radix != 16) {
-            "--radix must be 10 or 16".to_owned()
-        } else if self.threads == Some(0) {
-            "--threads must be at least 1".to_owned()
+            Some(("radix", "10 or 16".to_owned()))
         } else {
-            return Ok(());
-        };
-        Err(TraceError::Options(problem))
+            (self.threads == Some(0)).then(|| ("threads", "at least 1".to_owned()))
+        }
     }
 }
 
@@ -58,7 +62,8 @@ impl ReadOptions {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Input {
-    /// Through a mapped window that slides over the file.
+    /// Through a mapped window that slides over the file. Nothing may write to the file meanwhile: see
+    /// [`Reader::fill`](crate::Reader::fill).
     Mmap,
     /// By `read` calls into a buffer.
     Read,

@@ -13,7 +13,7 @@ use crate::error::{Flaw, Result, TraceError};
 use crate::formats::{Found, detect, merge};
 use crate::record::{Kind, Record};
 use crate::source::{Source, Stop};
-use crate::{Format, ReadOptions, folder, unpack};
+use crate::{Format, ReadOptions, Remark, folder, unpack};
 
 /// Reads a trace once, from start to end, in bounded memory.
 ///
@@ -24,7 +24,7 @@ pub struct Reader {
     format: Format,
     engine: Engine,
     bytes_total: Option<u64>,
-    remarks: Vec<String>,
+    remarks: Vec<Remark>,
     stop: Stop,
 }
 
@@ -83,6 +83,16 @@ impl Reader {
     ///
     /// The chunk starts with a record and may end inside one. It is shorter than [`MAX_RECORD`] only at the end
     /// of the trace, and the trace is known to be whole only once a chunk is empty.
+    ///
+    /// # A file that others write to
+    ///
+    /// A plain raw file is mapped by default, and the chunk is then the file's own pages. Nothing may write to that
+    /// file or shorten it while the chunk is borrowed: the bytes would change behind a shared reference, which Rust
+    /// assumes cannot happen, so a check made on one read of a byte would not hold for the next. The chunk does stay
+    /// readable, with zeros for what is lost, and a later call fails with [`TraceError::CutShort`].
+    ///
+    /// Where the file's writers are not trusted, set [`ReadOptions::input`] to [`Input::Read`](crate::Input::Read).
+    /// The chunk is then a private copy, as it always is for a pipe, a compressed file or another format.
     pub fn fill(&mut self) -> Result<&[u8]> {
         match &mut self.engine {
             Engine::Raw(source) => source.want(MAX_RECORD)?,
@@ -190,9 +200,14 @@ impl Reader {
 
     /// What the user should be told about the part read so far: guesses made and lines skipped.
     pub fn remarks(&self) -> Vec<String> {
+        self.remarks_with_remedies().into_iter().map(|remark| remark.text).collect()
+    }
+
+    /// The [`remarks`](Self::remarks), each with the option that settles it.
+    pub fn remarks_with_remedies(&self) -> Vec<Remark> {
         let mut remarks = self.remarks.clone();
         if let Engine::Decoded(decoded) = &self.engine {
-            remarks.extend(decoded.decoder.remarks().into_iter().chain(decoded.sink.remark()));
+            remarks.extend(decoded.decoder.remarks().into_iter().chain(decoded.sink.remark()).map(Remark::from));
         }
         remarks
     }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use faultline_account::text::count;
 
 use super::Opened;
@@ -86,7 +86,7 @@ impl Args {
                 read += 1;
                 if read < end { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             });
-            more = batch.with_context(|| trace.name.clone())?;
+            more = batch.map_err(|error| super::failure(&trace.name, &error))?;
             out.write_all(&records)?;
             records.clear();
             meter.iter_mut().for_each(|meter| meter.show(trace.reader.progress()));

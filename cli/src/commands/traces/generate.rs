@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use faultline_trace::generate::{Encoding, Shape, Workload};
+use faultline_trace::generate::{BadWorkload, Encoding, Shape, Workload};
 
 use crate::output::{self, Usage};
 use crate::progress::Meter;
@@ -97,7 +97,7 @@ impl Args {
         let Self { accesses, seed, size, stride, read_back, .. } = self;
         let workload =
             Workload { shape, accesses, seed, size, stride, zeros: self.values == ValuesName::Zero, read_back };
-        let length = workload.length().map_err(|error| Usage(error.to_string()))?;
+        let length = workload.length().map_err(|error| Usage(by_flags(error)))?;
         let encoding = if self.format == FormatName::Raw { Encoding::Raw } else { Encoding::Lackey };
         if encoding == Encoding::Raw {
             super::refuse_terminal(&self.output)?;
@@ -107,4 +107,12 @@ impl Args {
         let mut progress = |done| meter.iter_mut().for_each(|meter| meter.show((done, Some(length))));
         output::write_file(&self.output, |out| Ok(workload.write(encoding, out, &mut progress)?))
     }
+}
+
+/// `error` with flags in place of the workload's fields.
+fn by_flags(error: BadWorkload) -> String {
+    let (fields, problem) = error.parts();
+    let flag =
+        |&field: &&str| if field == "zeros" { "--values".to_owned() } else { format!("--{}", field.replace('_', "-")) };
+    format!("{} {problem}", fields.iter().map(flag).collect::<Vec<_>>().join(", "))
 }

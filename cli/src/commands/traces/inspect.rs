@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use faultline_account::text::{UNKNOWN, bytes, count, printable};
 use faultline_mapping::Budget;
 use faultline_trace::{Bucket, CacheShape, Inspection};
@@ -45,7 +45,7 @@ impl Args {
         let found = faultline_trace::inspect(&mut trace.reader, self.cache, &Budget::default(), move |reader| {
             meter.show(reader.progress());
         });
-        let found = found.with_context(|| trace.name.clone())?;
+        let found = found.map_err(|error| super::failure(&trace.name, &error))?;
         trace.print_remarks();
         if self.json {
             output::print_json(&found)?;

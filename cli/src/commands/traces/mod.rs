@@ -10,9 +10,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
+use faultline_job::flags;
 use faultline_mapping::Mapper;
-use faultline_trace::Reader;
+use faultline_trace::{Reader, TraceError};
 
 use crate::output::{self, Usage};
 use crate::trace_options::TraceArgs;
@@ -52,13 +53,18 @@ impl Opened {
         let name = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
         let reader = faultline_trace::open_path(path)
             .and_then(|files| Reader::open_files(files, &options, &Mapper::default(), stop))
-            .with_context(|| name.clone())?;
+            .map_err(|error| failure(&name, &error))?;
         Ok(Self { name, reader })
     }
 
     fn print_remarks(&self) {
-        self.reader.remarks().iter().for_each(|remark| output::remark(format_args!("{}: {remark}", self.name)));
+        flags::remarks(&self.reader).iter().for_each(|remark| output::remark(format_args!("{}: {remark}", self.name)));
     }
+}
+
+/// An error in the trace `name`, with the flag that may cure it.
+fn failure(name: &str, error: &TraceError) -> anyhow::Error {
+    anyhow!("{name}: {}", flags::error(error))
 }
 
 /// Keeps a binary trace off the terminal.

@@ -1,6 +1,7 @@
 //! `gen`, `convert` and `inspect`, and traces of every format through `replay`.
 
 mod expected;
+mod reading;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -18,8 +18,8 @@ pub(crate) struct Binary {
 pub(crate) enum Fit {
     Yes,
     No,
-    /// The tool's trace, but in a layout that would be misread. The text says which.
-    Variant(String),
+    /// The tool's trace, but in a layout that would be misread. The error says which.
+    Variant(TraceError),
 }
 
 /// The state of one pass over a binary trace.

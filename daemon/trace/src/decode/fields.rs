@@ -116,7 +116,7 @@ impl<'a> Fields<'a> {
             // `1.5E+10` is what a spreadsheet makes of an address.
             Some(address) if !matches!(self.rest, [b'.' | b'+', b'0'..=b'9', ..]) => Ok(address),
             _ if self.radix == 16 => Err(Flaw::Expected("a hexadecimal address of at most 64 bits")),
-            _ => Err(Flaw::Expected("a decimal address of at most 64 bits (--radix 16 reads hexadecimal)")),
+            _ => Err(Flaw::NotDecimal),
         }
     }
 

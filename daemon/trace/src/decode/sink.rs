@@ -18,7 +18,7 @@ pub(crate) struct Sink {
     /// The number of accesses so far.
     position: u64,
     skip_fetches: bool,
-    /// All ones, or zero for `--values zero`.
+    /// All ones, or zero for [`Values::Zero`].
     value_mask: u64,
     size: Option<u64>,
     made_up: bool,

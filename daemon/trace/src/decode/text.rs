@@ -3,7 +3,7 @@
 use super::{Decoder, Fields, Sink};
 use crate::error::{Flaw, Result, TraceError, excerpt};
 use crate::source::Source;
-use crate::{Format, MAX_LINE};
+use crate::{Format, MAX_LINE, Remedy};
 
 /// The text handled by one call of `decode`, at most.
 const STEP: usize = 1 << 20;
@@ -19,12 +19,12 @@ pub(crate) struct Syntax {
     pub(crate) exact: Option<ReadExact>,
     pub(crate) base: Base,
     /// What to tell the user whose log holds no accesses.
-    pub(crate) no_accesses: &'static str,
+    pub(crate) no_accesses: Option<&'static str>,
 }
 
 impl Syntax {
     pub(crate) const fn new(line: fn(&mut Fields, &mut Sink) -> Result<Line, Flaw>, base: Base) -> Self {
-        Self { line, exact: None, base, no_accesses: "no line is a record; check --format, or leave it out" }
+        Self { line, exact: None, base, no_accesses: None }
     }
 }
 
@@ -120,7 +120,14 @@ impl TextDecoder {
         self.state.line(self.source.bytes(), sink)?;
         self.source.consume(self.source.bytes().len());
         if !self.state.has_records && self.state.has_other_text {
-            return Err(TraceError::NoAccesses { format: self.state.format, advice: self.state.syntax.no_accesses });
+            let format = self.state.format;
+            return Err(match self.state.syntax.no_accesses {
+                Some(advice) => TraceError::NoAccesses { format, advice },
+                None => TraceError::Unclear {
+                    problem: format!("it holds no accesses: no line is a {format} record"),
+                    remedy: Remedy::DetectFormat,
+                },
+            });
         }
         Ok(false)
     }
@@ -175,13 +182,13 @@ impl State {
         let mut fields = Fields::new(line, self.radix);
         match classify(self.syntax, &mut fields, sink).map_err(|flaw| self.error(flaw, line))? {
             Line::Record if self.strict && !fields.at_end() => {
-                return Err(self.error(Flaw::Other("--strict refuses text after the last field"), line));
+                return Err(self.error(Flaw::ExtraText, line));
             }
             Line::Record => self.has_records = true,
             Line::Blank => {}
             Line::Comment | Line::Banner => self.has_other_text = true,
             Line::Foreign if self.strict => {
-                return Err(self.error(Flaw::Other("--strict refuses what is not a record"), line));
+                return Err(self.error(Flaw::NotARecord, line));
             }
             Line::Foreign => {
                 self.has_other_text = true;

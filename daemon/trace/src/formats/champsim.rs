@@ -3,8 +3,9 @@
 //! There is no header and forks change the layout, so a trace is known only by its records being plausible.
 
 use crate::decode::{Binary, Fit, Records, Sink};
-use crate::error::Flaw;
+use crate::error::{Flaw, TraceError};
 use crate::record::Kind;
+use crate::{Format, Remedy};
 
 pub(super) const STANDARD: Binary = Binary { fit, start: || Box::new(STANDARD_LAYOUT) };
 /// Read only on request: a fork's records may have the same length and other fields.
@@ -31,11 +32,15 @@ fn fit(sample: &[u8]) -> Fit {
     let Some(length) = (24..=512).find(|&length| plausible(length, if length % 8 == 0 { 2 } else { 8 })) else {
         return Fit::No;
     };
-    let advice = match length == CLOUDSUITE_LAYOUT.length {
-        true => "if it is a CloudSuite trace, --format cloudsuite reads it",
-        false => "a fork of the tracer with other fields is not supported",
-    };
-    Fit::Variant(format!("it looks like a ChampSim trace with records of {length} bytes, not 64; {advice}"))
+    let found = format!("it looks like a ChampSim trace with records of {length} bytes, not 64");
+    Fit::Variant(if length == CLOUDSUITE_LAYOUT.length {
+        TraceError::Unclear {
+            problem: format!("{found}, as CloudSuite's are"),
+            remedy: Remedy::Format(Format::CLOUDSUITE),
+        }
+    } else {
+        TraceError::Unsupported(format!("{found}; a fork of the tracer with other fields is not supported"))
+    })
 }
 
 fn is_plausible(record: &[u8]) -> bool {

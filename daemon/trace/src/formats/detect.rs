@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::{Format, Layout, TABLE, radix, raw};
-use crate::ReadOptions;
 use crate::decode::{Base, BinaryDecoder, Decoder, Fields, Fit, Line, Sink, Syntax, TextDecoder, classify, lines};
 use crate::error::{Result, TraceError, excerpt};
 use crate::source::{LOOKAHEAD, Source};
+use crate::{ReadOptions, Remark, Remedy};
 
 /// A text format's trial ends once it has read this many records, broken or not.
 const TRIAL_RECORDS: usize = 2000;
@@ -20,7 +20,7 @@ pub(crate) enum Found {
 }
 
 /// Finds the format of `source`, among the dialects of `options.format` if that is given.
-pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Vec<String>) -> Result<Found> {
+pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Vec<Remark>) -> Result<Found> {
     source.want(raw::OPENING)?;
     let doubt = match options.format {
         Some(Format::RAW) => return Ok(Found::Raw(source)),
@@ -43,7 +43,7 @@ pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Ve
             Layout::Raw => {}
             Layout::Text(syntax) => trials.push(Trial::run(format, syntax, sample, whole, options)),
             Layout::Binary(binary) => match (binary.fit)(sample) {
-                Fit::Variant(problem) if !maybe_raw => return Err(TraceError::Unsupported(problem)),
+                Fit::Variant(error) if !maybe_raw => return Err(error),
                 Fit::Variant(_) => {}
                 Fit::No if options.format.is_none() => {}
                 Fit::Yes if maybe_raw && sample.len() < LONG_SAMPLE => {}
@@ -65,8 +65,8 @@ pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Ve
     };
     if let Some(rival) = trials.iter().find(|trial| trial.rivals(best, options)) {
         let (best, rival) = (best.format, rival.format);
-        remarks
-            .push(format!("the first lines could be {best} or {rival}; reading them as {best} (--format settles it)"));
+        let text = format!("the first lines could be {best} or {rival}; reading them as {best}");
+        remarks.push(Remark::with(text, Remedy::NameFormat));
     }
     let (radix, warning) =
         options.radix.map_or_else(|| radix::choose(best.syntax.base, &best.addresses), |radix| (radix, None));
@@ -93,7 +93,10 @@ fn not_a_trace(sample: &[u8], doubt: Option<raw::Doubt>, best: Option<&Trial>) -
             format!("it is text that starts \"{}\"", excerpt(first))
         }
     };
-    TraceError::NotATrace(format!("{found}. It fits none of {}; --format forces one", Format::names()))
+    TraceError::Unclear {
+        problem: format!("not a trace: {found}. It fits none of {}", Format::names()),
+        remedy: Remedy::NameFormat,
+    }
 }
 
 /// How one text format fares on the sample.

@@ -13,6 +13,8 @@ const MAGIC: &[u8] = b"gem5";
 /// `ReadReq` and `WriteReq`. The numbers of the cache protocol's commands differ between versions of gem5.
 const READ: u32 = 1;
 const WRITE: u32 = 4;
+/// `Request::INST_FETCH`, among a packet's flags.
+const FETCH_FLAG: u64 = 0x100;
 
 #[derive(Message)]
 struct Header {
@@ -31,6 +33,8 @@ struct Packet {
     address: Option<u64>,
     #[prost(uint32, optional, tag = "4")]
     size: Option<u32>,
+    #[prost(uint64, tag = "5")]
+    flags: u64,
 }
 
 /// The header starts with the tag of its first field, which tells it from gem5's banner in a text log.
@@ -70,11 +74,13 @@ impl Records for Pass {
             return Ok(MAGIC.len() + length);
         }
         let (packet, length) = message(bytes)?;
-        let Ok(Packet { command: Some(command), address: Some(address), size: Some(size) }) = Packet::decode(packet)
+        let Ok(Packet { command: Some(command), address: Some(address), size: Some(size), flags }) =
+            Packet::decode(packet)
         else {
             return Err(Flaw::Expected("a packet with a command, an address and a size"));
         };
         let kind = match command {
+            READ if flags & FETCH_FLAG != 0 => Some(Kind::Fetch),
             READ => Some(Kind::Load),
             WRITE => Some(Kind::Store),
             _ => None,

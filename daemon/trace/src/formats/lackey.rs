@@ -6,7 +6,7 @@ use crate::record::Kind;
 
 pub(super) const SYNTAX: Syntax = Syntax {
     exact: Some(exact),
-    no_accesses: "run Valgrind with --tool=lackey --trace-mem=yes",
+    no_accesses: Some("run Valgrind with --tool=lackey --trace-mem=yes"),
     ..Syntax::new(line, Base::Hex)
 };
 

@@ -6,7 +6,6 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
-use std::os::fd::AsRawFd;
 
 use faultline_mapping::Mapper;
 
@@ -14,33 +13,32 @@ use super::Format;
 use super::drmemtrace::{ENTRY_BYTES, Entry, fit};
 use crate::decode::Fit;
 use crate::error::{Flaw, Result, TraceError};
+use crate::folder::bundle::{self, ThreadFile};
 use crate::record::Record;
-use crate::source::{Extent, Source, Stop, Tally};
-use crate::{MAX_THREAD_FILES, ReadOptions, unpack};
+use crate::source::{FileStream, Source, Stop, Tally};
+use crate::{MAX_DECOMPRESSOR_MEMORY, MAX_THREAD_FILES, ReadOptions, unpack};
+
+/// What the decompressors of one folder may take together.
+const FOLDER_MEMORY: u64 = 8 * MAX_DECOMPRESSOR_MEMORY;
 
 /// The merged entries of `files`. One helper thread decompresses and merges them all.
 pub(crate) fn merge(files: Vec<File>, options: &ReadOptions, mapper: &Mapper, stop: &Stop) -> Result<Source> {
+    let files = bundle::thread_files(files)?;
     let count = files.len();
     if !(1..=MAX_THREAD_FILES).contains(&count) {
         return Err(TraceError::NotATrace(format!("a trace has from 1 to {MAX_THREAD_FILES} files, not {count}")));
     }
+    let memory = MAX_DECOMPRESSOR_MEMORY.min(FOLDER_MEMORY / count as u64);
     let (tally, mut stored_bytes, mut threads) = (Tally::default(), 0, Vec::new());
-    for (index, file) in files.into_iter().enumerate() {
-        let path = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
-        let name = path.file_name().map_or_else(|| (index + 1).to_string(), |name| name.to_string_lossy().into_owned());
-        stored_bytes += Extent::of(&file)?.map_or(0, Extent::len);
-        let input = unpack::thread_file(file, count, stop, &tally).map_err(|error| blame(&name, error))?;
+    for ThreadFile { name, file, extent } in files {
+        let empty = || TraceError::NotATrace("it is empty, or not a regular file".into()).in_thread(&name);
+        let file = FileStream::new(file, extent.ok_or_else(empty)?, stop, &tally);
+        stored_bytes += file.len();
+        let input = unpack::thread_file(file, memory).map_err(|error| error.in_thread(&name))?;
         threads.push(Thread { name, input, offset: 0 });
     }
     let waiting = (0..count).map(|index| Reverse((0, index))).collect();
     Source::derived(Merge { threads, waiting, current: None }, tally, Some(stored_bytes), options, mapper, stop)
-}
-
-fn blame(name: &str, error: TraceError) -> TraceError {
-    match error {
-        TraceError::Interrupted => error,
-        _ => TraceError::Thread { name: name.to_owned(), error: Box::new(error) },
-    }
 }
 
 struct Thread {
@@ -64,11 +62,11 @@ impl Thread {
             match fit(bytes) {
                 Fit::Yes => {}
                 Fit::No => return Err(TraceError::NotATrace("it does not start with a DynamoRIO header".into())),
-                Fit::Variant(problem) => return Err(TraceError::Unsupported(problem)),
+                Fit::Variant(error) => return Err(error),
             }
         }
         let entry = Entry::decode(bytes).map_err(bad)?;
-        if let Entry::Access(_, address, size) = entry {
+        if let Entry::Access(_, address, size) | Entry::MaybeFetch(address, size) = entry {
             Record::check(address, size).map_err(bad)?;
         }
         self.offset += ENTRY_BYTES as u64;
@@ -94,7 +92,7 @@ impl Read for Merge {
                 break;
             };
             let thread = &mut self.threads[index];
-            match thread.next(&mut slots[filled]).map_err(|error| io::Error::other(blame(&thread.name, error)))? {
+            match thread.next(&mut slots[filled]).map_err(|error| io::Error::other(error.in_thread(&thread.name)))? {
                 Some(Entry::Timestamp(time)) => self.waiting.push(Reverse((time, index))),
                 Some(_) => (self.current, filled) = (Some(index), filled + 1),
                 None => thread.input = Box::new(io::empty()),

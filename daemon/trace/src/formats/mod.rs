@@ -20,6 +20,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub(crate) use self::detect::{Found, detect};
+pub(crate) use self::drmemtrace::starts_drmemtrace;
 pub(crate) use self::merge::merge;
 use crate::decode::{Binary, Syntax};
 
@@ -47,10 +48,10 @@ const TABLE: &[(Format, Layout)] = &[
     (Format::DRMEMTRACE, Layout::Binary(&drmemtrace::BINARY)),
     (Format("gem5"), Layout::Binary(&gem5::BINARY)),
     (Format("champsim"), Layout::Binary(&champsim::STANDARD)),
-    (Format("cloudsuite"), Layout::Binary(&champsim::CLOUDSUITE)),
+    (Format::CLOUDSUITE, Layout::Binary(&champsim::CLOUDSUITE)),
 ];
 
-/// A trace format, known by the name that `--format` takes.
+/// A trace format, known by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Format(&'static str);
 
@@ -58,6 +59,7 @@ impl Format {
     /// The format that is replayed without decoding, and that the generators write.
     pub const RAW: Self = Self("raw");
     pub(crate) const DRMEMTRACE: Self = Self("drmemtrace");
+    const CLOUDSUITE: Self = Self("cloudsuite");
 
     /// Every format.
     pub fn all() -> impl Iterator<Item = Self> {

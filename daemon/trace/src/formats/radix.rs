@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use crate::decode::{Base, after_0x, number};
+use crate::{Remark, Remedy};
 
 /// A hexadecimal digit is a figure ten times in sixteen, so this many figures and no letter is under 1% likely.
 const CONVINCING_FIGURES: usize = 10;
 
 /// The likelier base of a sample's `addresses`, and a warning if it is a guess.
-pub(super) fn choose(base: Base, addresses: &[&[u8]]) -> (u32, Option<String>) {
+pub(super) fn choose(base: Base, addresses: &[&[u8]]) -> (u32, Option<Remark>) {
     let bare: Vec<&[u8]> = addresses.iter().copied().filter(|word| after_0x(word).is_none()).collect();
     let has_letters = bare.iter().any(|word| word.iter().any(u8::is_ascii_alphabetic));
     match base {
@@ -18,12 +19,12 @@ pub(super) fn choose(base: Base, addresses: &[&[u8]]) -> (u32, Option<String>) {
         Base::UsuallyDecimal => (10, None),
         Base::UsuallyHex if bare.iter().all(|word| number(word, 10) == number(word, 16)) => (16, None),
         Base::UsuallyHex => {
-            let (radix, name, other) = if looks_decimal(&bare) { (10, "decimal", 16) } else { (16, "hexadecimal", 10) };
+            let (radix, name) = if looks_decimal(&bare) { (10, "decimal") } else { (16, "hexadecimal") };
             let warning = format!(
                 "the first addresses have neither 0x nor a letter, so their base is unclear; \
-                 reading them as {name} (--radix {radix} confirms that, --radix {other} changes it)"
+                 reading them as {name}"
             );
-            (radix, Some(warning))
+            (radix, Some(Remark::with(warning, Remedy::ConfirmRadix(radix))))
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::error::Flaw;
 use crate::record::Kind;
 
 pub(super) const SYNTAX: Syntax =
-    Syntax { no_accesses: "run Spike with --log-commits", ..Syntax::new(line, Base::Hex) };
+    Syntax { no_accesses: Some("run Spike with --log-commits"), ..Syntax::new(line, Base::Hex) };
 
 const MAX_VALUE_BYTES: usize = 64;
 

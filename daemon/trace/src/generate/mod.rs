@@ -62,8 +62,19 @@ pub struct Workload {
 
 /// Parameters that do not fit the shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct BadWorkload(&'static str);
+#[error("{} {problem}", .fields.join(", "))]
+pub struct BadWorkload {
+    fields: &'static [&'static str],
+    problem: &'static str,
+}
+
+impl BadWorkload {
+    /// The names of the [`Workload`]'s fields at fault, and what is wrong with them.
+    #[doc(hidden)]
+    pub fn parts(&self) -> (&'static [&'static str], &'static str) {
+        (self.fields, self.problem)
+    }
+}
 
 /// How a workload is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,18 +94,18 @@ impl Workload {
 
     /// The number of accesses, or why there can be no such workload.
     pub fn length(&self) -> Result<u64, BadWorkload> {
-        let refuse = |problem| Err(BadWorkload(problem));
+        let refuse = |fields, problem| Err(BadWorkload { fields, problem });
         if self.size.is_some() && self.shape.default_size().is_none() {
-            return refuse("--size does not apply to this shape; --accesses sets its length");
+            return refuse(&["size"], "does not apply to this shape, which has only a number of accesses");
         }
         if self.shape != Shape::Touch && (self.stride != 1 || self.zeros || self.read_back) {
-            return refuse("--stride, --values and --read-back apply to touch only");
+            return refuse(&["stride", "zeros", "read_back"], "apply to touch only");
         }
         if self.size.is_some_and(|size| !(1..=1 << 60).contains(&size)) {
-            return refuse("--size must be from 1 byte to 1 EiB");
+            return refuse(&["size"], "must be from 1 byte to 1 EiB");
         }
         if self.stride == 0 || (self.pages() - 1).checked_mul(self.stride).is_none_or(|last| last >= 1 << 52) {
-            return refuse("--stride must be at least 1, and small enough for the pages to fit in 2^64 bytes");
+            return refuse(&["stride"], "must be at least 1, and small enough for the pages to fit in 2^64 bytes");
         }
         Ok(self.accesses.unwrap_or(match self.shape {
             Shape::Fib | Shape::Exec | Shape::Scatter => 20_000_000,

@@ -49,8 +49,8 @@ impl Stop {
 /// The part of a regular file that is the trace: from the descriptor's position to the end.
 #[derive(Clone, Copy)]
 pub(crate) struct Extent {
-    pub(super) start: u64,
-    pub(super) end: u64,
+    pub(crate) start: u64,
+    pub(crate) end: u64,
 }
 
 impl Extent {

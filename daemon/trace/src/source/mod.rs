@@ -17,7 +17,7 @@ use self::helper::Helper;
 pub(crate) use self::stream::{FileStream, SourceStream, Tally};
 use self::window::Window;
 use crate::error::{Result, TraceError};
-use crate::{Input, ReadOptions};
+use crate::{Input, ReadOptions, Remark};
 
 /// The most that a caller may leave unconsumed and still ask for more. Formats are told apart by this much.
 pub(crate) const LOOKAHEAD: usize = 256 << 10;
@@ -57,7 +57,7 @@ impl Source {
         options: &ReadOptions,
         mapper: &Mapper,
         stop: &Stop,
-        remarks: &mut Vec<String>,
+        remarks: &mut Vec<Remark>,
     ) -> Result<Self> {
         let extent = Extent::of(&file)?;
         let stored_bytes = extent.map(Extent::len);
@@ -71,8 +71,7 @@ impl Source {
                 }
             }
             None if options.input == Some(Input::Mmap) && !file.metadata()?.is_file() => {
-                remarks
-                    .push("only a regular file can be mapped, so this trace was read despite --input mmap".to_owned());
+                remarks.push("only a regular file can be mapped, so this trace was read instead".to_owned().into());
             }
             _ => {}
         }

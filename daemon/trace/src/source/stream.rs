@@ -47,7 +47,7 @@ impl Read for SourceStream {
     }
 }
 
-/// A regular file with a position of its own.
+/// A regular file, or a part of one, with a position of its own.
 #[derive(Clone)]
 pub(crate) struct FileStream {
     file: Arc<File>,
@@ -58,8 +58,19 @@ pub(crate) struct FileStream {
 }
 
 impl FileStream {
-    pub(crate) fn new(file: File, extent: Extent, stop: &Stop, tally: &Tally) -> Self {
-        Self { file: Arc::new(file), extent, position: 0, stop: stop.clone(), tally: tally.clone() }
+    pub(crate) fn new(file: Arc<File>, extent: Extent, stop: &Stop, tally: &Tally) -> Self {
+        Self { file, extent, position: 0, stop: stop.clone(), tally: tally.clone() }
+    }
+
+    /// A temporary copy of the rest of `input`.
+    pub(crate) fn copy_of(mut input: impl Read, stop: &Stop) -> io::Result<Self> {
+        let mut file = tempfile::tempfile()?;
+        let end = io::copy(&mut input, &mut file)?;
+        Ok(Self::new(Arc::new(file), Extent { start: 0, end }, stop, &Tally::default()))
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.extent.len()
     }
 
     /// The same stream, for looking ahead without that counting as progress.
@@ -73,6 +84,8 @@ impl Read for FileStream {
         if buffer.is_empty() || self.position >= self.extent.len() {
             return Ok(0);
         }
+        let wanted = buffer.len().min((self.extent.len() - self.position) as usize);
+        let buffer = &mut buffer[..wanted];
         let count = read_file(&self.file, self.extent, self.position, buffer, &self.stop).map_err(io::Error::other)?;
         self.position += count as u64;
         self.tally.0.fetch_add(count as u64, Ordering::Relaxed);

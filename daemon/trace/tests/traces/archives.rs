@@ -6,15 +6,16 @@ use faultline_trace::ReadOptions;
 use faultline_trace::generate::{Encoding, Shape};
 
 use crate::common::{
-    drain, file_of, fixture, from_file, from_pipe, gzip, open, pipe, read, refused, says, workload, zip,
+    drain, file_of, fixture, from_file, from_pipe, gzip, lz4, open, pipe, read, refused, says, workload, zip,
 };
 
 type Compress = fn(&[u8]) -> Vec<u8>;
 
-const COMPRESSORS: [(&str, Compress); 4] = [
+const COMPRESSORS: [(&str, Compress); 5] = [
     ("gzip", gzip),
     ("zstd", |bytes| zstd::encode_all(bytes, 1).unwrap()),
     ("xz", |bytes| liblzma::encode_all(bytes, 0).unwrap()),
+    ("lz4", lz4),
     ("zip", |bytes| zip(&[("trace", bytes)])),
 ];
 
@@ -44,7 +45,7 @@ fn records_carry_over_from_one_buffer_to_the_next() {
 
 #[test]
 fn joined_streams_are_all_read() {
-    for (container, compress) in &COMPRESSORS[..3] {
+    for (container, compress) in &COMPRESSORS[..4] {
         assert_eq!(read([compress(b" L 10,1\n L 2"), compress(b"0,1\n")].concat()).accesses.len(), 2, "{container}");
     }
 }
@@ -77,11 +78,24 @@ fn zip_members_are_chosen_and_ordered() {
     assert_eq!(read(zip(&[("run/", b""), ("run/t", first), ("__MACOSX/run/._t", b"x")])), read(first));
     assert_eq!(read(zip(&[("chunk.9999", first), ("chunk.10000", second)])), both);
     let reversed = zip(&[("chunk.0001", second), ("chunk.0000", first)]);
-    assert_eq!(from_file(&reversed, &ReadOptions::default()), Ok(both));
-    says(from_pipe(&reversed, &ReadOptions::default()), &["out of order"]);
+    assert_eq!(read(&reversed), both);
     refused(zip(&[("chunk.0000", first), ("chunk.0002", second)]), &["missing"]);
     refused(zip(&[("a", first), ("b", second)]), &["several files (a, b)"]);
     refused(zip(&[]), &["no file"]);
+}
+
+#[test]
+fn joined_zips_are_not_read_as_one_of_them() {
+    let first = zip(&[("t", b" L 10,1\n")]);
+    for second in [first.clone(), zip(&[("t", b" L 20,1\n L 30,1\n")]), first[..40].to_vec()] {
+        refused([first.clone(), second].concat(), &["several archives joined"]);
+    }
+}
+
+#[test]
+fn lz4_cut_anywhere_is_called_cut_off() {
+    let bytes = lz4(&fixture("lackey.log"));
+    (4..bytes.len()).rev().take(12).chain(4..12).for_each(|length| refused(&bytes[..length], &["lz4", "cut off"]));
 }
 
 #[test]

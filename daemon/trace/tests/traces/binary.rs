@@ -1,5 +1,7 @@
 //! ChampSim, DynamoRIO and gem5 traces that are damaged, or not quite what they seem.
 
+use faultline_trace::ReadOptions;
+
 use crate::common::{addresses, as_format, entries, fixture, read, read_with, refused, says};
 
 fn champsim(length: usize, load_at: usize) -> Vec<u8> {
@@ -55,4 +57,20 @@ fn gem5_files_that_are_no_packet_traces_are_refused() {
     refused(b"gem5\x07\x0a\x01x\x18\x01\x20\x01", &["instruction traces"]);
     refused(b"gem5\x05\x0a\x01x\x18\x01\xff\xff\xff\x7f", &["byte offset 10:", "limit"]);
     refused(b"gem5\x05\x0a\x01x\x18\x01\x02\x10\x01", &["byte offset 10:", "an address"]);
+}
+
+#[test]
+fn dynamorio_instructions_that_were_not_fetched_are_no_fetches() {
+    let body = [(10, 2, 0x10), (29, 2, 0x10), (0, 1, 0x900), (30, 2, 0x20), (30, 2, 0x20), (17, 1, 4), (10, 0, 0x30)];
+    let found = read(entries(&[&[(25, 0, 7)], &body[..], &[(26, 0, 0)]].concat()));
+    assert_eq!((addresses(&found), found.remarks.len()), (vec![0x10, 0x900, 0x20, 0x22], 0));
+}
+
+#[test]
+fn a_gem5_read_with_the_fetch_flag_is_a_fetch() {
+    let trace =
+        b"gem5\x05\x0a\x01x\x18\x01\x09\x10\x01\x18\x10\x20\x04\x28\x80\x02\x08\x10\x01\x18\x20\x20\x04\x28\x02";
+    assert_eq!(addresses(&read(trace)), [0x10, 0x20]);
+    let data_only = ReadOptions { skip_fetches: true, ..ReadOptions::default() };
+    assert_eq!(addresses(&read_with(trace, &data_only).unwrap()), [0x20]);
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use faultline_mapping::Mapper;
 use faultline_trace::{ReadOptions, Reader, TraceError};
 
-use crate::common::{Read, addresses, drain, entries, gzip, open, says, zip};
+use crate::common::{Read, addresses, drain, entries, gzip, lz4, open, says, zip};
 
 /// A thread that loads from `base + time` after each of `times`.
 fn thread(base: u64, times: &[u64]) -> Vec<u8> {
@@ -52,6 +52,28 @@ fn long_threads_interleave_across_buffers() {
         std::fs::write(folder.path().join(format!("{parity}.trace")), thread(0, &times)).unwrap();
     }
     assert!(addresses(&read_folder(folder.path()).unwrap()).into_iter().eq(0..120_000));
+}
+
+#[test]
+fn thread_files_are_known_by_content_and_found_in_every_window() {
+    let top = tempfile::tempdir().unwrap();
+    let write = |name: &str, bytes: &[u8]| {
+        let path = top.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    };
+    write("raw/drmemtrace.app.1.2.raw.lz4", b"raw");
+    for path in [top.path(), &top.path().join("raw")] {
+        says(read_folder(path), &["post-processing", "drraw2trace"]);
+    }
+    write("trace/window.0000/17.4.memtrace.gz", &gzip(&thread(100, &[2])));
+    write("trace/window.0000/main thread", &lz4(&thread(200, &[1])));
+    write("trace/window.0000/README", b"two threads");
+    write("trace/window.0000/notes.gz", &gzip(b"two threads"));
+    write("trace/window.0001/a", &thread(100, &[7]));
+    assert_eq!(addresses(&read_folder(top.path()).unwrap()), [201, 102, 107]);
+    write("trace/window.0001/b", &gzip(&thread(100, &[7]))[..12]);
+    says(read_folder(top.path()), &["thread file b", "cut off"]);
 }
 
 #[test]

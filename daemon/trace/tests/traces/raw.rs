@@ -144,11 +144,11 @@ fn the_stop_flag_ends_a_wait_on_a_silent_pipe() {
 fn options_outside_their_limits_are_refused() {
     let plain = ReadOptions::default;
     for (options, flag) in [
-        (ReadOptions { buffer: Some(0), ..plain() }, "--buffer"),
-        (ReadOptions { buffer: Some(u64::MAX), ..plain() }, "--buffer"),
-        (ReadOptions { size: Some(0), ..plain() }, "--size"),
-        (ReadOptions { radix: Some(8), ..plain() }, "--radix"),
-        (ReadOptions { threads: Some(0), ..plain() }, "--threads"),
+        (ReadOptions { buffer: Some(0), ..plain() }, "`buffer`"),
+        (ReadOptions { buffer: Some(u64::MAX), ..plain() }, "`buffer`"),
+        (ReadOptions { size: Some(0), ..plain() }, "`size`"),
+        (ReadOptions { radix: Some(8), ..plain() }, "`radix`"),
+        (ReadOptions { threads: Some(0), ..plain() }, "`threads`"),
     ] {
         says(open(file_of(b""), &options).and_then(drain), &[flag]);
     }

@@ -82,7 +82,7 @@ fn foreign_lines_are_skipped_and_mentioned_unless_strict() {
         let expected =
             format!("skipped 3 lines that are not {format} records; the first is line 1: \"I am the program, \\x1b");
         assert!(found.remarks.iter().any(|remark| remark.starts_with(&expected)), "{:?}", found.remarks);
-        says(read_with(&noisy, &strict()), &["line 1:", "--strict"]);
+        says(read_with(&noisy, &strict()), &["line 1:", "not a record"]);
     }
 }
 
@@ -128,7 +128,7 @@ fn a_log_without_accesses_says_how_to_get_them() {
     refused("==9== Lackey, an example Valgrind tool\nhello\n==9== Exit code: 0\n", &["no accesses", "--trace-mem=yes"]);
     refused("core   0: 0x00001000 (0x00000297) auipc   t0, 0x0\n", &["no accesses", "--log-commits"]);
     refused("#\n# a header\n#eof\n", &["no accesses"]);
-    says(read_with(fixture("rw.txt"), &as_format("pinatrace")), &["no accesses", "--format"]);
+    says(read_with(fixture("rw.txt"), &as_format("pinatrace")), &["no accesses"]);
 }
 
 #[test]
@@ -163,11 +163,11 @@ fn an_unclear_base_is_guessed_aloud_and_radix_settles_it() {
     {
         let found = read(text);
         assert_eq!(addresses(&found)[0], first);
-        assert!(found.remarks[0].contains(guess) && found.remarks[0].contains("--radix"), "{:?}", found.remarks);
+        assert!(found.remarks[0].contains(guess), "{:?}", found.remarks);
     }
     let found = read_with(decimal, &ReadOptions { radix: Some(16), ..ReadOptions::default() }).unwrap();
     assert_eq!((addresses(&found)[0], found.remarks.len()), (0x20_6381_4100, 0));
-    refused(decimal.repeat(1000) + "r 12ab\n", &["line 3001:", "--radix 16"]);
+    refused(decimal.repeat(1000) + "r 12ab\n", &["line 3001:", "a decimal address"]);
     assert_eq!(addresses(&read("LD 100\nST 1c0\n"))[0], 0x100);
 }
 
