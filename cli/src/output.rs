@@ -142,6 +142,27 @@ impl Draft {
         }
     }
 
+    /// Lets only its owner read it. A device or pipe stays as it is.
+    pub(crate) fn make_private(&self) -> Result<()> {
+        let Target::Replace(draft) = &self.target else { return Ok(()) };
+        let private = draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600));
+        private.with_context(|| format!("cannot make {} private", self.path.display()))
+    }
+
+    /// Has `fill` write it, and commits it. If `fill` fails, what was there stays.
+    pub(crate) fn write<T>(self, fill: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<T> {
+        let mut writer = Noting { inner: BufWriter::with_capacity(1 << 20, self.file()), failure: None };
+        let filled = fill(&mut writer).and_then(|value| Ok(writer.flush().map(|()| value)?));
+        let failure = writer.failure;
+        drop(writer);
+        match (filled, failure) {
+            (Ok(value), _) => self.commit().map(|()| value),
+            (Err(_), Some(io::ErrorKind::BrokenPipe)) if self.path == Path::new("-") => Err(ReaderGone.into()),
+            (Err(error), Some(_)) => Err(error.context(format!("cannot write {}", self.path.display()))),
+            (Err(error), None) => Err(error),
+        }
+    }
+
     pub(crate) fn commit(self) -> Result<()> {
         match self.target {
             Target::Replace(draft) => draft.commit().with_context(|| format!("cannot write {}", self.path.display())),
@@ -152,17 +173,7 @@ impl Draft {
 
 /// Writes `path` through a [`Draft`]: if `fill` fails, what was there stays.
 pub(crate) fn write_file<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<T> {
-    let draft = Draft::create(path)?;
-    let mut writer = Noting { inner: BufWriter::with_capacity(1 << 20, draft.file()), failure: None };
-    let filled = fill(&mut writer).and_then(|value| Ok(writer.flush().map(|()| value)?));
-    let failure = writer.failure;
-    drop(writer);
-    match (filled, failure) {
-        (Ok(value), _) => draft.commit().map(|()| value),
-        (Err(_), Some(io::ErrorKind::BrokenPipe)) if path == Path::new("-") => Err(ReaderGone.into()),
-        (Err(error), Some(_)) => Err(error.context(format!("cannot write {}", path.display()))),
-        (Err(error), None) => Err(error),
-    }
+    Draft::create(path)?.write(fill)
 }
 
 /// Remembers that writing failed, so that only such errors are blamed on the output file.

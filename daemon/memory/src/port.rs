@@ -68,6 +68,19 @@ impl<'a> Cached<'a> {
         self.pages.misses
     }
 
+    /// Whether the page of `address` reads as zeros and has no frame. A page that cannot be read does not.
+    pub fn is_unwritten(&mut self, address: u64) -> bool {
+        self.readable(Page::of(address)).is_ok_and(|bytes| std::ptr::eq(bytes, &ZEROS))
+    }
+
+    /// Does the store if the page cache holds its page for writing, and says whether it did.
+    #[inline(always)]
+    pub fn store_if_cached(&mut self, address: u64, width: Width, value: u64) -> bool {
+        let word = self.cache.for_write(Page::of(address)).word(address);
+        // SAFETY: the page cache's invariant.
+        word.map(|word| unsafe { store_word(word, width, value) }).is_some()
+    }
+
     #[inline(always)]
     fn readable(&mut self, page: Page) -> Result<*const PageBytes, Error> {
         if let Some(bytes) = self.cache.for_read(page).holding(page) {
@@ -148,14 +161,12 @@ impl Port for Cached<'_> {
 
     #[inline(always)]
     fn store(&mut self, address: u64, width: Width, value: u64) -> Result<(), Error> {
-        let Some(word) = self.cache.for_write(Page::of(address)).word(address) else {
-            // A page's first store always comes this way.
-            self.blank = Blank::NONE;
-            return self.reborrow().store_slowly(address, width, value);
-        };
-        // SAFETY: the page cache's invariant.
-        unsafe { store_word(word, width, value) };
-        Ok(())
+        if self.store_if_cached(address, width, value) {
+            return Ok(());
+        }
+        // A page's first store always comes this way.
+        self.blank = Blank::NONE;
+        self.reborrow().store_slowly(address, width, value)
     }
 }
 

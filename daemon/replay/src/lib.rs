@@ -7,6 +7,7 @@ mod batched;
 mod decode;
 mod fused;
 mod lockstep;
+mod packed;
 mod replay;
 mod shared;
 mod totals;

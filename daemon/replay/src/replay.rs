@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::decode::{self, Cursor};
 use crate::fused;
+use crate::packed::Packed;
 use crate::totals::{Halt, Totals};
 use crate::tuned::Tuned;
 
@@ -46,6 +47,7 @@ pub enum ReplayError {
 pub struct Replay {
     backend: Backend,
     tuned: Tuned,
+    packed: Packed,
     totals: Totals,
 }
 
@@ -70,6 +72,9 @@ impl Replay {
 
     /// Replays the next few thousand accesses. Gives false when the trace has ended.
     pub fn step(&mut self, reader: &mut Reader, memory: &mut Memory) -> Result<bool, ReplayError> {
+        if let (Backend::Fast, Some(runs)) = (self.backend, reader.runs()) {
+            return self.packed.step(runs, memory, &mut self.totals);
+        }
         let chunk = reader.fill()?;
         let padded;
         let records = match chunk.len() {

@@ -66,6 +66,14 @@ pub enum TraceError {
         /// What is wrong with it.
         flaw: Flaw,
     },
+    /// A bad chunk of a packed trace.
+    #[error("bad packed chunk at byte offset {offset}: {flaw}")]
+    Chunk {
+        /// Where the chunk starts.
+        offset: u64,
+        /// What is wrong with it.
+        flaw: Flaw,
+    },
     /// A bad line of a text trace.
     #[error("line {line}: {flaw}, in this {format} line: \"{text}\"")]
     Line {

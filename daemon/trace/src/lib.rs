@@ -1,7 +1,7 @@
 //! Memory traces: readers for the formats that tools write, seeded generators, and statistics.
 //!
 //! Every format is told apart by its content and decoded to the records of the raw format, so one replay loop
-//! serves them all. See [`Reader`].
+//! serves them all. See [`Reader`]. An emulator records its guest with a [`Writer`].
 
 mod access;
 mod decode;
@@ -10,6 +10,9 @@ mod folder;
 mod formats;
 pub mod generate;
 mod options;
+// For faultline's own capture and replay. Of it, only `Writer` is promised.
+#[doc(hidden)]
+pub mod packed;
 mod reader;
 mod record;
 mod remedy;
@@ -23,6 +26,7 @@ pub use faultline_mapping::{MapError, Mapper};
 pub use folder::open_path;
 pub use formats::Format;
 pub use options::{Input, ReadOptions, Values};
+pub use packed::Writer;
 pub use reader::Reader;
 pub use remedy::{Remark, Remedy};
 // What `faultline inspect` prints is promised as JSON, and not as these types.

@@ -11,6 +11,7 @@ use crate::access::{Access, MAX_RECORD};
 use crate::decode::{Decoder, Sink};
 use crate::error::{Flaw, Result, TraceError};
 use crate::formats::{Found, detect, merge};
+use crate::packed::Runs;
 use crate::record::{Kind, Record};
 use crate::source::{Source, Stop};
 use crate::{Format, ReadOptions, Remark, folder, unpack};
@@ -69,12 +70,13 @@ impl Reader {
             Err(files) => merge(files, options, mapper, &stop)?,
         };
         let bytes_total = source.stored_bytes();
+        let decoded = |decoder| {
+            Engine::Decoded(Decoded { decoder, sink: Sink::new(options), used: 0, ended: false, failure: None })
+        };
         let (format, engine) = match detect(source, options, &mut remarks)? {
             Found::Raw(source) => (Format::RAW, Engine::Raw(source)),
-            Found::Other(format, decoder) => {
-                let sink = Sink::new(options);
-                (format, Engine::Decoded(Decoded { decoder, sink, used: 0, ended: false, failure: None }))
-            }
+            Found::Packed(source) => (Format::PACKED, decoded(Box::new(Runs::new(source, options, mapper, &stop)?))),
+            Found::Other(format, decoder) => (format, decoded(decoder)),
         };
         Ok(Self { format, engine, bytes_total, remarks, stop: stop.at_stage(usize::MAX) })
     }
@@ -162,17 +164,44 @@ impl Reader {
     /// Calls `visit` with the next records as the file has them, and gives false at the end.
     /// A reader is read either this way or by accesses.
     pub(crate) fn next_records(&mut self, mut visit: impl FnMut(Record)) -> Result<bool> {
+        self.next_records_with_values(|record, _| visit(record))
+    }
+
+    /// The same, with the bytes of each store that has them in the trace.
+    pub(crate) fn next_records_with_values(&mut self, mut visit: impl FnMut(Record, Option<&[u8]>)) -> Result<bool> {
         let Engine::Decoded(Decoded { decoder, sink, .. }) = &mut self.engine else {
             return self.next_batch(|Access { address, width, value }| {
-                visit(Record { kind: value.map_or(Kind::Load, |_| Kind::Store), address, size: width.into() });
+                let record = Record { kind: value.map_or(Kind::Load, |_| Kind::Store), address, size: width.into() };
+                visit(record, value.map(u64::to_le_bytes).as_ref().map(|word| &word[..width.into()]));
                 ControlFlow::Continue(())
             });
         };
         self.stop.check()?;
         sink.keep_uncut();
-        let more = decoder.decode(sink)?;
-        sink.drain_uncut().for_each(visit);
-        Ok(more)
+        let more = decoder.decode(sink);
+        sink.drain_uncut(visit);
+        more
+    }
+
+    /// The runs of a packed trace, if no record that was made of them waits to be consumed.
+    #[doc(hidden)]
+    pub fn runs(&mut self) -> Option<&mut Runs> {
+        match &mut self.engine {
+            Engine::Decoded(Decoded { decoder, sink, used, failure: None, .. }) if sink.bytes().len() == *used => {
+                decoder.runs()
+            }
+            _ => None,
+        }
+    }
+
+    /// Before anything is read, passes over as many of the first `accesses` as it can without decoding them, and gives
+    /// their number. That is whole chunks of a packed trace, and nothing of another format.
+    pub fn seek(&mut self, accesses: u64) -> Result<u64> {
+        self.runs().map_or(Ok(0), |runs| runs.seek(accesses))
+    }
+
+    pub(crate) fn makes_up_zeros(&self) -> bool {
+        matches!(&self.engine, Engine::Decoded(decoded) if decoded.sink.makes_up_zeros())
     }
 
     pub(crate) fn skips_fetches(&self) -> bool {
@@ -195,7 +224,7 @@ impl Reader {
 
     /// Whether a store so far had no value in the trace and was given one.
     pub fn values_made_up(&self) -> bool {
-        matches!(&self.engine, Engine::Decoded(decoded) if decoded.sink.values_made_up())
+        matches!(&self.engine, Engine::Decoded(decoded) if decoded.sink.values_made_up() || decoded.decoder.values_made_up())
     }
 
     /// What the user should be told about the part read so far: guesses made and lines skipped.

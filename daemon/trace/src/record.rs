@@ -13,10 +13,13 @@ pub(crate) const WIDTHS: [[u8; 3]; 9] =
 
 /// What a record does. A modify is two records: a load, then a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Fetch,
-    Load,
-    Store,
+pub enum Kind {
+    /// The fetch of an instruction.
+    Fetch = 0,
+    /// A load of data.
+    Load = 1,
+    /// A store.
+    Store = 2,
 }
 
 /// A range of bytes that lies inside the address space and may be empty.

@@ -1,23 +1,27 @@
-//! `faultline convert`: writes the accesses of any trace as a raw one.
+//! `faultline convert`: writes the accesses of any trace as a raw or a packed one.
 
 use std::io::Write;
 use std::ops::ControlFlow;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use faultline_account::text::count;
+use faultline_trace::packed::Repacker;
+use faultline_trace::{Reader, TraceError};
 
-use super::Opened;
+use super::{Opened, failure};
+use crate::output::Draft;
 use crate::progress::Meter;
 use crate::trace_options::TraceArgs;
-use crate::{output, values};
+use crate::{interrupt, output, values};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  faultline convert gzip.log -o gzip.bin
+  faultline convert gzip.log -o gzip.flt
   faultline convert 600.perlbench.champsimtrace.xz --skip-fetches -o perlbench.bin.zst
-  faultline convert gzip.bin --skip 10M --take 1M -o middle.bin";
+  faultline convert gzip.flt --skip 10M --take 1M -o middle.bin";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -29,11 +33,15 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
 
+    /// Write a packed trace, which is far smaller than a raw one [default: if OUT ends in .flt]
+    #[arg(long)]
+    packed: bool,
+
     /// Compress with zstd [default: if OUT ends in .zst]
     #[arg(long)]
     zstd: bool,
 
-    /// Leave out the first N accesses
+    /// Leave out the first N accesses; a packed trace is not decoded up to there
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = values::count)]
     skip: u64,
 
@@ -45,52 +53,109 @@ pub(crate) struct Args {
     reading: TraceArgs,
 }
 
+/// How far a conversion got.
+struct Copied {
+    accesses_read: u64,
+    was_interrupted: bool,
+}
+
 impl Args {
-    pub(super) fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<ExitCode> {
         super::refuse_terminal(&self.output)?;
-        let extension = self.output.extension().unwrap_or_default().to_ascii_lowercase();
-        if ["gz", "xz", "zip", "bz2"].iter().any(|other| extension == *other) {
+        if self.ends_in(&["gz", "xz", "zip", "bz2"]) {
             let advice = "end the name in .zst, or use -o - and pipe it into the compressor";
             return Err(output::Usage(format!("convert compresses with zstd only; {advice}")).into());
         }
-        let mut trace = Opened::new(&self.trace, &self.reading, Arc::default())?;
-        let read = output::write_file(&self.output, |out| {
-            if !self.zstd && extension != "zst" && extension != "zstd" {
+        interrupt::install()?;
+        let mut trace = Opened::new(&self.trace, &self.reading, interrupt::flag())?;
+        let draft = Draft::create(&self.output)?;
+        if self.trace.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o044 == 0) {
+            draft.make_private()?;
+        }
+        let copied = draft.write(|out| {
+            if !self.zstd && !self.ends_in(&["zst", "zstd"]) {
                 return self.copy(&mut trace, out);
             }
             let mut encoder = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
             encoder.include_checksum(true)?;
-            let read = self.copy(&mut trace, &mut encoder)?;
+            let copied = self.copy(&mut trace, &mut encoder)?;
             encoder.finish()?;
-            Ok(read)
+            Ok(copied)
         })?;
         trace.print_remarks();
-        let written = read.saturating_sub(self.skip);
+        let written = copied.accesses_read.saturating_sub(self.skip);
+        if copied.was_interrupted {
+            let (name, written) = (self.output.display(), count(written));
+            output::remark(format_args!("interrupted; {name} keeps the {written} accesses that were converted"));
+            return Ok(ExitCode::FAILURE);
+        }
         if self.take.map_or(self.skip > 0 && written == 0, |take| written < take) {
-            let (name, read, written) = (trace.name, count(read), count(written));
+            let (name, read, written) = (trace.name, count(copied.accesses_read), count(written));
             output::remark(format_args!("{name} has only {read} accesses, so {written} were written"));
         }
-        Ok(())
+        Ok(ExitCode::SUCCESS)
     }
 
-    /// Writes the range, and gives the number of accesses read.
-    fn copy(&self, trace: &mut Opened, out: &mut dyn Write) -> Result<u64> {
+    fn ends_in(&self, extensions: &[&str]) -> bool {
+        self.output.extension().is_some_and(|found| extensions.iter().any(|wanted| found.eq_ignore_ascii_case(wanted)))
+    }
+
+    /// Writes the range.
+    fn copy(&self, trace: &mut Opened, out: &mut dyn Write) -> Result<Copied> {
+        let is_packed = self.packed || self.ends_in(&["flt"]);
+        let copied = if is_packed { self.copy_packed(trace, out) } else { self.copy_raw(trace, out) }?;
+        if copied.was_interrupted && copied.accesses_read <= self.skip {
+            bail!("interrupted before any access was converted, so {} was not written", self.output.display());
+        }
+        Ok(copied)
+    }
+
+    fn copy_raw(&self, trace: &mut Opened, out: &mut dyn Write) -> Result<Copied> {
         let end = self.take.map_or(u64::MAX, |take| self.skip.saturating_add(take));
-        let mut meter = (self.output != Path::new("-")).then(|| Meter::new("converting"));
-        let (mut read, mut records, mut more) = (0, Vec::new(), end > 0);
-        while more {
-            let batch = trace.reader.next_batch(|access| {
-                if read >= self.skip {
-                    access.encode(&mut records);
-                }
-                read += 1;
-                if read < end { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            });
-            more = batch.map_err(|error| super::failure(&trace.name, &error))?;
-            out.write_all(&records)?;
+        let mut read = trace.reader.seek(self.skip).map_err(|error| failure(&trace.name, &error))?;
+        let mut records = Vec::new();
+        let was_interrupted = self.repeat(trace, |reader| {
+            let more = read < end
+                && reader.next_batch(|access| {
+                    if read >= self.skip {
+                        access.encode(&mut records);
+                    }
+                    read += 1;
+                    if read < end { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                })?;
+            let written = out.write_all(&records);
             records.clear();
+            Ok(written.map(|()| more))
+        })?;
+        Ok(Copied { accesses_read: read, was_interrupted })
+    }
+
+    fn copy_packed(&self, trace: &mut Opened, out: &mut dyn Write) -> Result<Copied> {
+        let started = Repacker::new(&mut trace.reader, out, self.skip, self.take);
+        let mut repacker = started.map_err(|error| failure(&trace.name, &error))??;
+        let was_interrupted = self.repeat(trace, |reader| repacker.step(reader))?;
+        let accesses_read = repacker.accesses_read();
+        repacker.finish()?;
+        Ok(Copied { accesses_read, was_interrupted })
+    }
+
+    /// Calls `step` until it gives false, and says whether the user stopped that early. The step's outer error is of
+    /// reading, and its inner one of writing.
+    fn repeat(
+        &self,
+        trace: &mut Opened,
+        mut step: impl FnMut(&mut Reader) -> Result<std::io::Result<bool>, TraceError>,
+    ) -> Result<bool> {
+        let mut meter = (self.output != Path::new("-")).then(|| Meter::new("converting"));
+        loop {
+            let more = match step(&mut trace.reader) {
+                Err(TraceError::Interrupted) => return Ok(true),
+                stepped => stepped.map_err(|error| failure(&trace.name, &error))??,
+            };
+            if !more || interrupt::requested() {
+                return Ok(more);
+            }
             meter.iter_mut().for_each(|meter| meter.show(trace.reader.progress()));
         }
-        Ok(read)
     }
 }

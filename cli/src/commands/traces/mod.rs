@@ -23,7 +23,7 @@ pub(crate) enum Command {
     /// Write a seeded workload as a trace
     #[command(after_help = generate::EXAMPLES)]
     Gen(generate::Args),
-    /// Write a trace of any format, or a range of it, as a raw trace
+    /// Write a trace of any format, or a range of it, as a raw or packed trace
     #[command(after_help = convert::EXAMPLES)]
     Convert(convert::Args),
     /// Describe what a trace does: its accesses, pages, locality and cache behaviour
@@ -35,7 +35,7 @@ impl Command {
     pub(crate) fn run(self) -> Result<ExitCode> {
         match self {
             Self::Gen(args) => args.run().map(|()| ExitCode::SUCCESS),
-            Self::Convert(args) => args.run().map(|()| ExitCode::SUCCESS),
+            Self::Convert(args) => args.run(),
             Self::Inspect(args) => args.run(),
         }
     }
@@ -70,7 +70,7 @@ fn failure(name: &str, error: &TraceError) -> anyhow::Error {
 /// Keeps a binary trace off the terminal.
 fn refuse_terminal(output: &Path) -> Result<()> {
     if output == Path::new("-") && std::io::stdout().is_terminal() {
-        return Err(Usage("a raw trace is binary; name a file after -o, or pipe it into a command".into()).into());
+        return Err(Usage("the trace is binary; name a file after -o, or pipe it into a command".into()).into());
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ pub(crate) use self::fields::{Fields, after_0x, digit, is_hex, number};
 pub(crate) use self::sink::Sink;
 pub(crate) use self::text::{Base, Line, Syntax, TextDecoder, classify, lines};
 use crate::error::Result;
+use crate::packed::Runs;
 
 /// Turns the bytes of a trace into records.
 pub(crate) trait Decoder: Send {
@@ -21,4 +22,14 @@ pub(crate) trait Decoder: Send {
 
     /// What the user should know about the part read so far.
     fn remarks(&self) -> Vec<String>;
+
+    /// Whether the trace itself says that a value so far was made up.
+    fn values_made_up(&self) -> bool {
+        false
+    }
+
+    /// The decoder, if it is that of a packed trace.
+    fn runs(&mut self) -> Option<&mut Runs> {
+        None
+    }
 }

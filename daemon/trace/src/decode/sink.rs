@@ -14,7 +14,9 @@ pub(crate) struct Sink {
     bytes: Vec<u8>,
     filled: usize,
     /// When set, records are collected here uncut, and no bytes are written.
-    uncut: Option<Vec<Record>>,
+    uncut: Option<Vec<(Record, bool)>>,
+    /// The bytes of the uncut records that are marked as having a value.
+    uncut_values: Vec<u8>,
     /// The number of accesses so far.
     position: u64,
     skip_fetches: bool,
@@ -32,6 +34,7 @@ impl Sink {
             bytes: Vec::new(),
             filled: 0,
             uncut: None,
+            uncut_values: Vec::new(),
             position: 0,
             skip_fetches: options.skip_fetches,
             value_mask: if options.values == Values::Zero { 0 } else { u64::MAX },
@@ -47,8 +50,17 @@ impl Sink {
         self.uncut.get_or_insert_default();
     }
 
-    pub(crate) fn drain_uncut(&mut self) -> impl Iterator<Item = Record> {
-        self.uncut.iter_mut().flat_map(|records| records.drain(..))
+    /// Hands over the uncut records, each with its value if it has one.
+    pub(crate) fn drain_uncut(&mut self, mut visit: impl FnMut(Record, Option<&[u8]>)) {
+        let mut values = &self.uncut_values[..];
+        for (record, has_value) in self.uncut.iter_mut().flat_map(|records| records.drain(..)) {
+            visit(record, has_value.then(|| values.split_off(..record.size as usize)).flatten());
+        }
+        self.uncut_values.clear();
+    }
+
+    pub(crate) fn makes_up_zeros(&self) -> bool {
+        self.value_mask == 0
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -63,7 +75,8 @@ impl Sink {
 
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.filled >= BATCH_BYTES || self.uncut.as_ref().is_some_and(|records| records.len() >= BATCH_RECORDS)
+        self.filled + self.uncut_values.len() >= BATCH_BYTES
+            || self.uncut.as_ref().is_some_and(|records| records.len() >= BATCH_RECORDS)
     }
 
     pub(crate) fn values_made_up(&self) -> bool {
@@ -120,7 +133,8 @@ impl Sink {
         let value = value.and_then(|bytes| bytes.get(..size as usize));
         self.made_up |= kind == Kind::Store && value.is_none();
         if let Some(records) = &mut self.uncut {
-            records.push(record);
+            records.push((record, value.is_some()));
+            self.uncut_values.extend_from_slice(value.unwrap_or_default());
         } else if kind != Kind::Fetch || !self.skip_fetches {
             self.cut(record, value);
         }

@@ -16,6 +16,7 @@ const LONG_SAMPLE: usize = 256;
 /// A trace, ready to be read.
 pub(crate) enum Found {
     Raw(Source),
+    Packed(Source),
     Other(Format, Box<dyn Decoder>),
 }
 
@@ -24,6 +25,8 @@ pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Ve
     source.want(raw::OPENING)?;
     let doubt = match options.format {
         Some(Format::RAW) => return Ok(Found::Raw(source)),
+        Some(Format::PACKED) => return Ok(Found::Packed(source)),
+        None if source.bytes().starts_with(&crate::packed::MAGIC) => return Ok(Found::Packed(source)),
         Some(_) => None,
         None => match raw::check(source.bytes()) {
             Err(doubt) if !doubt.is_slight() => Some(doubt),
@@ -40,7 +43,7 @@ pub(crate) fn detect(mut source: Source, options: &ReadOptions, remarks: &mut Ve
     let mut trials = Vec::new();
     for &(format, layout) in TABLE.iter().filter(|entry| options.format.is_none_or(|named| named == entry.0)) {
         match layout {
-            Layout::Raw => {}
+            Layout::Raw | Layout::Packed => {}
             Layout::Text(syntax) => trials.push(Trial::run(format, syntax, sample, whole, options)),
             Layout::Binary(binary) => match (binary.fit)(sample) {
                 Fit::Variant(error) if !maybe_raw => return Err(error),

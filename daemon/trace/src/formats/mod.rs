@@ -28,6 +28,7 @@ use crate::decode::{Binary, Syntax};
 #[derive(Clone, Copy)]
 pub(crate) enum Layout {
     Raw,
+    Packed,
     Text(&'static Syntax),
     Binary(&'static Binary),
 }
@@ -35,6 +36,7 @@ pub(crate) enum Layout {
 /// Lines with one name are a tool's dialects, told apart by content. Where two fit alike, the earlier wins.
 const TABLE: &[(Format, Layout)] = &[
     (Format::RAW, Layout::Raw),
+    (Format::PACKED, Layout::Packed),
     (Format("lackey"), Layout::Text(&lackey::SYNTAX)),
     (Format("pinatrace"), Layout::Text(&pinatrace::SYNTAX)),
     (Format("rw"), Layout::Text(&rw::SYNTAX)),
@@ -58,6 +60,8 @@ pub struct Format(&'static str);
 impl Format {
     /// The format that is replayed without decoding, and that the generators write.
     pub const RAW: Self = Self("raw");
+    /// The format that a [`Writer`](crate::Writer) writes.
+    pub const PACKED: Self = Self("packed");
     pub(crate) const DRMEMTRACE: Self = Self("drmemtrace");
     const CLOUDSUITE: Self = Self("cloudsuite");
 

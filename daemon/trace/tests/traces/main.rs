@@ -5,6 +5,7 @@ mod binary;
 mod common;
 mod folders;
 mod generators;
+mod packed;
 mod raw;
 mod statistics;
 mod text;
