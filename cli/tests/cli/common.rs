@@ -1,24 +1,41 @@
 //! Running the binary and reading what it printed.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_faultline");
+const LONGEST_TEST: Duration = Duration::from_secs(300);
 
 /// A scratch folder in which commands run.
-pub(crate) struct Scratch(TempDir);
+///
+/// It is also the test's deadline: if it lives for [`LONGEST_TEST`], the test program ends and names the test.
+pub(crate) struct Scratch {
+    folder: TempDir,
+    _alive: Sender<()>,
+}
 
 impl Scratch {
     pub(crate) fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        let (alive, dropped) = mpsc::channel();
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        std::thread::spawn(move || {
+            if dropped.recv_timeout(LONGEST_TEST) == Err(RecvTimeoutError::Timeout) {
+                // The harness would keep what `eprintln!` writes.
+                let _ = writeln!(std::io::stderr(), "\n{test} FAILED: it still ran after {LONGEST_TEST:?}");
+                std::process::exit(1);
+            }
+        });
+        Self { folder: TempDir::new().unwrap(), _alive: alive }
     }
 
     pub(crate) fn dir(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

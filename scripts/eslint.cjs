@@ -1,0 +1,8 @@
+// The configuration that scripts/lint gives eslint.
+const js = require("@eslint/js");
+const globals = require("globals");
+
+module.exports = [
+  js.configs.recommended,
+  {languageOptions: {sourceType: "script", globals: {...globals.browser, ...globals.node}}},
+];
