@@ -1,5 +1,6 @@
 //! Parsers for the values that several commands take.
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 /// A size in bytes: `4096`, `512M`, `2GiB`. Every suffix is a power of 1024.
@@ -36,6 +37,11 @@ pub(crate) fn address(text: &str) -> Result<u64, String> {
         None => digits.parse(),
     }
     .map_err(|error| format!("{error}; write an address like 4096 or 0x7fff0000"))
+}
+
+pub(crate) fn listening_address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    found.ok_or_else(|| "write a host and a port, like 127.0.0.1:9464".to_owned())
 }
 
 /// The value of `-I`: milliseconds, as `perf stat` takes them, or a time with its unit.

@@ -1,4 +1,5 @@
-# Scrapes a daemon that was started with --metrics 127.0.0.1:9464.
+# Scrapes a daemon that was started with --metrics 127.0.0.1:9464, and a program under stat --metrics
+# 127.0.0.1:9465.
 global:
   scrape_interval: 5s
   evaluation_interval: 15s
@@ -10,3 +11,6 @@ scrape_configs:
   - job_name: faultline
     static_configs:
       - targets: ["127.0.0.1:9464"]
+  - job_name: faultline-program
+    static_configs:
+      - targets: ["127.0.0.1:9465"]

@@ -30,6 +30,13 @@ pub struct Machine {
     pub build: String,
 }
 
+impl Machine {
+    /// Whether a program that asks for transparent huge pages can get them.
+    pub fn offers_huge_pages(&self) -> bool {
+        self.thp_enabled.as_deref().is_some_and(|mode| mode != "never")
+    }
+}
+
 impl fmt::Display for Machine {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, kernel, architecture, build, .. } = self;

@@ -128,6 +128,10 @@ pub(crate) struct TargetArgs {
         value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pid: Option<u32>,
 
+    /// Let go of that process after this long
+    #[arg(long, value_name = "TIME", requires = "pid", value_parser = crate::values::duration, help_heading = MEASURING)]
+    duration: Option<std::time::Duration>,
+
     /// What measures the kernel's side [default: auto]
     #[arg(long, help_heading = MEASURING, value_parser = PossibleValuesParser::new([
         PossibleValue::new("auto").help("eBPF if it loads, else the fallback"),
@@ -202,7 +206,7 @@ impl TargetArgs {
         self.rules.as_deref()
     }
 
-    fn is_program(&self) -> bool {
+    pub(crate) fn is_program(&self) -> bool {
         self.pid.is_some() || !self.command.is_empty()
     }
 
@@ -218,7 +222,7 @@ impl TargetArgs {
         let settings = self.measuring(plan)?.settings;
         interrupt::install()?;
         match self.pid {
-            Some(pid) => program::watch_process(pid, &settings, plan),
+            Some(pid) => program::watch_process(pid, self.duration, &settings, plan),
             None => program::start_command(&self.command, &settings, plan),
         }
     }

@@ -54,7 +54,11 @@ impl Ending {
     /// Prints the result as `stat` does, or as `replay` does if nothing was measured. Then it concludes.
     pub(crate) fn print(&self, subject: &[String], json: bool) -> Result<ExitCode> {
         self.held_output.iter().try_for_each(HeldOutput::release)?;
-        let text = if json { output::json_line(&self.stat)? } else { self.stat.text(subject, output::colour()) };
+        let text = if json {
+            output::json_line(&self.stat)?
+        } else {
+            self.stat.text(subject, output::colour(), crate::machine::describe().offers_huge_pages())
+        };
         output::print(text)?;
         Ok(self.conclude())
     }

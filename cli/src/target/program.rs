@@ -42,13 +42,18 @@ pub(super) fn start_command(words: &[OsString], settings: &Settings, plan: &Plan
     Ok(Session::new(Subject::of_program(Kind::Command(pid), words), run, streams, plan))
 }
 
-pub(super) fn watch_process(pid: u32, settings: &Settings, plan: &Plan) -> Result<Session> {
+pub(super) fn watch_process(pid: u32, duration: Option<Duration>, settings: &Settings, plan: &Plan) -> Result<Session> {
     let profiler = Profiler::for_pid(pid)?;
     let words = command_line(pid);
     let exit = ExitWatch::of(pid).with_context(|| format!("cannot watch process {pid}"))?;
     let attachment = profiler.attach(settings)?;
     let streams = Streams::local(&attachment, plan)?;
-    let run = ProgramRun::new(attachment, &words, pid, Relation::Watched { exit, let_go: false });
+    let run = ProgramRun::new(
+        attachment,
+        &words,
+        pid,
+        Relation::Watched { exit, let_go: false, until: duration.and_then(|time| Instant::now().checked_add(time)) },
+    );
     Ok(Session::new(Subject::of_program(Kind::Process(pid), words), run, streams, plan))
 }
 
@@ -71,7 +76,7 @@ struct ProgramRun {
 
 enum Relation {
     Started(Box<RunningCommand>, Option<HeldOutput>),
-    Watched { exit: ExitWatch, let_go: bool },
+    Watched { exit: ExitWatch, let_go: bool, until: Option<Instant> },
 }
 
 impl ProgramRun {
@@ -85,7 +90,10 @@ impl Run for ProgramRun {
     fn ends_within(&mut self, timeout: Duration) -> Result<bool> {
         Ok(match &mut self.relation {
             Relation::Started(child, _) => child.wait_for(timeout).context("cannot wait for the command")?.is_some(),
-            Relation::Watched { exit, let_go } => *let_go || exit.comes_within(timeout),
+            Relation::Watched { exit, let_go, until } => {
+                let left = until.map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
+                *let_go || exit.comes_within(timeout.min(left)) || left <= timeout
+            }
         })
     }
 
@@ -130,10 +138,10 @@ impl Run for ProgramRun {
                 program.partial = child.was_asked_to_end() || interrupt::requested() || program.signal.is_some();
                 (shell_status(status), command_shortfall(&program), output)
             }
-            Relation::Watched { exit, .. } => {
+            Relation::Watched { exit, let_go, .. } => {
                 program.partial = !exit.comes_within(Duration::ZERO);
                 let runs_on = format!("process {} is still running, so the results are partial", program.pid);
-                (0, program.partial.then_some(runs_on), None)
+                (0, (program.partial && let_go).then_some(runs_on), None)
             }
         };
         let measurement = attachment.snapshot();

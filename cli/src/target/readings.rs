@@ -23,6 +23,12 @@ impl Progress {
     pub(crate) fn share(&self) -> Option<f64> {
         Some((self.bytes_done? as f64 / self.bytes_total? as f64).min(1.0))
     }
+
+    /// How long the rest will take at the pace so far.
+    pub(crate) fn left_ns(&self) -> Option<u64> {
+        let share = self.share().filter(|&share| share > 0.0)?;
+        Some((self.elapsed_ns? as f64 * (1.0 - share) / share) as u64)
+    }
 }
 
 impl From<faultline_job::Progress> for Progress {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use faultline_account::Samples;
 use faultline_job::Footprint;
 
 use super::streams::Streams;
@@ -13,6 +14,8 @@ use crate::progress::Meter;
 
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(50);
+/// Reading a footprint holds up the target's mapping calls, so it may take no more than one part in this many.
+const FOOTPRINT_SPACING: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -39,7 +42,7 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    /// The words for `stat`'s heading, which its advice also puts into the commands that it suggests.
+    /// The words for `stat`'s heading.
     pub(crate) fn heading(&self) -> Vec<String> {
         match self.kind {
             Kind::Process(pid) => vec!["-p".to_owned(), pid.to_string()],
@@ -88,6 +91,8 @@ pub(crate) struct Session {
     interval: Duration,
     began: Instant,
     intervals_read: u64,
+    footprint: Option<Footprint>,
+    footprint_due: Instant,
     was_interrupted: bool,
     has_ended: bool,
 }
@@ -102,6 +107,8 @@ impl Session {
             interval: plan.interval.unwrap_or(POLL),
             began: Instant::now(),
             intervals_read: 0,
+            footprint: None,
+            footprint_due: Instant::now(),
             was_interrupted: false,
             has_ended: false,
         }
@@ -119,6 +126,11 @@ impl Session {
     /// The samples that the plan asked for, if a sampler could start.
     pub(crate) fn take_samples(&mut self) -> Option<SampleStream> {
         self.streams.samples.take()
+    }
+
+    /// The samples that have come since the last call, unless their stream was taken.
+    pub(crate) fn new_samples(&mut self) -> Result<Vec<Samples>> {
+        self.streams.samples.as_mut().map_or(Ok(Vec::new()), SampleStream::take)
     }
 
     /// Waits for `pause` and gives true, or gives false as soon as the run has ended.
@@ -164,9 +176,14 @@ impl Session {
         self.run.progress()
     }
 
-    /// The guest's memory, or a program's anonymous memory. The kernel walks page tables for this, so ask seldom.
-    pub(crate) fn footprint(&self) -> Option<Footprint> {
-        self.run.footprint()
+    /// The guest's memory, or all of a program's. It is at most a second old, or more if it is slow to read.
+    pub(crate) fn footprint(&mut self) -> Option<Footprint> {
+        let asked = Instant::now();
+        if asked >= self.footprint_due {
+            self.footprint = self.run.footprint();
+            self.footprint_due = asked + (asked.elapsed() * FOOTPRINT_SPACING).max(Duration::from_millis(900));
+        }
+        self.footprint
     }
 
     /// Waits for the run to end by itself or by a signal.

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use faultline_account::{Account, Measurement, Row};
+use faultline_report::account::Work;
 
 const MOST_POINTS: usize = 2048;
 
@@ -40,7 +41,10 @@ impl History {
             self.0 = kept.map(|(_, point)| point).collect();
         }
         let Measurement { span_ns, account, faults, .. } = measurement;
-        self.0.push(Point { time_ns: *span_ns, account: account.clone(), accesses, faults: faults.count });
+        let work = Work::of(measurement);
+        let account =
+            account.measured().filter(|(row, _)| work.includes(row)).map(|(row, ns)| (row.clone(), ns)).collect();
+        self.0.push(Point { time_ns: *span_ns, account, accesses, faults: faults.count });
     }
 
     /// The time covered, on the measurement's clock.

@@ -13,6 +13,8 @@ pub(super) enum Key {
     Choose(Choice),
     Redraw,
     Suspend,
+    /// It closes the help, or else quits.
+    Escape,
     Quit,
 }
 
@@ -50,12 +52,14 @@ fn meaning(event: &Event) -> Option<Key> {
         _ => return None,
     };
     Some(match (key.modifiers.contains(KeyModifiers::CONTROL), key.code) {
-        (true, KeyCode::Char('c')) | (false, KeyCode::Char('q' | 'Q') | KeyCode::Esc) => Key::Quit,
+        (true, KeyCode::Char('c')) | (false, KeyCode::Char('q' | 'Q')) => Key::Quit,
+        (false, KeyCode::Esc) => Key::Escape,
         (true, KeyCode::Char('z')) => Key::Suspend,
         (true, KeyCode::Char('l')) => Key::Redraw,
         (false, KeyCode::Up | KeyCode::Char('k')) => Key::Choose(Choice::PreviousJob),
         (false, KeyCode::Down | KeyCode::Char('j')) => Key::Choose(Choice::NextJob),
         (false, KeyCode::Tab | KeyCode::BackTab) => Key::Choose(Choice::Page),
+        (false, KeyCode::Char('?' | 'h') | KeyCode::F(1)) => Key::Choose(Choice::Help),
         (false, KeyCode::Char('z')) => Key::Choose(Choice::Zoom),
         (false, KeyCode::Char(' ')) => Key::Choose(Choice::Pause),
         _ => return None,

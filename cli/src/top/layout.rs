@@ -9,6 +9,8 @@ use super::state::Page;
 pub(super) const LEAST: Size = Size::new(40, 12);
 /// From this width on, the account and the charts stand side by side.
 const TWO_COLUMNS: u16 = 78;
+/// From this height on, the right column holds both the charts and the functions.
+const CHARTS_AND_FUNCTIONS: u16 = 26;
 const FACTS_HEIGHT: u16 = 5;
 
 /// A pane that is not shown is empty.
@@ -23,10 +25,15 @@ pub(super) struct Panes {
     pub(super) timeline: Rect,
     pub(super) rates: Rect,
     pub(super) latency: Rect,
+    pub(super) functions: Rect,
     pub(super) facts: Rect,
     pub(super) keys: Rect,
-    /// Whether the account and the charts take turns.
+    /// Whether some panes take turns.
     pub(super) paged: bool,
+}
+
+pub(super) fn is_wide(screen: Rect) -> bool {
+    screen.width >= TWO_COLUMNS
 }
 
 /// The panes for `jobs` jobs and an account of `rows` rows, or `None` if the screen is too small.
@@ -39,10 +46,11 @@ pub(super) fn panes(screen: Rect, jobs: usize, rows: usize, page: Page) -> Optio
     let [title, jobs, _, detail, keys] =
         Layout::vertical([Length(1), Length(1 + job_lines), Length(gap), Fill(1), Length(1)]).areas(screen);
     let account = 1 + rows.min(usize::from(detail.height)) as u16;
-    let mut panes = Panes { title, jobs, detail, keys, paged: screen.width < TWO_COLUMNS, ..Panes::default() };
+    let mut panes = Panes { title, jobs, detail, keys, paged: !is_wide(screen), ..Panes::default() };
     match (panes.paged, page) {
         (true, Page::Account) if detail.height < 2 * FACTS_HEIGHT + 2 => panes.place_figures(detail, account, 0),
         (true, Page::Account) => panes.place_figures(detail, account.min(detail.height - FACTS_HEIGHT), FACTS_HEIGHT),
+        (true, Page::Functions) => panes.functions = detail,
         (true, Page::Charts) => panes.place_charts(detail),
         (false, _) => {
             let left = (screen.width * 2 / 5).clamp(34, 60);
@@ -53,7 +61,15 @@ pub(super) fn panes(screen: Rect, jobs: usize, rows: usize, page: Page) -> Optio
                 panes.place_figures(left, account, 0);
                 [right, panes.facts] = Layout::vertical([Fill(1), Length(FACTS_HEIGHT)]).areas(right);
             }
-            panes.place_charts(right);
+            panes.paged = right.height < CHARTS_AND_FUNCTIONS;
+            if !panes.paged {
+                [right, panes.functions] = Layout::vertical([Fill(2), Fill(1)]).areas(right);
+                panes.place_charts(right);
+            } else if page == Page::Charts {
+                panes.place_charts(right);
+            } else {
+                [panes.timeline, panes.functions] = Layout::vertical([Fill(1), Fill(1)]).areas(right);
+            }
         }
     }
     Some(panes)

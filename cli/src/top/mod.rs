@@ -5,6 +5,7 @@
 
 mod draw;
 mod history;
+mod hottest;
 mod keys;
 mod layout;
 mod source;
@@ -22,7 +23,7 @@ use anyhow::{Context, Result};
 use keys::{Key, Keyboard};
 use signal_hook::consts::{SIGHUP, SIGQUIT};
 use source::Source;
-use state::{News, State};
+use state::{Choice, News, State};
 use terminal::Screen;
 
 use crate::interrupt;
@@ -112,7 +113,10 @@ fn show(
     let mut is_stale = true;
     while screen.is_open() && !interrupt::requested() {
         if is_stale {
-            screen.draw(|frame| frame.render_widget(&*state, frame.area()))?;
+            screen.draw(|frame| {
+                state.is_wide = layout::is_wide(frame.area());
+                frame.render_widget(&*state, frame.area());
+            })?;
         }
         is_stale = false;
         for message in messages.recv_timeout(POLL).into_iter().chain(messages.try_iter()) {
@@ -122,7 +126,8 @@ fn show(
                 Message::Key(Key::Choose(choice)) => state.choose(choice),
                 Message::Key(Key::Redraw) => screen.clear()?,
                 Message::Key(Key::Suspend) => screen.suspend()?,
-                Message::Key(Key::Quit) | Message::Failed => return Ok(()),
+                Message::Key(Key::Escape) if state.shows_help => state.choose(Choice::Help),
+                Message::Key(Key::Quit | Key::Escape) | Message::Failed => return Ok(()),
             }
         }
         if let Some(id) = state.wanted().filter(|&id| Some(id) != wanted) {

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use faultline_account::Measurement;
+use faultline_account::{Measurement, Samples};
 use faultline_job::Footprint;
 use faultline_server::api::CacheStatus;
 
 use super::history::History;
+use super::hottest::Hottest;
 use crate::target::{Progress, Reading};
 
 /// How far back the charts look when they do not show the whole run.
@@ -43,14 +44,28 @@ pub(super) struct News {
     /// A job's id, and its measurement or why there is none.
     pub(super) reading: Option<(u64, Result<Reading, String>)>,
     pub(super) footprint: Option<Footprint>,
+    /// The samples of that job since the news before.
+    pub(super) samples: Vec<Samples>,
 }
 
-/// What a narrow screen shows.
+/// What a screen shows that has no room for everything. A wide one has the account beside either of the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Page {
     #[default]
     Account,
+    Functions,
     Charts,
+}
+
+impl Page {
+    /// The page after this one. On a wide screen the first page has the functions already.
+    pub(super) fn next(self, is_wide: bool) -> Self {
+        match self {
+            Self::Account if !is_wide => Self::Functions,
+            Self::Account | Self::Functions => Self::Charts,
+            Self::Charts => Self::Account,
+        }
+    }
 }
 
 /// What a key can change.
@@ -59,6 +74,7 @@ pub(super) enum Choice {
     PreviousJob,
     NextJob,
     Page,
+    Help,
     Zoom,
     Pause,
 }
@@ -70,6 +86,7 @@ pub(super) struct Watched {
     /// The last interval.
     pub(super) latest: Option<Measurement>,
     pub(super) history: History,
+    pub(super) hottest: Hottest,
     pub(super) footprint: Option<Footprint>,
     /// Why it cannot be measured.
     pub(super) refusal: Option<String>,
@@ -96,6 +113,8 @@ pub(super) struct State {
     pub(super) owns_run: bool,
     pub(super) colour: bool,
     pub(super) page: Page,
+    pub(super) is_wide: bool,
+    pub(super) shows_help: bool,
     /// Whether the charts show only what is [`RECENT`].
     pub(super) zoomed: bool,
     live: Figures,
@@ -136,7 +155,10 @@ impl State {
             live.select(0);
         }
         match news.reading {
-            Some((id, Ok(reading))) if Some(id) == live.selected => live.watched.add(reading, news.footprint),
+            Some((id, Ok(reading))) if Some(id) == live.selected => {
+                live.watched.hottest.add(&news.samples);
+                live.watched.add(reading, news.footprint);
+            }
             Some((id, Err(refusal))) if Some(id) == live.selected => live.watched.refusal = Some(refusal),
             _ => {}
         }
@@ -159,7 +181,8 @@ impl State {
                 self.live.select(index.min(self.live.jobs.len().saturating_sub(1)));
                 self.pinned = self.live.job().is_some_and(|job| job.stage != Stage::Running);
             }
-            Choice::Page => self.page = if self.page == Page::Account { Page::Charts } else { Page::Account },
+            Choice::Page => self.page = self.page.next(self.is_wide),
+            Choice::Help => self.shows_help = !self.shows_help,
             Choice::Zoom => self.zoomed = !self.zoomed,
             Choice::Pause => self.frozen = self.frozen.is_none().then(|| self.live.clone()),
         }

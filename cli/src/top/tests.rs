@@ -1,11 +1,14 @@
-use faultline_account::{Bucket, Measurement, Probes, Row, Stall};
+use faultline_account::{
+    Basis, Bucket, FaultKind, KindDetail, Measurement, Mode, Probes, Row, Stall, Thread, ThreadRole,
+};
 use faultline_job::Footprint;
 use faultline_server::api::{CacheCounts, CacheStatus};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::style::Color;
 
-use super::state::{Choice, Job, News, Stage, State};
+use super::hottest::tests::samples;
+use super::state::{Choice, Job, News, Page, Stage, State};
 use crate::target::{Progress, Reading};
 
 const SECOND: u64 = 1_000_000_000;
@@ -52,6 +55,9 @@ fn measurement(seconds: u64) -> Measurement {
     let buckets = buckets.map(|(from_ns, count)| Bucket { from_ns, below_ns: from_ns * 2, count: count * early });
     measurement.faults.count = Some(150_000 * early);
     measurement.faults.set_latencies(buckets.into_iter().collect(), 1_200_000);
+    for (kind, count) in [(FaultKind::Repeat, 120_000), (FaultKind::FirstTouch, 30_000)] {
+        measurement.faults.set_kind(kind, count * early, KindDetail { ns: None, basis: Basis::Inferred });
+    }
     measurement.stalls.compaction = Some(Stall { count: 20, ns: 22_000_000 });
     measurement.stalls.reclaim = Some(Stall::default());
     measurement
@@ -74,7 +80,14 @@ fn daemon_news(seconds: u64) -> News {
     ];
     let reading = Reading { measurement: Some(measurement(seconds)), accesses: Some(accesses(seconds)) };
     let footprint = Footprint { resident_bytes: 2 << 30, huge_bytes: 3 << 29 };
-    News { reading: Some((8, Ok(reading))), footprint: Some(footprint), ..listing(jobs) }
+    let long = "faultline_memory::table::linear::Linear::find_or_insert";
+    let samples = vec![samples([
+        ("run", Mode::User, 50),
+        ("run", Mode::Fault, 20),
+        (long, Mode::User, 29),
+        ("\x1b[2J", Mode::User, 1),
+    ])];
+    News { samples, reading: Some((8, Ok(reading))), footprint: Some(footprint), ..listing(jobs) }
 }
 
 fn daemon() -> State {
@@ -91,7 +104,7 @@ fn screen(state: &State, width: u16, height: u16) -> TestBackend {
 
 #[test]
 fn wide() {
-    insta::assert_snapshot!(screen(&daemon(), 130, 38));
+    insta::assert_snapshot!(screen(&daemon(), 130, 40));
 }
 
 #[test]
@@ -102,9 +115,12 @@ fn usual() {
 #[test]
 fn narrow() {
     let mut state = daemon();
-    let account = screen(&state, 46, 20);
-    state.choose(Choice::Page);
-    insta::assert_snapshot!(format!("{account}\n{}", screen(&state, 46, 20)));
+    let pages = [Choice::Page, Choice::Page, Choice::Help, Choice::Help].map(|next| {
+        let page = screen(&state, 46, 20).to_string();
+        state.choose(next);
+        page
+    });
+    insta::assert_snapshot!(pages.join("\n"));
 }
 
 #[test]
@@ -117,8 +133,10 @@ fn a_program_without_probes_shows_dashes() {
     let mut state = State::new("process 4242".to_owned(), false, false);
     for seconds in 0..3 {
         let account = [(Row::named("alloc"), seconds * SECOND / 4), (Row::Blocked, seconds * SECOND * 3 / 4)];
-        let measurement =
-            Measurement { span_ns: seconds * SECOND, account: account.into_iter().collect(), ..Measurement::default() };
+        let (span_ns, account) = (seconds * SECOND, faultline_account::Account::from_iter(account));
+        let threads =
+            vec![Thread { role: ThreadRole::Program, span_ns, account: account.clone(), ..Thread::default() }];
+        let measurement = Measurement { span_ns, account, threads, ..Measurement::default() };
         let progress = Progress { elapsed_ns: Some(seconds * SECOND), ..Progress::default() };
         let jobs = vec![Job { is_program: true, progress, ..job(4242, Stage::Running, "./emulator guest.img", 0) }];
         let reading = Reading { measurement: Some(measurement), accesses: None };
@@ -131,20 +149,22 @@ fn a_program_without_probes_shows_dashes() {
 fn no_size_breaks_the_drawing() {
     let mut state = daemon();
     state.colour = true;
-    for _ in 0..2 {
+    for next in [Choice::Page, Choice::Page, Choice::Help, Choice::Help] {
         for width in [0, 39, 40, 77, 78, 110] {
-            [0, 1, 11, 12, 13, 16, 17, 24, 27, 28, 30]
+            [0, 1, 11, 12, 13, 16, 17, 24, 27, 28, 30, 40]
                 .into_iter()
                 .for_each(|height| drop(screen(&state, width, height)));
         }
-        state.choose(Choice::Page);
+        state.choose(next);
     }
 }
 
 #[test]
 fn notes_that_do_not_fit_are_marked_as_cut() {
-    assert!(screen(&daemon(), 80, 27).to_string().lines().all(|line| !line.contains('…')));
     let (mut state, mut news) = (daemon(), daemon_news(41));
+    // The functions' page cuts long names with the same mark.
+    state.page = Page::Charts;
+    assert!(!screen(&state, 80, 27).to_string().contains('…'));
     news.jobs[2].error = Some("a long reason ".repeat(40));
     state.learn(news);
     assert!(screen(&state, 80, 27).to_string().contains('…'));

@@ -6,8 +6,10 @@
 pub mod api;
 mod client;
 mod daemon;
+mod metrics;
 mod socket;
 
 pub use api::{EventBatch, JobInfo, JobState, Measure, MemoryInfo, Status};
 pub use client::{Client, ClientError, MemoryName, Next, Stream, Submission};
 pub use daemon::{Config, serve};
+pub use metrics::{ProgramGauges, ProgramMetrics};

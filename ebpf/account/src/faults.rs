@@ -149,6 +149,12 @@ impl Faults {
         }
     }
 
+    /// The share (0 to 1) of all faults that are known to be of one kind.
+    pub fn share_of(&self, kind: FaultKind) -> f64 {
+        let all = self.count.unwrap_or(0).saturating_add(self.populated.unwrap_or(0));
+        self.of_kind(kind).unwrap_or(0) as f64 / all.max(1) as f64
+    }
+
     /// Sets all that is known of one kind.
     pub fn set_kind(&mut self, kind: FaultKind, count: u64, detail: KindDetail) {
         *match kind {

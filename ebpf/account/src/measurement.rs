@@ -248,12 +248,6 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    /// The share (0 to 1) of all the threads' time that is in `row`.
-    pub fn share(&self, row: &Row) -> Option<f64> {
-        let total_ns = self.account.total_ns();
-        self.account.get(row).filter(|_| total_ns > 0).map(|ns| ns as f64 / total_ns as f64)
-    }
-
     /// What happened between `earlier` and this. The longest fault is known only to within its bucket.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {

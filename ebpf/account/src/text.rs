@@ -39,6 +39,11 @@ pub fn count(value: u64) -> String {
     shown
 }
 
+/// A count with its noun: `1 fault`, `1,000 faults`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
 /// A large quantity to three figures: `950`, `30.0 M`.
 pub fn quantity(value: f64) -> String {
     scaled(value, 1000.0, &["", "k", "M", "G", "T"])

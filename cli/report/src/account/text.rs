@@ -1,17 +1,18 @@
-//! What `stat` prints: a heading, the account, the figures behind it, what deserves doubt, and one line of advice.
+//! What `stat` prints: a heading, the account, the figures and tables behind it, what deserves doubt, and advice.
 
 use std::fmt::{self, Display, Formatter};
 
+use super::rows::{RowView, Work, on_cpu_ns};
 use crate::document::{self, Block};
+use crate::live::Program;
 use crate::outcome::OutcomeText;
-use faultline_account::text::{UNKNOWN, bytes, count, duration, known, printable, quantity};
-use faultline_account::{Account, Calls, Group, Measurement, Probes, Row, Stall, Thread, ThreadRole, VirtualClock};
+use faultline_account::text::{UNKNOWN, bytes, count, counted, duration, known, printable, quantity};
+use faultline_account::{Calls, Group, Measurement, Probes, Row, Signals, Stall, VirtualClock};
 use faultline_job::outcome::Outcome;
 
-/// The cells of a full bar.
+/// The cells of a full bar, for a replay and for a program, whose rows have words beside them.
 const BAR: usize = 16;
-/// The threads that get a line. `--json` has them all.
-const MOST_THREADS: usize = 8;
+const PROGRAM_BAR: usize = 10;
 /// Where a long command line is cut in the heading.
 const LONGEST_SUBJECT: usize = 60;
 
@@ -22,10 +23,16 @@ pub struct StatText<'a> {
     pub measurement: &'a Measurement,
     /// The replay's result, if it was a replay and there is one yet.
     pub outcome: Option<&'a Outcome>,
+    /// The program's result, if it was a program and there is one yet.
+    pub program: Option<&'a Program>,
     /// The names of the traces, or the words of the command.
     pub subject: &'a [String],
     /// Whether to use a terminal's colours.
     pub colour: bool,
+    /// Whether this is part of a recording's report, which has the functions and sites too.
+    pub is_recorded: bool,
+    /// Whether the host that ran it has transparent huge pages on, so that trying them can lead somewhere.
+    pub offers_huge_pages: bool,
 }
 
 impl Display for StatText<'_> {
@@ -35,11 +42,16 @@ impl Display for StatText<'_> {
         writeln!(out)?;
         self.write_figures(out)?;
         self.outcome.map_or(Ok(()), |outcome| OutcomeText(outcome).details().fmt(out))?;
-        self.write_threads(out)?;
+        self.tables().try_for_each(|(_, blocks)| write!(out, "\n{}", document::text(&blocks, self.colour)))?;
         if !self.measurement.caveats.is_empty() {
             write!(out, "\n{}", document::text(&[Block::Notes(self.measurement.caveats.clone())], self.colour))?;
         }
-        self.advice().map_or(Ok(()), |advice| writeln!(out, "\n  {}", self.paint("1", advice)))
+        let findings = self.findings();
+        if !findings.is_empty() {
+            writeln!(out)?;
+        }
+        // Never wrapped, so that a command can be copied.
+        findings.iter().try_for_each(|finding| writeln!(out, "  {}", self.paint("1", printable(finding))))
     }
 }
 
@@ -54,7 +66,13 @@ impl StatText<'_> {
             subject.replace_range(cut.., "…");
         }
         let subject = self.paint("1", subject);
-        let Some(outcome) = self.outcome else { return format!("{subject}  {}", duration(self.measurement.span_ns)) };
+        let Some(outcome) = self.outcome else {
+            let memory = self.program.map(|program| {
+                let [peak, huge] = [program.peak_resident_bytes, program.huge_bytes].map(|size| known(size, bytes));
+                format!("   peak resident {peak}   in huge pages {huge}")
+            });
+            return format!("{subject}  {}{}", duration(self.measurement.span_ns), memory.unwrap_or_default());
+        };
         let rate = quantity(outcome.accesses as f64 * 1e9 / outcome.wall_ns.max(1) as f64);
         let (accesses, wall) = (quantity(outcome.accesses as f64), duration(outcome.wall_ns));
         let cached = outcome.trace_cached_share.map(|share| format!("   trace {:.0}% cached", (share * 100.0).floor()));
@@ -65,38 +83,47 @@ impl StatText<'_> {
     }
 
     fn write_account(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let measurement = self.measurement;
-        // Most runs have no tiers.
-        let shown = || measurement.account.rows().filter(|(row, ns)| **row != Row::Tier || ns.is_some_and(|ns| ns > 0));
-        let width = shown().map(|(row, _)| row.to_string().chars().count()).max().unwrap_or(0);
-        let total_ns = measurement.account.total_ns().max(1) as f64;
+        let work = Work::of(self.measurement);
+        let widest = |width: fn(RowView<'_>) -> usize| work.rows().map(width).max().unwrap_or(0);
+        let name_width = widest(|view| view.row.to_string().chars().count());
+        let meaning_width = widest(|view| view.meaning.len() + usize::from(!view.meaning.is_empty()));
         let mut previous = None;
-        for (row, ns) in shown() {
-            let (group, style) = appearance(row.group());
-            let group = if previous.replace(group) == Some(group) { "" } else { group };
-            let mut text = format!("  {group:<10}{row:<width$} {:>8}", known(ns, duration));
-            if let Some(ns) = ns {
-                let accuracy = measurement.accuracy.get(row);
-                let error = accuracy.map_or(0.0, |accuracy| 100.0 * accuracy.error_ns as f64 / total_ns);
-                let error = if error < 0.05 { String::new() } else { format!("±{:.1}", error.min(99.9)) };
-                let method = self.paint("2", format_args!("{:<10}", known(accuracy, |known| known.method.to_string())));
-                let share = ns as f64 / total_ns;
-                text += &format!(" {:5.1}% {error:<5} {method}", 100.0 * share);
-                let (bar, detail) = (bar(share), self.detail(row));
-                let padding = " ".repeat(BAR - bar.chars().count());
-                text += &format!(" {}{padding} {detail}", self.paint(style, bar));
-            }
+        for view in work.rows() {
+            let group =
+                if previous.replace(view.row.group()) == Some(view.row.group()) { "" } else { view.group_name() };
+            let meaning =
+                self.paint("2", format_args!("{:<meaning_width$.meaning_width$}", format!(" {}", view.meaning)));
+            let text = format!("  {group:<10}{:<name_width$}{meaning} {}", view.row, self.row_figures(work, view));
             writeln!(out, "{}", text.trim_end())?;
         }
         Ok(())
     }
 
+    fn row_figures(&self, work: Work<'_>, view: RowView<'_>) -> String {
+        let time = format!("{:>8}", known(view.ns, duration));
+        let share = match view.share {
+            _ if view.is_unmatched => return self.paint("2", "no rule matched"),
+            Some(share) => share,
+            None if work.includes(view.row) || view.ns.is_none() => return time,
+            None => return format!("{time} {}", self.paint("2", "  not at work, so in no share")),
+        };
+        let accuracy = self.measurement.accuracy.get(view.row);
+        let error = accuracy.map_or(0.0, |accuracy| 100.0 * accuracy.error_ns as f64 / work.total_ns() as f64);
+        let error = if error < 0.05 { String::new() } else { format!("±{:.1}", error.min(99.9)) };
+        let method = self.paint("2", format_args!("{:<10}", known(accuracy, |known| known.method.to_string())));
+        let cells = if work.is_program() { PROGRAM_BAR } else { BAR };
+        let bar = self.paint(bar_colour(view.row.group()), format_args!("{:<cells$}", bar(share, cells)));
+        let detail = self.detail(view.row, work.is_program());
+        format!("{time} {:5.1}% {error:<5} {method} {bar} {detail}", 100.0 * share)
+    }
+
     /// What a row's time is made of.
-    fn detail(&self, row: &Row) -> String {
+    fn detail(&self, row: &Row, is_program: bool) -> String {
         let Measurement { faults: all, syscalls, .. } = self.measurement;
         let faults = |number: Option<u64>| number.filter(|&number| number > 0).map(|number| counted(number, "fault"));
         let calls = |calls: Calls| {
-            let number = calls.count.filter(|&number| number > 0)?;
+            // A program's calls have a table.
+            let number = calls.count.filter(|&number| number > 0 && !is_program)?;
             Some(format!("{}, {}", counted(number, "call"), known(calls.bytes, bytes)))
         };
         let detail = match row {
@@ -115,6 +142,11 @@ impl StatText<'_> {
 
     fn write_figures(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let Measurement { faults, stalls, counters, syscalls, .. } = self.measurement;
+        let work = Work::of(self.measurement);
+        if work.is_program() {
+            let (time, threads) = (duration(work.total_ns()), work.mean_threads());
+            line(out, "at work", format_args!("{time}, or {threads:.2} threads on average; the shares are of this"))?;
+        }
         line(out, "virtual time", self.virtual_time())?;
         let (rusage, major) = (known(faults.rusage_count, count), known(faults.major, count));
         if self.measurement.probes == Probes::Ebpf {
@@ -133,6 +165,15 @@ impl StatText<'_> {
         }
         let [p50, p99, max] = [faults.p50_ns, faults.p99_ns, faults.max_ns].map(|ns| known(ns, duration));
         line(out, "fault latency", format_args!("p50 {p50}  p99 {p99}  max {max}"))?;
+        if let Some(signals) = self.measurement.signals.count.filter(|&signals| signals > 0) {
+            let Signals { from_faults, ns, .. } = self.measurement.signals;
+            let (all, from_faults, time) = (count(signals), known(from_faults, count), known(ns, duration));
+            line(
+                out,
+                "signals",
+                format_args!("{all} handled, {from_faults} of them from faults; {time} in the kernel"),
+            )?;
+        }
         let stall = |stall: Stall| match stall.count {
             0 => "none".to_owned(),
             number => format!("{} in {}", duration(stall.ns), counted(number, "stall")),
@@ -162,7 +203,7 @@ impl StatText<'_> {
     /// The account beside the second opinions. The fallback's account is made of those, so it has no witness.
     fn witnesses(&self) -> Option<String> {
         let Measurement { account, witness, probes: Probes::Ebpf, .. } = self.measurement else { return None };
-        let cpu_ns = busy_ns(account).saturating_sub(account.get(&Row::Unexplained).unwrap_or(0));
+        let cpu_ns = on_cpu_ns(account).saturating_sub(account.get(&Row::Unexplained).unwrap_or(0));
         let mut text = format!("on the CPU {} (CPU clock: {})", duration(cpu_ns), known(witness.cpu_ns, duration));
         let samples = witness.user_samples.saturating_add(witness.kernel_samples.unwrap_or(0));
         if let Some(kernel) = witness.kernel_samples.filter(|_| samples > 0) {
@@ -172,60 +213,23 @@ impl StatText<'_> {
         }
         Some(text)
     }
-
-    fn write_threads(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let mut threads: Vec<&Thread> = self.measurement.threads.iter().collect();
-        if threads.len() < 2 {
-            return Ok(());
-        }
-        threads.sort_by_key(|thread| (thread.role == ThreadRole::Helper, std::cmp::Reverse(busy_ns(&thread.account))));
-        let header = ["thread", "id", "user", "kernel", "waiting", "idle", "faults"].map(str::to_owned).to_vec();
-        let rows = threads.iter().take(MOST_THREADS).map(|thread| {
-            let [user, kernel, waiting] =
-                [Group::User, Group::Kernel, Group::Waiting].map(|group| duration(thread.account.group_ns(group)));
-            let id = if thread.tid == 0 { String::new() } else { thread.tid.to_string() };
-            let idle = if thread.role == ThreadRole::Helper { duration(thread.idle_ns) } else { String::new() };
-            vec![thread.name.clone(), id, user, kernel, waiting, idle, known(thread.faults, count)]
-        });
-        let mut rows: Vec<Vec<String>> = std::iter::once(header).chain(rows).collect();
-        if threads.iter().all(|thread| thread.role != ThreadRole::Helper) {
-            rows.iter_mut().for_each(|row| _ = row.remove(5));
-        }
-        let table = Block::Table(document::Table { word_columns: 1, last_word_columns: 0, rows });
-        write!(out, "\n{}", document::text(&[table], self.colour))?;
-        let more = threads.len().saturating_sub(MOST_THREADS);
-        let more = if more == 0 { String::new() } else { format!("And {} more. ", count(more as u64)) };
-        writeln!(
-            out,
-            "  {more}The account adds the threads up: {} in all.",
-            duration(self.measurement.account.total_ns())
-        )
-    }
 }
 
-/// A group's name, and the colour of its bars.
-fn appearance(group: Group) -> (&'static str, &'static str) {
+fn bar_colour(group: Group) -> &'static str {
     match group {
-        Group::User => ("user", "32"),
-        Group::Tier => ("tiers", "36"),
-        Group::Kernel => ("kernel", "31"),
-        Group::Waiting => ("waiting", "34"),
-        Group::Measuring => ("measuring", "33"),
+        Group::User => "32",
+        Group::Tier => "36",
+        Group::Kernel => "31",
+        Group::Waiting => "34",
+        Group::Measuring => "33",
     }
 }
 
-fn busy_ns(account: &Account) -> u64 {
-    account.total_ns() - account.group_ns(Group::Waiting)
-}
-
-fn bar(share: f64) -> String {
+/// A bar that fills `share` of `cells`, to an eighth of a cell.
+pub fn bar(share: f64, cells: usize) -> String {
     const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
-    let eighths = (share.clamp(0.0, 1.0) * (BAR * 8) as f64).round() as usize;
+    let eighths = (share.clamp(0.0, 1.0) * (cells * 8) as f64).round() as usize;
     "█".repeat(eighths / 8) + PARTS[eighths % 8]
-}
-
-fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 fn line(out: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Result {
@@ -233,4 +237,4 @@ fn line(out: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Resul
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::account::Work;
 use faultline_account::text;
 use faultline_account::{Measurement, Row};
 
@@ -40,8 +41,17 @@ impl Interval {
             cells.push(("accesses/s".to_owned(), 0, text::quantity(rate)));
         }
         let mut shares: Vec<(&str, Option<f64>)> = Vec::new();
-        for (row, _) in measurement.account.rows() {
-            let share = measurement.share(row);
+        let work = Work::of(measurement);
+        // A column that came and went with its row would bring a new header each time.
+        let applies = |row: &Row| !(work.is_program() && matches!(row, Row::Access | Row::Tier | Row::Blocked));
+        if work.is_program() {
+            cells.push(("at work".to_owned(), 0, format!("{:.2}", work.mean_threads())));
+            cells.push(("idle".to_owned(), 0, text::count(work.threads().1.len() as u64)));
+        }
+        for (row, _) in
+            measurement.account.rows().filter(|&(row, ns)| applies(row) || ns > Some(0) && work.includes(row))
+        {
+            let share = work.share(row);
             match shares.last_mut() {
                 Some((name, sum)) if *name == column(row) => {
                     *sum = sum.iter().chain(&share).copied().reduce(|a, b| a + b)
@@ -52,6 +62,7 @@ impl Interval {
         let percent = |share: f64| format!("{:.0}%", share * 100.0);
         cells.extend(shares.into_iter().map(|(name, share)| (text::printable(name), 4, text::known(share, percent))));
         cells.push(("faults".to_owned(), 8, text::known(measurement.faults.count, text::count)));
+        cells.push(("repeats".to_owned(), 8, text::known(measurement.faults.repeat, text::count)));
         cells.push(("p99".to_owned(), 8, text::known(measurement.faults.p99_ns, text::duration)));
         cells.push(("lost".to_owned(), 0, text::count(measurement.lost_events)));
         cells

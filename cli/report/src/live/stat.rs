@@ -80,10 +80,19 @@ impl Stat {
     }
 
     /// The text for a terminal. `subject` is the traces' names or the command's words.
-    pub fn text(&self, subject: &[String], colour: bool) -> String {
+    pub fn text(&self, subject: &[String], colour: bool, offers_huge_pages: bool) -> String {
         let outcome = self.outcome.as_ref();
         match &self.measurement {
-            Some(measurement) => StatText { measurement, outcome, subject, colour }.to_string(),
+            Some(measurement) => StatText {
+                measurement,
+                outcome,
+                program: self.program.as_ref(),
+                subject,
+                colour,
+                is_recorded: false,
+                offers_huge_pages,
+            }
+            .to_string(),
             None => outcome.map(|outcome| OutcomeText(outcome).to_string()).unwrap_or_default(),
         }
     }

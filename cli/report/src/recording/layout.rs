@@ -21,26 +21,26 @@ const BAR_WIDTH: f64 = 40.0;
 impl Report<'_> {
     /// The report for a terminal.
     pub fn text(&self, colour: bool) -> String {
-        let outcome = self.outcome();
-        let account = self.stat_text(outcome.as_ref(), colour);
+        let account = self.with_account(colour, |account| account.to_string());
         let scope = self.scope().map(|scope| document::text(&[Block::Verdict(scope)], colour) + "\n");
         let blocks =
             [self.code_blocks(), self.histogram(), self.fault_blocks(), self.rule_blocks(), self.provenance_blocks()];
         let blocks: Vec<Block> = blocks.into_iter().flatten().collect();
-        format!(
-            "{}{}\n\n{}",
-            scope.unwrap_or_default(),
-            account.to_string().trim_end(),
-            document::text(&blocks, colour)
-        )
+        format!("{}{}\n\n{}", scope.unwrap_or_default(), account.trim_end(), document::text(&blocks, colour))
     }
 
-    pub(super) fn advice(&self) -> Option<String> {
-        self.stat_text(self.outcome().as_ref(), false).advice()
-    }
-
-    fn stat_text<'a>(&'a self, outcome: Option<&'a Outcome>, colour: bool) -> StatText<'a> {
-        StatText { measurement: self.measurement, outcome, subject: &self.recording.provenance.subject, colour }
+    pub(super) fn with_account<T>(&self, colour: bool, show: impl FnOnce(StatText<'_>) -> T) -> T {
+        let (outcome, provenance) = (self.outcome(), &self.recording.provenance);
+        let program = self.result.get("command").and_then(|_| serde_json::from_value(self.result.clone().into()).ok());
+        show(StatText {
+            measurement: self.measurement,
+            outcome: outcome.as_ref(),
+            program: program.as_ref(),
+            subject: &provenance.subject,
+            colour,
+            is_recorded: true,
+            offers_huge_pages: provenance.machine.offers_huge_pages(),
+        })
     }
 
     /// The replay's result, if this is all of a replay.

@@ -23,6 +23,7 @@ pub use diff::Difference;
 pub use export::Export;
 pub use format::ReadError;
 pub use model::{Ending, Provenance, TraceIdentity};
+pub use names::short_name;
 pub use overhead::Sort;
 pub use reader::Recording;
 pub use recorder::Recorder;

@@ -10,7 +10,7 @@ pub(super) fn short_path(path: &str) -> &str {
 }
 
 /// `function` without long generic arguments: `std::_Hashtable<…>::find`.
-pub(super) fn short_name(function: &str) -> String {
+pub fn short_name(function: &str) -> String {
     let shorten = |part: &str| match part.split_once('<') {
         // Rust's `<Type as Trait>` is a name and no argument.
         Some((name, arguments))

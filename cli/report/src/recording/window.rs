@@ -7,7 +7,7 @@ use super::model::{SampleCount, Slice, StoredStack};
 use super::reader::Recording;
 use faultline_account::Mode;
 use faultline_account::text::{count, duration};
-use faultline_account::{Account, Group, Measurement, Row};
+use faultline_account::{Account, EventKind, Faults, Group, Measurement, Row, Thread, ThreadRole};
 
 /// A recording that starts later than this after the measurement joined a run that was already being measured.
 const LATE_NS: u64 = 200_000_000;
@@ -56,6 +56,13 @@ impl Recording {
         Ok(Window::new(self, first..end.min(self.slices.len())))
     }
 
+    /// What the recorded threads are for, which decides what the shares are of.
+    fn role(&self) -> Option<ThreadRole> {
+        let at_end = self.ending.iter().map(|ending| &ending.measurement);
+        let mut measurements = at_end.chain(self.slices.iter().map(|slice| &slice.measurement));
+        measurements.find_map(|measurement| Some(measurement.threads.first()?.role))
+    }
+
     /// `account` with its user time shared out by the slice's own samples. The difference of two cumulative shares
     /// is too rough for so short a time.
     fn by_own_samples(&self, account: Account, slice: &Slice, before: Option<&Slice>) -> Account {
@@ -97,8 +104,17 @@ impl<'a> Window<'a> {
         };
         let mut measurement = before.map_or_else(|| last.clone(), |before| last.since(&before.measurement));
         // A slice with many threads lists none, and the threads' totals must not pass for a difference.
-        if before.is_some_and(|before| before.measurement.threads.is_empty()) {
-            measurement.threads.clear();
+        if last.threads.is_empty() || before.is_some_and(|before| before.measurement.threads.is_empty()) {
+            measurement.threads = Vec::from_iter(recording.role().map(|role| Thread {
+                name: "all threads".to_owned(),
+                role,
+                span_ns: measurement.account.total_ns(),
+                account: measurement.account.clone(),
+                ..Thread::default()
+            }));
+        }
+        if range.len() < recording.slices.len() {
+            Self::sharpen_longest_fault(&mut measurement.faults, &recording.slices[range.clone()]);
         }
         let start_ns = before.map_or(0, |before| before.measurement.span_ns);
         Self {
@@ -107,6 +123,19 @@ impl<'a> Window<'a> {
             before,
             range_ns: start_ns..last.span_ns.max(start_ns),
             measurement,
+        }
+    }
+
+    /// A difference of two histograms knows the longest fault only to within its bucket. The slices may have kept it.
+    fn sharpen_longest_fault(faults: &mut Faults, slices: &[Slice]) {
+        let kept = slices.iter().flat_map(|slice| &slice.slowest).filter(|kept| kept.event.kind == EventKind::Fault);
+        let longest_ns = kept.map(|kept| kept.event.duration_ns).max();
+        let top = faults.histogram.as_ref().and_then(|histogram| histogram.buckets().last());
+        if let Some(longest_ns) = longest_ns.filter(|&ns| top.is_some_and(|bucket| ns >= bucket.from_ns))
+            && let Some(histogram) = faults.histogram.take()
+        {
+            faults.set_latencies(histogram, longest_ns);
+            faults.max_ns = Some(longest_ns);
         }
     }
 

@@ -1,6 +1,6 @@
 //! `faultline daemon`.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ pub(crate) struct Args {
     state_dir: Option<PathBuf>,
 
     /// Serve Prometheus metrics at http://ADDR/metrics, to anybody who can reach it
-    #[arg(long, value_name = "ADDR", value_parser = listening_address)]
+    #[arg(long, value_name = "ADDR", value_parser = values::listening_address)]
     metrics: Option<SocketAddr>,
 
     /// Measure every job as stat does, so that the account in the metrics covers them all
@@ -79,11 +79,6 @@ pub(crate) struct Args {
 
 fn up_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
-}
-
-fn listening_address(text: &str) -> Result<SocketAddr, String> {
-    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-    found.ok_or_else(|| "write a host and a port, like 127.0.0.1:9464".to_owned())
 }
 
 impl Args {

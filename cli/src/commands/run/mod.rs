@@ -1,6 +1,7 @@
 //! The commands that run something or watch it run.
 
 mod replay;
+mod serving;
 mod stat;
 mod trace;
 

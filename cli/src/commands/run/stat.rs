@@ -1,15 +1,17 @@
 //! `faultline stat`: where the time went, in all or interval by interval.
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use faultline_account::Measurement;
 use faultline_report::live::{Interval, IntervalTable};
 
-use crate::output;
+use super::serving::Serving;
+use crate::output::{self, Usage};
 use crate::target::{CommandOutput, DAEMON_HEADING, Kind, Plan, Reading, Session, TargetArgs};
-use crate::values::interval;
+use crate::values::{interval, listening_address};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,7 +19,12 @@ Examples:
   faultline stat -I 500 --thp none scatter.bin      with a row every half second
   faultline stat -- ./emulator guest.img            the same account for any program
   faultline stat -p 4242                            for one that is running, until it ends or Ctrl-C
+  faultline stat -p 4242 --duration 30s             the same, for half a minute
+  faultline stat -p 4242 --metrics 127.0.0.1:9465   feed the dashboards for as long as it runs
   faultline stat --socket faultline.sock -I 1000    watch the daemon's running job";
+
+/// How soon metrics that are due are brought up to date.
+const POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -29,6 +36,10 @@ pub(crate) struct Args {
     /// Also print a row every MS milliseconds
     #[arg(short = 'I', long, value_name = "MS", value_parser = interval)]
     interval: Option<Duration>,
+
+    /// Serve the program's account at http://ADDR/metrics while it runs, to anybody who can reach it
+    #[arg(long, value_name = "ADDR", value_parser = listening_address, conflicts_with = "detach")]
+    metrics: Option<SocketAddr>,
 
     /// Leave the job to the daemon and print its id
     #[arg(long, help_heading = DAEMON_HEADING, conflicts_with_all = ["interval", "job", "pid", "command"])]
@@ -48,20 +59,24 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
         command_output: CommandOutput::beside(args.json),
         ..Plan::default()
     };
+    let for_programs = "--metrics is for -- COMMAND or -p PID; for replays, use: faultline daemon --metrics";
+    ensure!(args.metrics.is_none() || args.target.is_program(), Usage(for_programs.to_owned()));
+    let mut serving = args.metrics.map(Serving::start).transpose()?;
     let mut session = args.target.start(&plan)?;
     let words = session.subject().heading();
-    let ending = if args.interval.is_some() {
-        let mut rows = Rows::new(&session, args.json);
-        while !session.has_ended() {
-            session.due_reading()?.map_or(Ok(()), |reading| rows.print(reading))?;
+    let mut rows = args.interval.map(|_| Rows::new(&session, args.json));
+    while !session.has_ended() {
+        serving.iter_mut().for_each(|serving| serving.refresh(&mut session));
+        match &mut rows {
+            Some(rows) => session.due_reading()?.map_or(Ok(()), |reading| rows.print(reading))?,
+            None => _ = session.runs_after(POLL)?,
         }
-        let ending = session.finish()?;
+    }
+    let ending = session.finish()?;
+    if let Some(rows) = &mut rows {
         rows.print(Reading { measurement: ending.stat.measurement.clone(), accesses: ending.stat.accesses() })?;
         output::print(if args.json { "" } else { "\n" })?;
-        ending
-    } else {
-        session.complete()?
-    };
+    }
     ending.print(&words, args.json)
 }
 

@@ -1,8 +1,9 @@
-//! Huge pages, the mapping caches, stalls, and what measuring costs.
+//! Huge pages, the mapping caches or the threads, kinds of fault, stalls, and what measuring costs.
 
 use faultline_account::text::{self, known};
-use faultline_account::{Measurement, Row, Stall};
+use faultline_account::{Basis, FaultKind, Faults, Measurement, Row, Stall};
 use faultline_job::Footprint;
+use faultline_report::account::Work;
 use faultline_server::api::CacheStatus;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -14,12 +15,18 @@ use super::{heading, percent};
 use crate::top::state::Figures;
 
 pub(super) fn draw(figures: &Figures, total: &Measurement, area: Rect, buffer: &mut Buffer) {
-    let cost = known(total.share(&Row::Probe), |share| format!("{:.1}%", share * 100.0));
+    let work = Work::of(total);
+    let [compaction, reclaim] = [total.stalls.compaction, total.stalls.reclaim].map(|stall| known(stall, stalls));
+    let cost = known(work.share(&Row::Probe), |share| format!("{:.1}%", share * 100.0));
     let facts = [
         ("Huge pages", known(figures.watched.footprint, huge_share)),
-        ("Cache hits", known(figures.caches, caches)),
-        ("Compaction", known(total.stalls.compaction, stalls)),
-        ("Reclaim", known(total.stalls.reclaim, stalls)),
+        if work.is_program() {
+            ("Threads", threads(figures.now().map_or(work, Work::of)))
+        } else {
+            ("Cache hits", known(figures.caches, caches))
+        },
+        ("Faults", known(kinds(&total.faults), |kinds| kinds)),
+        ("Stalls", format!("compaction {compaction}, reclaim {reclaim}")),
         ("Probes", format!("{}, cost {cost}, {} lost", total.probes, text::count(total.lost_events))),
     ];
     let lines = facts.map(|(name, fact)| Line::from_iter([format!("{name:<11}").bold(), fact.into()]));
@@ -45,9 +52,21 @@ fn caches(CacheStatus { whale, region }: CacheStatus) -> String {
 }
 
 fn stalls(Stall { count, ns }: Stall) -> String {
-    match count {
-        0 => "no stalls".to_owned(),
-        1 => format!("1 stall, {}", text::duration(ns)),
-        _ => format!("{} stalls, {}", text::count(count), text::duration(ns)),
-    }
+    if count == 0 { "none".to_owned() } else { text::duration(ns) }
+}
+
+fn threads(work: Work<'_>) -> String {
+    let (working, idle) = work.threads();
+    format!("{} working, {} idle", working.len(), idle.len())
+}
+
+/// The two commonest causes of faults.
+fn kinds(faults: &Faults) -> Option<String> {
+    let mut causes: Vec<_> =
+        FaultKind::CAUSES.into_iter().filter_map(|kind| Some((kind, faults.of_kind(kind)?))).collect();
+    causes.sort_by_key(|&(_, number)| std::cmp::Reverse(number));
+    let about = if faults.kinds.values().any(|kind| kind.basis == Basis::Estimated) { "about " } else { "" };
+    let commonest = causes.iter().take(2).filter(|(_, number)| *number > 0);
+    let parts = commonest.map(|&(kind, _)| format!("{} {kind}", percent(faults.share_of(kind))));
+    parts.reduce(|first, second| format!("{first}, {second}")).map(|parts| about.to_owned() + &parts)
 }

@@ -19,17 +19,18 @@ enum Column {
     Accesses,
     Rate,
     Elapsed,
+    Left,
     Name,
 }
 
 pub(super) fn draw(figures: &Figures, area: Rect, buffer: &mut Buffer) {
-    use Column::{Accesses, Elapsed, Id, Name, Progress, Rate, State};
+    use Column::{Accesses, Elapsed, Id, Left, Name, Progress, Rate, State};
     let is_program = figures.jobs.iter().any(|(job, _)| job.is_program);
     let columns = match area.width {
         _ if is_program => vec![Id, State, Elapsed, Name],
-        ..60 => vec![Id, State, Progress { bar: 0 }, Rate, Name],
-        60..100 => vec![Id, State, Progress { bar: 8 }, Accesses, Rate, Elapsed, Name],
-        _ => vec![Id, State, Progress { bar: 24 }, Accesses, Rate, Elapsed, Name],
+        ..70 => vec![Id, State, Progress { bar: 0 }, Left, Name],
+        70..100 => vec![Id, State, Progress { bar: 8 }, Accesses, Rate, Elapsed, Left, Name],
+        _ => vec![Id, State, Progress { bar: 24 }, Accesses, Rate, Elapsed, Left, Name],
     };
     let widest = |width: fn(&Job) -> usize| figures.jobs.iter().map(|(job, _)| width(job)).max().unwrap_or(0) as u16;
     let headings = columns.iter().map(|column| -> (Line<'_>, Constraint) {
@@ -42,6 +43,7 @@ pub(super) fn draw(figures: &Figures, area: Rect, buffer: &mut Buffer) {
             Accesses => figure("accesses", 8),
             Rate => figure("per s", 7),
             Elapsed => figure("elapsed", 8),
+            Left => figure("left", 7),
             Name => (if is_program { " command" } else { " trace" }.into(), Fill(1)),
         }
     });
@@ -72,7 +74,18 @@ fn cell(column: Column, job: &Job, rate: Option<f64>) -> Line<'static> {
         Column::Accesses => figure(known(job.progress.accesses, |accesses| text::quantity(accesses as f64))),
         Column::Rate => figure(known(rate, text::quantity)),
         Column::Elapsed => figure(known(job.progress.elapsed_ns, text::duration)),
+        Column::Left if job.stage != Stage::Running => Line::default(),
+        Column::Left => figure(known(job.progress.left_ns(), time_left)),
         Column::Name => format!(" {}", printable(&job.name)).into(),
+    }
+}
+
+/// An estimate, so no finer than a second.
+fn time_left(ns: u64) -> String {
+    match ns.div_ceil(1_000_000_000) {
+        seconds @ ..120 => format!("~{seconds} s"),
+        seconds @ ..6000 => format!("~{} min", (seconds + 30) / 60),
+        seconds => format!("~{} h", (seconds + 1800) / 3600),
     }
 }
 

@@ -3,10 +3,13 @@
 mod account;
 mod charts;
 mod facts;
+mod functions;
+mod help;
 mod jobs;
 mod palette;
 
 use faultline_account::text::printable;
+use faultline_report::account::{Work, bar};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Stylize};
@@ -19,14 +22,18 @@ use super::state::{Figures, Page, RECENT, Stage, State};
 impl Widget for &State {
     fn render(self, screen: Rect, buffer: &mut Buffer) {
         let figures = self.figures();
-        let rows = figures.watched.total.as_ref().map_or(0, |total| total.account.rows().count());
+        let rows = figures.watched.total.as_ref().map_or(0, |total| Work::of(total).rows().count());
         let Some(panes) = layout::panes(screen, figures.jobs.len(), rows, self.page) else {
             let request = format!("Too small: top needs {}x{}. q quits.", LEAST.width, LEAST.height);
             return paragraph([request]).render(screen, buffer);
         };
         title(self, panes.title, buffer);
         jobs::draw(figures, panes.jobs, buffer);
-        detail(self, &panes, buffer);
+        if self.shows_help {
+            help::draw(panes.detail, buffer)
+        } else {
+            detail(self, &panes, buffer)
+        }
         keys(self, &panes).render(panes.keys, buffer);
         if !self.colour {
             for cell in &mut buffer.content {
@@ -71,6 +78,7 @@ fn detail(state: &State, panes: &Panes, buffer: &mut Buffer) {
     charts::timeline(history, window.clone(), state.colour, panes.timeline, buffer);
     charts::rates(figures, window, panes.rates, buffer);
     charts::latency(&total.faults, panes.latency, buffer);
+    functions::draw(figures, panes.functions, buffer);
     facts::draw(figures, total, panes.facts, buffer);
 }
 
@@ -92,10 +100,15 @@ fn keys(state: &State, panes: &Panes) -> Line<'static> {
     let figures = state.figures();
     let runs = figures.jobs.iter().any(|(job, _)| job.stage == Stage::Running);
     let span = figures.watched.history.span();
+    let next_page = match state.page.next(layout::is_wide(panes.keys)) {
+        Page::Account if !layout::is_wide(panes.keys) => "account",
+        Page::Account | Page::Functions => "functions",
+        Page::Charts => "charts",
+    };
     let keys = [
         Some(("q", if state.owns_run && runs { "stop" } else { "quit" })),
-        (panes.paged && figures.watched.total.is_some())
-            .then_some(("tab", if state.page == Page::Account { "charts" } else { "account" })),
+        Some(("?", if state.shows_help { "close help" } else { "help" })),
+        (panes.paged && figures.watched.total.is_some()).then_some(("tab", next_page)),
         (figures.jobs.len() > 1).then_some(("↑↓", "job")),
         (runs || state.is_paused()).then_some(("space", if state.is_paused() { "resume" } else { "pause" })),
         (u128::from(span.end - span.start) > RECENT.as_nanos())
@@ -139,12 +152,6 @@ fn draw_cut(text: &Paragraph<'_>, area: Rect, buffer: &mut Buffer) {
     if taller[(area.x, area.bottom())].symbol() != " " {
         buffer[(area.right() - 1, area.bottom() - 1)].set_char('…');
     }
-}
-
-/// A bar that fills `share` of `width` cells, to an eighth of a cell.
-fn bar(share: f64, width: usize) -> String {
-    let eighths = (share.clamp(0.0, 1.0) * width as f64 * 8.0).round() as usize;
-    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
 }
 
 fn percent(share: f64) -> String {

@@ -54,7 +54,8 @@ impl DaemonJobs {
             let accesses = job.outcome.as_ref().map(|outcome| outcome.accesses);
             return Ok(Reading { measurement: self.daemon.job(job.id)?.measurement, accesses });
         }
-        let session = self.daemon.attach(job.id, &Plan { interval: Some(self.interval), ..Plan::default() })?;
+        let session =
+            self.daemon.attach(job.id, &Plan { interval: Some(self.interval), samples: true, ..Plan::default() })?;
         let reading = session.reading();
         self.watch = Watch::Attached(Box::new(session));
         Ok(reading)
@@ -73,12 +74,13 @@ impl Source for DaemonJobs {
     }
 
     fn news(&mut self) -> Result<Option<News>> {
-        let (mut reading, mut footprint) = (None, None);
+        let (mut reading, mut footprint, mut samples) = (None, None, Vec::new());
         if let Watch::Attached(session) = &mut self.watch {
             if session.due_reading()?.is_none() && !session.has_ended() {
                 return Ok(None);
             }
             (reading, footprint) = (Some(Ok(session.reading())), session.footprint());
+            samples = session.new_samples()?;
             if session.has_ended() {
                 self.watch = Watch::Over;
             }
@@ -95,7 +97,7 @@ impl Source for DaemonJobs {
             }
         }
         let (jobs, caches) = (jobs.into_iter().map(listed).collect(), Some(self.daemon.caches()?));
-        Ok(Some(News { jobs, caches, reading: self.selected.zip(reading), footprint }))
+        Ok(Some(News { jobs, caches, reading: self.selected.zip(reading), footprint, samples }))
     }
 
     fn conclude(self: Box<Self>) -> Result<ExitCode> {

@@ -30,7 +30,7 @@ pub(super) trait Source: Send {
 }
 
 pub(super) fn open(target: &TargetArgs, interval: Duration) -> Result<Box<dyn Source>> {
-    let plan = Plan { interval: Some(interval), command_output: CommandOutput::Held, ..Plan::default() };
+    let plan = Plan { interval: Some(interval), samples: true, command_output: CommandOutput::Held, ..Plan::default() };
     let daemon = target.daemon(&plan)?;
     let socket = target.socket().filter(|_| daemon.is_some());
     let title = socket.map(|socket| format!("daemon at {}", socket.display())).unwrap_or_default();

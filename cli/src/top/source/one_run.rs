@@ -1,7 +1,6 @@
 //! A single replay, command or process. Its last screen stays until the user quits.
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use faultline_account::Measurement;
@@ -13,9 +12,6 @@ use crate::target::{Daemon, Ending, Kind, Progress, Reading, Session, Subject};
 use crate::top::POLL;
 use crate::top::state::{Job, News, Stage, State};
 
-/// Reading a footprint holds up the target's mapping calls, so it may take no more than one part in this many.
-const FOOTPRINT_SPACING: u32 = 100;
-
 pub(crate) struct OneRun {
     subject: Subject,
     /// If the replay runs in one.
@@ -24,22 +20,13 @@ pub(crate) struct OneRun {
     /// Until the end.
     session: Option<Session>,
     ending: Option<Ending>,
-    footprint_due: Instant,
     has_spoken: bool,
 }
 
 impl OneRun {
     pub(crate) fn new(session: Session, daemon: Option<Daemon>, title: String) -> Self {
         let subject = session.subject().clone();
-        Self {
-            subject,
-            daemon,
-            title,
-            session: Some(session),
-            ending: None,
-            footprint_due: Instant::now(),
-            has_spoken: false,
-        }
+        Self { subject, daemon, title, session: Some(session), ending: None, has_spoken: false }
     }
 
     fn told(&self, stage: Stage, progress: Progress, reading: Reading, footprint: Option<Footprint>) -> News {
@@ -50,11 +37,11 @@ impl OneRun {
         let error = self.ending.as_ref().and_then(|ending| ending.shortfall.clone());
         let job = Job { id, stage, name: self.subject.words.join(" "), is_program, progress, error };
         let caches = self.daemon.as_ref().and_then(|daemon| daemon.caches().ok());
-        News { jobs: vec![job], caches, reading: Some((id, Ok(reading))), footprint }
+        News { jobs: vec![job], caches, reading: Some((id, Ok(reading))), footprint, samples: Vec::new() }
     }
 
-    fn end(&mut self, session: Session) -> Result<News> {
-        let progress = session.progress();
+    fn end(&mut self, mut session: Session) -> Result<News> {
+        let (progress, samples) = (session.progress(), session.new_samples()?);
         let ending = self.ending.insert(session.finish()?);
         let stat = &ending.stat;
         let how = match &ending.shortfall {
@@ -64,7 +51,7 @@ impl OneRun {
         };
         let reading = Reading { measurement: stat.measurement.clone(), accesses: stat.accesses() };
         let footprint = stat.outcome.as_ref().and_then(footprint_at_end);
-        Ok(self.told(Stage::Ended(how), progress, reading, footprint))
+        Ok(News { samples, ..self.told(Stage::Ended(how), progress, reading, footprint) })
     }
 }
 
@@ -86,14 +73,10 @@ impl Source for OneRun {
         let origin = Reading { measurement: Some(Measurement::default()), accesses: Some(0) };
         let reading = if is_first { Some(origin) } else { session.due_reading()? };
         let Some(reading) = reading else { return Ok(None) };
-        let (progress, asked) = (session.progress(), Instant::now());
-        let footprint = (!is_first && asked >= self.footprint_due).then(|| {
-            let footprint = session.footprint();
-            self.footprint_due = asked + (asked.elapsed() * FOOTPRINT_SPACING).max(Duration::from_millis(900));
-            footprint
-        });
+        let (progress, footprint) = (session.progress(), if is_first { None } else { session.footprint() });
         let stage = if progress.elapsed_ns.is_some() { Stage::Running } else { Stage::Queued };
-        Ok(Some(self.told(stage, progress, reading, footprint.flatten())))
+        let samples = if is_first { Vec::new() } else { session.new_samples()? };
+        Ok(Some(News { samples, ..self.told(stage, progress, reading, footprint) }))
     }
 
     fn conclude(self: Box<Self>) -> Result<ExitCode> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -41,7 +41,9 @@ fn metrics_agree_with_the_jobs_results_and_hold_no_users_text() {
     let tiered = || Submission { spec: spec.clone(), memory: Some("secret".into()), ..job(&scratch, "small.bin") };
 
     daemon.run(tiered());
-    assert!(!scrape().contains("account_seconds"), "nothing was measured yet");
+    let unmeasured = scrape();
+    assert_eq!(value(&unmeasured, "account_seconds_total{row=\"hash\"}"), Some(0.0), "{unmeasured}");
+    assert_eq!(value(&unmeasured, "major_faults_total"), Some(0.0));
     let ended = daemon.run(Submission { measure: Some(Default::default()), ..tiered() });
     let (page, tiers, account) = (scrape(), ended.outcome.unwrap().tiers, ended.measurement.unwrap().account);
     assert_eq!(value(&page, "accesses_total"), Some(40_000.0));
@@ -59,6 +61,48 @@ fn metrics_agree_with_the_jobs_results_and_hold_no_users_text() {
     assert!(!page.contains("secret") && !page.contains("small.bin"));
     assert_eq!(http(address, "POST /metrics").unwrap().0, "405");
     assert_eq!(http(address, "GET /v1/jobs").unwrap().0, "404");
+}
+
+/// `stat --metrics`, which is asked to end when this is dropped.
+struct Served(Child, SocketAddr);
+
+impl Served {
+    fn start(scratch: &Scratch, target: &str) -> Self {
+        let mut command = scratch.command(&format!("stat --metrics 127.0.0.1:0 {target}"));
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let remark = BufReader::new(child.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        Self(child, remark.split('/').nth(2).unwrap_or_else(|| panic!("{remark}")).parse().unwrap())
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::TERM);
+        eventually("stat to end", || self.0.try_wait().unwrap());
+    }
+}
+
+#[test]
+fn a_programs_metrics_follow_it_and_idle_connections_keep_no_scrape_out() {
+    let scratch = Scratch::new();
+    let mut served = Served::start(&scratch, "--probes fallback -- sh -c 'read secret; /bin/true; read secret'");
+    let address = served.1;
+    let scrape = |series: &str| value(&http(address, "GET /metrics")?.1, series);
+    let faults = "faults_total{region=\"unknown\"}";
+    eventually("the shell to wait", || scrape("program_threads{state=\"idle\"}").filter(|&idle| idle == 1.0));
+    let before = scrape(faults).unwrap();
+    served.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    eventually("the child's faults", || scrape(faults).filter(|&now| now > before));
+
+    let idle: Vec<_> = (0..100).map(|_| TcpStream::connect(address).unwrap()).collect();
+    let page = http(address, "GET /metrics").unwrap().1;
+    let mut newest = idle.last().unwrap();
+    newest.set_nonblocking(true).unwrap();
+    assert_eq!(newest.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock, "it waited for no timeout");
+    assert!(value(&page, "program_resident_bytes") > Some(0.0) && !page.contains("secret"), "{page}");
+    assert!(!page.contains("fault_guest"), "the fallback cannot time faults: {page}");
+    assert!(scratch.fails(1, &format!("stat --metrics {address} -- touch ran")).contains("cannot serve metrics"));
+    assert!(!scratch.path("ran").exists());
 }
 
 #[test]
@@ -81,9 +125,10 @@ struct Prometheus(Child, SocketAddr);
 
 impl Prometheus {
     /// Runs the configuration that we ship, with a shorter interval and the test's own port.
-    fn start(scratch: &Scratch, target: SocketAddr) -> Self {
+    fn start(scratch: &Scratch, target: SocketAddr, program: SocketAddr) -> Self {
         let shipped = |name: &str| fs::read_to_string(repository("dashboards/prometheus").join(name)).unwrap();
         let configuration = shipped("prometheus.yml").replace("127.0.0.1:9464", &target.to_string());
+        let configuration = configuration.replace("127.0.0.1:9465", &program.to_string());
         scratch.write("prometheus.yml", configuration.replace("scrape_interval: 5s", "scrape_interval: 1s"));
         scratch.write("alerts.yml", shipped("alerts.yml"));
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
@@ -139,7 +184,8 @@ fn kernel_prometheus_gets_data_for_every_panel_and_alert() {
     let scratch = Scratch::new();
     let daemon = Daemon::start(&scratch, "--metrics 127.0.0.1:0 --measure-all --jobs 2");
     let (address, trace) = (daemon.client.status().unwrap().metrics_address.unwrap(), Known::small(&scratch));
-    let prometheus = Prometheus::start(&scratch, address);
+    let program = Served::start(&scratch, "-- sh -c 'while /bin/true; do sleep 0.1; done'");
+    let prometheus = Prometheus::start(&scratch, address, program.1);
     let (running, mut writer) = piped_job();
     daemon.client.submit(running).unwrap();
     writer.write_all(&trace.bytes).unwrap();
@@ -161,7 +207,12 @@ fn kernel_prometheus_gets_data_for_every_panel_and_alert() {
         empty.is_empty().then_some(())
     });
 
-    let page = http(address, "GET /metrics").unwrap().1;
+    for address in [address, program.1] {
+        assert_documented_and_valid(&scratch, http(address, "GET /metrics").unwrap().1);
+    }
+}
+
+fn assert_documented_and_valid(scratch: &Scratch, page: String) {
     let documented = fs::read_to_string(repository("docs/metrics.md")).unwrap();
     for family in page.lines().filter_map(|line| line.strip_prefix("# TYPE faultline_")?.split(' ').next()) {
         assert!(documented.contains(&format!("`{family}")), "docs/metrics.md lacks {family}");

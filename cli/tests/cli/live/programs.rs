@@ -104,3 +104,25 @@ fn a_command_starts_as_it_would_without_us() {
         }
     }
 }
+
+#[test]
+fn a_process_is_let_go_after_the_duration() {
+    let scratch = Scratch::new();
+    let mut process = Running::start(program(&scratch, "cat"));
+    let output = scratch.run(&format!("{STAT} --json --duration 200ms -p {}", process.pid()));
+    let stat = last_json(&output);
+    assert!(failed(0, &output).is_empty() && stat["partial"] == true && process.is_running());
+    assert!(number(&stat, "wall_ns") >= 200_000_000 && number(&stat, "peak_resident_bytes") > 0, "{stat}");
+    assert!(scratch.fails(2, "stat --duration 1s -- true").contains("-p"));
+}
+
+#[test]
+fn a_commands_peak_and_its_mappings_are_kept() {
+    let scratch = Scratch::new();
+    let stat = scratch.json(&format!(
+        "{STAT} -- sh -c 'head -c 40M /dev/zero | dd bs=40M iflag=fullblock | (sleep 1; cat) >/dev/null'"
+    ));
+    assert!((40 << 20..80 << 20).contains(&number(&stat, "peak_resident_bytes")), "{stat}");
+    let largest = &stat["mappings"][0];
+    assert!(largest["purpose"] == "anonymous" && number(largest, "resident_bytes") >= 20 << 20, "{stat}");
+}

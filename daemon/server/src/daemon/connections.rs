@@ -15,7 +15,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, UnixListener, UnixStream};
+use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Semaphore, watch};
 
 use super::caller::{Caller, User};
@@ -29,10 +29,9 @@ const PER_USER: usize = 256;
 pub(super) const IN_ALL: usize = 1024;
 /// So many more at a time are told why they are refused. Further ones are just closed.
 const TURNED_AWAY: usize = 64;
-const SCRAPERS: usize = 16;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// How long a request's head may take to come, and how long its body.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The open connections to the API.
 #[derive(Default)]
@@ -91,22 +90,8 @@ impl Connections {
     }
 }
 
-/// Serves `router`, which takes no bodies and knows no users, to a few connections at a time.
-pub(super) async fn accept_scrapers(listener: TcpListener, router: Router) {
-    let places = Arc::new(Semaphore::new(SCRAPERS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Some((stream, _)) = accepted(listener.accept().await).await else { continue };
-        let service = TowerToHyperService::new(router.clone());
-        let connection = http().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move {
-            let _ = tokio::time::timeout(2 * PATIENCE, connection).await;
-            drop(place);
-        });
-    }
-}
-
 /// Accepting fails when descriptors run out. That passes, so wait rather than spin or give up.
-async fn accepted<T>(result: std::io::Result<T>) -> Option<T> {
+pub(crate) async fn accepted<T>(result: std::io::Result<T>) -> Option<T> {
     if let Err(error) = &result {
         tracing::warn!("cannot accept a connection: {error}");
         tokio::time::sleep(Duration::from_millis(250)).await;
@@ -114,7 +99,7 @@ async fn accepted<T>(result: std::io::Result<T>) -> Option<T> {
     result.ok()
 }
 
-fn http() -> http1::Builder {
+pub(crate) fn http() -> http1::Builder {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD_BYTES);
     builder

@@ -10,9 +10,9 @@ use faultline_profile::stacks::Rules;
 use faultline_profile::{Attachment, ProbeChoice, Settings};
 use tokio::sync::watch;
 
-use super::metrics::{Contribution, Totals};
 use super::refusal::{Refusal, Result};
 use crate::api::{JobInfo, JobState, Measure};
+use crate::metrics::{Contribution, Totals};
 use faultline_host::lock;
 
 pub(super) struct Entry {

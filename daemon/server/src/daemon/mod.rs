@@ -4,7 +4,7 @@
 //! whatever else may wait for a disk or a lock goes to tokio's blocking pool.
 
 mod caller;
-mod connections;
+pub(crate) mod connections;
 mod entry;
 mod history;
 mod listener;
@@ -35,9 +35,9 @@ use tokio::time::timeout;
 use self::connections::Connections;
 use self::history::History;
 use self::memories::Memories;
-use self::metrics::Totals;
 use self::queue::Queue;
 use self::streams::Streams;
+use crate::metrics::Totals;
 
 /// How long a shutdown waits for jobs to stop, and then for clients to take their last answers.
 const JOB_GRACE: Duration = Duration::from_secs(20);
@@ -118,7 +118,9 @@ async fn run(config: Config) -> Result<()> {
     let accepting = tokio::spawn(daemon.connections.clone().accept(UnixListener::from_std(listener)?, router));
     tokio::spawn(age_caches(daemon.caches.clone()));
     if let Some((scrapers, address)) = scrapers.zip(daemon.metrics_address) {
-        tokio::spawn(connections::accept_scrapers(scrapers, metrics::router(daemon.clone())));
+        metrics::start_counters(&daemon.totals);
+        let scraped = daemon.clone();
+        tokio::spawn(crate::metrics::serve(scrapers, move || metrics::Scrape::of(&scraped)));
         tracing::info!("metrics are at http://{address}/metrics");
         if !address.ip().is_loopback() {
             tracing::warn!("anybody who can reach {address} can read the metrics");

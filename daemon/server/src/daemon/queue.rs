@@ -14,10 +14,10 @@ use super::Config;
 use super::caller::User;
 use super::entry::{Entry, Live};
 use super::history::{History, Past};
-use super::metrics::Totals;
 use super::refusal::{Refusal, Result};
 use super::work::{Prepared, Work};
 use crate::api::{JobCounts, JobInfo, JobState};
+use crate::metrics::Totals;
 use faultline_host::lock;
 
 /// As much as a program's first thread has, which is where a job runs without the daemon.

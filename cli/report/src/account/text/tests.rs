@@ -1,14 +1,25 @@
 use super::*;
-use faultline_account::{Accuracy, Faults, Method, Stalls, Syscalls, Witness};
+use faultline_account::{
+    Account, Accuracy, Basis, FaultKind, Faults, KindDetail, Mapping, MappingPurpose, Method, SmallPageCause, Stalls,
+    Syscalls, Thread, ThreadRole, Witness,
+};
 
-const MS: u64 = 1_000_000;
+pub(in crate::account) const MS: u64 = 1_000_000;
 
-fn thread(name: &str, role: ThreadRole, rows: &[(&str, u64)]) -> Thread {
+pub(in crate::account) fn thread(name: &str, role: ThreadRole, rows: &[(&str, u64)]) -> Thread {
     let account: Account = rows.iter().map(|&(key, ms)| (Row::named(key), ms * MS)).collect();
-    Thread { name: name.to_owned(), tid: 7, role, faults: Some(12), account, ..Thread::default() }
+    Thread {
+        name: name.to_owned(),
+        tid: 7,
+        role,
+        faults: Some(12),
+        span_ns: account.total_ns(),
+        account,
+        ..Thread::default()
+    }
 }
 
-fn measurement(probes: Probes, threads: Vec<Thread>) -> Measurement {
+pub(in crate::account) fn measurement(probes: Probes, threads: Vec<Thread>) -> Measurement {
     let mut account = Account::default();
     threads.iter().for_each(|thread| account.merge(&thread.account));
     let accuracy = |(row, ns): (&Row, u64)| {
@@ -29,7 +40,19 @@ fn measurement(probes: Probes, threads: Vec<Thread>) -> Measurement {
 
 fn show(measurement: &Measurement, outcome: Option<&Outcome>, subject: &[&str]) -> String {
     let subject: Vec<String> = subject.iter().map(|&word| word.to_owned()).collect();
-    StatText { measurement, outcome, subject: &subject, colour: false }.to_string()
+    StatText { outcome, ..plain(measurement, &subject) }.to_string()
+}
+
+pub(in crate::account) fn plain<'a>(measurement: &'a Measurement, subject: &'a [String]) -> StatText<'a> {
+    StatText {
+        measurement,
+        outcome: None,
+        program: None,
+        subject,
+        colour: false,
+        is_recorded: false,
+        offers_huge_pages: true,
+    }
 }
 
 #[test]
@@ -91,24 +114,47 @@ fn a_command_under_the_fallback_whose_names_stay_text() {
 }
 
 #[test]
-fn every_leading_row_has_one_line_of_advice_and_nothing_has_none() {
-    for (role, row) in
-        [ThreadRole::Replay, ThreadRole::Program].iter().flat_map(|&role| Row::BUILT_IN.map(|row| (role, row)))
-    {
-        let measurement = &measurement(Probes::Ebpf, vec![thread("main", role, &[(row.key(), 5)])]);
-        let advice =
-            StatText { measurement, outcome: None, subject: &["x".to_owned()], colour: false }.advice().unwrap();
-        assert!(advice.lines().count() == 1 && advice.len() < 110, "{advice}");
-    }
-    assert!(!show(&Measurement::default(), None, &[]).contains("lead"));
-}
-
-#[test]
-fn a_thread_that_waits_for_its_workers_does_not_set_the_advice() {
-    let advice = |worker_ms| {
-        let main = thread("main", ThreadRole::Program, &[("blocked", 4000)]);
-        let worker = thread("worker", ThreadRole::Program, &[("hash", worker_ms)]);
-        show(&measurement(Probes::Ebpf, vec![main, worker]), None, &["./emu"])
+fn a_program_with_idle_threads_a_child_and_repeats() {
+    let rows = [("parse", 0), ("hash", 0), ("access", 0), ("user_other", 2400), ("fault_guest", 1200), ("munmap", 300)];
+    let mut threads = vec![
+        Thread {
+            pid: 7,
+            ..thread("main", ThreadRole::Program, &[&rows[..], &[("runqueue", 0), ("blocked", 200)]].concat())
+        },
+        Thread { pid: 9, tid: 9, ..thread("child", ThreadRole::Program, &[("user_other", 100)]) },
+    ];
+    threads.extend(
+        (0..60).map(|number| thread(&format!("GC Thread#{number}"), ThreadRole::Program, &[("blocked", 4100)])),
+    );
+    let mut measurement = measurement(Probes::Ebpf, threads);
+    measurement.witness.user_samples = 2500;
+    measurement.syscalls.brk =
+        Calls { count: Some(1000), bytes: Some(2600 << 20), released_bytes: Some(1290 << 20), ns: Some(310 * MS) };
+    let faults = &mut measurement.faults;
+    (faults.count, faults.guest, faults.anonymous_bytes) = (Some(350_000), Some(350_000), Some(350_000 << 12));
+    faults.set_kind(FaultKind::FirstTouch, 20_000, KindDetail { ns: Some(100 * MS), basis: Basis::Inferred });
+    faults.set_kind(FaultKind::Repeat, 330_000, KindDetail { ns: Some(1100 * MS), basis: Basis::Inferred });
+    let heap = Mapping {
+        purpose: MappingPurpose::Heap,
+        addresses: Some(0x5500_0000..0x5700_0000),
+        size_bytes: 32 << 20,
+        resident_bytes: 30 << 20,
+        why_small_pages: Some(SmallPageCause::NotAdvised),
+        ..Mapping::default()
     };
-    assert!(advice(3000).contains("The phase hash leads") && advice(100).contains("Sleeping leads"));
+    let named = Mapping {
+        name: Some("guest\x1b".to_owned()),
+        size_bytes: 1 << 30,
+        resident_bytes: 8 << 20,
+        ..Mapping::default()
+    };
+    let program = Program {
+        exit_status: Some(0),
+        peak_resident_bytes: Some(39 << 20),
+        huge_bytes: Some(0),
+        mappings: vec![heap, named],
+        ..Program::default()
+    };
+    let subject = ["./prover".to_owned()];
+    insta::assert_snapshot!(StatText { program: Some(&program), ..plain(&measurement, &subject) });
 }

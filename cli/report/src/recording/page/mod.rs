@@ -11,15 +11,15 @@ use std::fmt::Write;
 use serde_json::{Value, json};
 
 use super::flame::Flame;
-use super::layout::percent;
 use super::names::short_name;
 use super::overhead::Sort;
 use super::report::Report;
 use super::window::Window;
+use crate::account::Work;
 use crate::document::{self, Block};
 use crate::html::{self, escape};
-use faultline_account::text::{UNKNOWN, bytes, count, duration, known, printable, quantity};
-use faultline_account::{Group, Measurement, Row, VirtualClock};
+use faultline_account::text::{bytes, count, duration, known, printable, quantity};
+use faultline_account::{Measurement, Row, VirtualClock};
 
 const STYLE: &str = include_str!("page.css");
 const PICTURES: &str = include_str!("pictures.html");
@@ -37,7 +37,11 @@ impl Window<'_> {
         let provenance = &self.recording.provenance;
         let mut lead = vec![Block::Paragraph(format!("{} · {}", provenance.started, provenance.machine))];
         lead.extend(report.scope().map(Block::Verdict));
-        let mut summary: Vec<_> = report.advice().map(Block::Verdict).into_iter().collect();
+        let (mut summary, beside): (Vec<_>, Vec<_>) = report.with_account(false, |account| {
+            let titled =
+                |(title, blocks): (&str, Vec<Block>)| std::iter::once(Block::Heading(title.into())).chain(blocks);
+            (account.findings().into_iter().map(Block::Verdict).collect(), account.tables().flat_map(titled).collect())
+        });
         summary.push(Block::Heading("Where the time went".to_owned()));
         let caveats = (!self.measurement.caveats.is_empty()).then(|| Block::Notes(self.measurement.caveats.clone()));
         let tables = [report.code_blocks(), report.fault_blocks(), report.rule_blocks(), report.provenance_blocks()];
@@ -48,6 +52,7 @@ impl Window<'_> {
             document::html(&summary),
             account(&self.measurement),
             document::html(caveats.as_slice()),
+            document::html(&beside),
             PICTURES.to_owned(),
             format!("<div class=\"tables\">{}</div>", tables.map(|blocks| document::html(&blocks)).concat()),
             html::data("data", &self.picture_data())?,
@@ -58,8 +63,8 @@ impl Window<'_> {
 
     fn picture_data(&self) -> Value {
         let measurement = &self.measurement;
-        let rows: Vec<_> =
-            coloured_rows(measurement).filter(|(row, _)| measurement.account.get(row) > Some(0)).collect();
+        let work = Work::of(measurement);
+        let rows: Vec<_> = coloured_rows(measurement).filter(|(row, _)| work.share(row) > Some(0.0)).collect();
         let steps = self.steps().map(|step| {
             let ns: Vec<u64> = rows.iter().map(|(row, _)| step.account.get(row).unwrap_or(0)).collect();
             let wall_ns = step.range_ns.end - step.range_ns.start;
@@ -147,6 +152,7 @@ fn tiles(report: &Report<'_>) -> String {
         ),
         ("page faults", measurement.faults.count.map(count)),
         ("fault p99", measurement.faults.p99_ns.map(duration)),
+        ("peak resident", number("peak_resident_bytes").map(bytes)),
         ("in huge pages", number("huge_bytes").map(bytes)),
     ];
     let tile = |(name, value): (&str, Option<String>)| Some(format!("<div><b>{}</b>{name}</div>", value?));
@@ -154,41 +160,38 @@ fn tiles(report: &Report<'_>) -> String {
 }
 
 fn account(measurement: &Measurement) -> String {
-    let total_ns = measurement.account.total_ns();
-    let largest_ns = measurement.account.largest().map_or(1, |(_, ns)| ns.max(1));
-    let mut table = "<table id=\"account\"><tr><th></th><th>row</th><th class=\"figure\">time</th>\
-                     <th class=\"figure\">share</th><th class=\"figure\">error</th><th>found by</th><th></th></tr>\n"
-        .to_owned();
+    let work = Work::of(measurement);
+    let colours: HashMap<_, _> = coloured_rows(measurement).collect();
+    let largest = work.largest().and_then(|row| work.share(row)).unwrap_or(1.0);
+    let share_name = if work.is_program() { "of time at work" } else { "share" };
+    let mut table = format!(
+        "<table id=\"account\"><tr><th></th><th>row</th><th class=\"figure\">time</th>\
+         <th class=\"figure\">{share_name}</th><th class=\"figure\">error</th><th>found by</th><th></th></tr>\n"
+    );
     let mut last_group = None;
-    for (row, colour) in coloured_rows(measurement) {
-        let ns = measurement.account.get(row);
-        if *row == Row::Tier && ns.unwrap_or(0) == 0 {
-            continue;
-        }
-        let group = match row.group() {
-            group if last_group.replace(group) == Some(group) => "",
-            Group::User => "user",
-            Group::Tier => "tiers",
-            Group::Kernel => "kernel",
-            Group::Waiting => "waiting",
-            Group::Measuring => "measuring",
+    for view in work.rows() {
+        let group = if last_group.replace(view.row.group()) == Some(view.row.group()) { "" } else { view.group_name() };
+        let accuracy = measurement.accuracy.get(view.row).filter(|_| view.ns.is_some());
+        let error = accuracy.filter(|accuracy| accuracy.error_ns > 0).map(|accuracy| duration(accuracy.error_ns));
+        let figures = match view.is_unmatched {
+            true => "<td colspan=\"5\">no rule matched</td>".to_owned(),
+            false => format!(
+                "<td class=\"figure\">{time}</td><td class=\"figure\">{share}</td><td class=\"figure detail\">{error}</td>\
+                 <td class=\"detail\">{method}</td><td class=\"bar\"><span style=\"width:{width:.2}%;background:{colour}\"></span></td>",
+                time = known(view.ns, duration),
+                share = known(view.share, |share| format!("{:.1}%", 100.0 * share)),
+                error = error.map(|error| format!("±{error}")).unwrap_or_default(),
+                method = accuracy.map_or_else(|| "not measured".to_owned(), |accuracy| accuracy.method.to_string()),
+                width = 100.0 * view.share.unwrap_or(0.0) / largest,
+                colour = colours[view.row],
+            ),
         };
-        let accuracy = measurement.accuracy.get(row).filter(|_| ns.is_some());
-        let error = accuracy
-            .filter(|accuracy| accuracy.error_ns > 0)
-            .map(|accuracy| format!("±{}", duration(accuracy.error_ns)));
         let _ = writeln!(
             table,
-            "<tr{faint}><th>{group}</th><td>{name}</td><td class=\"figure\">{time}</td><td class=\"figure\">{share}</td>\
-             <td class=\"figure detail\">{error}</td><td class=\"detail\">{method}</td>\
-             <td class=\"bar\"><span style=\"width:{width:.2}%;background:{colour}\"></span></td></tr>",
-            faint = if ns.unwrap_or(0) < total_ns / 1000 { " class=\"detail\"" } else { "" },
-            name = escape(row.key()),
-            time = known(ns, duration),
-            share = ns.map_or_else(|| UNKNOWN.to_owned(), |ns| percent(ns, total_ns)),
-            error = error.unwrap_or_default(),
-            method = accuracy.map_or_else(|| "not measured".to_owned(), |accuracy| accuracy.method.to_string()),
-            width = 100.0 * ns.unwrap_or(0) as f64 / largest_ns as f64,
+            "<tr{faint}><th>{group}</th><td>{name} <span class=\"detail\">{meaning}</span></td>{figures}</tr>",
+            faint = if view.share < Some(0.001) { " class=\"detail\"" } else { "" },
+            name = escape(view.row.key()),
+            meaning = view.meaning,
         );
     }
     table + "</table>"

@@ -1,10 +1,10 @@
-//! What all jobs have added up to since the daemon started, running ones included.
+//! What all that was measured has added up to, running jobs included.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use faultline_account::{Measurement, Row};
+use faultline_account::{FaultKind, Measurement, Row};
 use faultline_job::Progress;
 use faultline_job::outcome::Tiers;
 
@@ -15,7 +15,7 @@ pub(super) const LATENCY_POWERS: std::ops::RangeInclusive<u32> = 8..=30;
 
 /// One counter. No variant holds a user's text, so there is a fixed number of them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Counter {
+pub(crate) enum Counter {
     Accesses,
     TraceBytes,
     TierEvictions,
@@ -24,7 +24,10 @@ pub(super) enum Counter {
     AccountNs(Row),
     VirtualNs,
     Faults(&'static str),
+    Kind(FaultKind),
+    KindNs(FaultKind),
     MajorFaults,
+    Signals,
     /// Faults shorter than 2 to this power, in nanoseconds, and in no lower bucket.
     Latency(u32),
     Calls(&'static str),
@@ -33,20 +36,20 @@ pub(super) enum Counter {
     LostEvents,
 }
 
-type Counters = BTreeMap<Counter, u64>;
+pub(crate) type Counters = BTreeMap<Counter, u64>;
 
 /// What of one job is in the totals already.
 #[derive(Default)]
-pub(in crate::daemon) struct Contribution {
+pub(crate) struct Contribution {
     /// A named memory counts its tier events over all its jobs.
-    pub(in crate::daemon) tiers_at_start: Tiers,
+    pub(crate) tiers_at_start: Tiers,
     progress: Counters,
     measurement: Counters,
     /// Which measurement that is. Each time that the probes attach anew, one begins from zero.
     origin_ns: u64,
 }
 
-pub(in crate::daemon) struct Totals {
+pub(crate) struct Totals {
     served: bool,
     attachments: AtomicI64,
     sums: Mutex<BTreeMap<Counter, Sum>>,
@@ -61,32 +64,36 @@ struct Sum {
 }
 
 impl Totals {
-    pub(in crate::daemon) fn new(served: bool) -> Self {
+    pub(crate) fn new(served: bool) -> Self {
         Self { served, attachments: AtomicI64::new(0), sums: Mutex::default() }
     }
 
     /// Whether anybody can read the totals. If not, they need not be kept.
-    pub(in crate::daemon) fn are_served(&self) -> bool {
+    pub(crate) fn are_served(&self) -> bool {
         self.served
     }
 
-    pub(in crate::daemon) fn attached(&self, change: i64) {
+    pub(crate) fn attached(&self, change: i64) {
         self.attachments.fetch_add(change, Relaxed);
     }
 
-    pub(in crate::daemon) fn attachments(&self) -> u64 {
+    pub(crate) fn attachments(&self) -> u64 {
         self.attachments.load(Relaxed) as u64
     }
 
     /// Replaces a job's `contribution` with its latest figures.
-    pub(in crate::daemon) fn update(
+    pub(crate) fn update(
         &self,
         contribution: &mut Contribution,
         progress: &Progress,
         measurement: Option<&Measurement>,
     ) {
         self.replace(&mut contribution.progress, of_progress(progress, &contribution.tiers_at_start));
-        if let Some(measurement) = measurement.filter(|measurement| measurement.span_ns > 0) {
+        measurement.inspect(|measurement| self.update_measured(contribution, measurement));
+    }
+
+    pub(super) fn update_measured(&self, contribution: &mut Contribution, measurement: &Measurement) {
+        if measurement.span_ns > 0 {
             if std::mem::replace(&mut contribution.origin_ns, measurement.origin_ns) != measurement.origin_ns {
                 contribution.measurement.clear();
             }
@@ -94,8 +101,13 @@ impl Totals {
         }
     }
 
+    /// Makes the counters exist that a measurement like `example` adds to.
+    pub(crate) fn start_at_zero(&self, example: &Measurement) {
+        self.replace(&mut Counters::new(), of_measurement(example).into_keys().map(|counter| (counter, 0)).collect());
+    }
+
     /// The counters that anything has measured so far.
-    pub(super) fn read(&self) -> Counters {
+    pub(crate) fn read(&self) -> Counters {
         let mut sums = lock(&self.sums);
         let show = |(counter, sum): (&Counter, &mut Sum)| {
             sum.shown = sum.shown.max(sum.now);
@@ -143,14 +155,19 @@ fn of_measurement(measurement: &Measurement) -> Counters {
     add(Counter::Faults("populated"), faults.populated);
     add(Counter::Faults("unknown"), faults.count.filter(|_| faults.guest.is_none()));
     add(Counter::MajorFaults, faults.major);
+    for (&kind, detail) in &faults.kinds {
+        add(Counter::Kind(kind), faults.of_kind(kind));
+        add(Counter::KindNs(kind), detail.ns);
+    }
+    add(Counter::Signals, measurement.signals.count);
+    // The last bucket stands for the histogram, which exists before its first fault.
+    add(Counter::Latency(LATENCY_POWERS.end() + 1), faults.histogram.as_ref().map(|_| 0));
     for bucket in faults.histogram.iter().flat_map(|histogram| histogram.buckets()) {
         // No bucket spans a power of two.
         let power = bucket.from_ns.checked_ilog2().map_or(0, |log| log + 1);
         add(Counter::Latency(power.clamp(*LATENCY_POWERS.start(), LATENCY_POWERS.end() + 1)), Some(bucket.count));
     }
-    for (name, calls) in
-        [("mmap", syscalls.mmap), ("munmap", syscalls.munmap), ("madvise", syscalls.madvise), ("read", syscalls.read)]
-    {
+    for (name, calls) in syscalls.named() {
         add(Counter::Calls(name), calls.count);
     }
     for (kind, stall) in [("compaction", stalls.compaction), ("reclaim", stalls.reclaim)] {

@@ -1,0 +1,144 @@
+//! Which rows a view shows, and what their shares are of. `stat`, `top`, `-I` and the page all ask here.
+//!
+//! A program may park any number of threads, and their sleep says nothing about its speed. So its shares are of the
+//! *time at work*: on a CPU, or waiting for one. A replay's thread sleeps only when it is held up, so there all counts.
+
+use faultline_account::{Account, Group, Measurement, Row, Thread, ThreadRole};
+
+/// A thread is idle if it has less than one part in this many of both its own time and all the threads' work.
+const IDLE_PARTS: u64 = 100;
+
+/// A measurement, seen as time at work.
+#[derive(Clone, Copy, Debug)]
+pub struct Work<'a> {
+    measurement: &'a Measurement,
+    is_program: bool,
+}
+
+/// One row as it is shown.
+#[derive(Clone, Copy, Debug)]
+pub struct RowView<'a> {
+    /// The row.
+    pub row: &'a Row,
+    /// Its time, if that was measured.
+    pub ns: Option<u64>,
+    /// Its share (0 to 1) of the time at work. A program's sleep has none.
+    pub share: Option<f64>,
+    /// For a program, what the row holds, in plain words.
+    pub meaning: &'static str,
+    /// Whether it is a phase that no sample fell in. Its code may have run all the same, under names that no rule has.
+    pub is_unmatched: bool,
+}
+
+impl<'a> Work<'a> {
+    /// The work in `measurement`.
+    pub fn of(measurement: &'a Measurement) -> Self {
+        Self { measurement, is_program: measurement.threads.iter().any(|thread| thread.role == ThreadRole::Program) }
+    }
+
+    /// Whether it is a command's or a process's, not a replay's.
+    pub fn is_program(self) -> bool {
+        self.is_program
+    }
+
+    /// Whether the time in `row` is time at work.
+    pub fn includes(self, row: &Row) -> bool {
+        !(self.is_program && *row == Row::Blocked)
+    }
+
+    /// The time at work, summed over the threads.
+    pub fn total_ns(self) -> u64 {
+        self.in_account(&self.measurement.account)
+    }
+
+    /// The share (0 to 1) of the time at work that is in `row`.
+    pub fn share(self, row: &Row) -> Option<f64> {
+        let (ns, total_ns) = (self.measurement.account.get(row)?, self.total_ns());
+        (self.includes(row) && total_ns > 0).then(|| ns as f64 / total_ns as f64)
+    }
+
+    /// How many threads were at work, on average.
+    pub fn mean_threads(self) -> f64 {
+        self.total_ns() as f64 / self.measurement.span_ns.max(1) as f64
+    }
+
+    /// The row with the most time at work.
+    pub fn largest(self) -> Option<&'a Row> {
+        let rows = self.measurement.account.measured().filter(|&(row, ns)| ns > 0 && self.includes(row));
+        rows.max_by_key(|&(_, ns)| ns).map(|(row, _)| row)
+    }
+
+    /// The threads that worked, the busiest first and helpers last; and a program's idle ones. One that had ended
+    /// before an interval is neither.
+    pub fn threads(self) -> (Vec<&'a Thread>, Vec<&'a Thread>) {
+        let total_ns = self.total_ns();
+        let works = |thread: &&Thread| {
+            let parts = self.in_account(&thread.account).saturating_mul(IDLE_PARTS);
+            !self.is_program || parts > 0 && parts >= thread.span_ns.min(total_ns)
+        };
+        let (mut working, idle): (Vec<_>, Vec<_>) =
+            self.measurement.threads.iter().filter(|thread| thread.span_ns > 0).partition(works);
+        working
+            .sort_by_key(|thread| (thread.role == ThreadRole::Helper, std::cmp::Reverse(on_cpu_ns(&thread.account))));
+        (working, idle)
+    }
+
+    /// The rows that can apply, in order.
+    pub fn rows(self) -> impl Iterator<Item = RowView<'a>> {
+        let Measurement { account, faults, witness, .. } = self.measurement;
+        let applies = move |&(row, ns): &(&Row, Option<u64>)| match row {
+            Row::Tier => ns > Some(0),
+            // A program has these only by rules of its own, or by using faultline's memory.
+            Row::Access if self.is_program => ns > Some(0),
+            Row::FaultOther if self.is_program => ns > Some(0) || faults.other > Some(0),
+            _ => true,
+        };
+        account.rows().filter(applies).map(move |(row, ns)| RowView {
+            row,
+            ns,
+            share: self.share(row),
+            meaning: if self.is_program { meaning(row) } else { "" },
+            is_unmatched: ns == Some(0)
+                && row.group() == Group::User
+                && *row != Row::UserOther
+                && witness.user_samples > 0,
+        })
+    }
+
+    fn in_account(self, account: &Account) -> u64 {
+        account.measured().filter(|(row, _)| self.includes(row)).fold(0, |sum, (_, ns)| sum.saturating_add(ns))
+    }
+}
+
+impl RowView<'_> {
+    /// The name of the row's group.
+    pub fn group_name(&self) -> &'static str {
+        match self.row.group() {
+            Group::User => "user",
+            Group::Tier => "tiers",
+            Group::Kernel => "kernel",
+            Group::Waiting => "waiting",
+            Group::Measuring => "measuring",
+        }
+    }
+}
+
+/// The time that `account`'s threads held a CPU.
+pub(super) fn on_cpu_ns(account: &Account) -> u64 {
+    account.total_ns().saturating_sub(account.group_ns(Group::Waiting))
+}
+
+fn meaning(row: &Row) -> &'static str {
+    match row {
+        Row::UserOther => "code in no phase",
+        Row::FaultTrace => "file faults",
+        Row::FaultGuest => "anonymous faults",
+        Row::FaultOther => "other faults",
+        Row::Mmap => "getting memory",
+        Row::Munmap => "giving it back",
+        Row::KernelOther => "calls, signals",
+        Row::Runqueue => "for a CPU",
+        Row::Blocked => "asleep",
+        _ => "",
+    }
+}
