@@ -129,7 +129,8 @@ pub(crate) struct TargetArgs {
     pid: Option<u32>,
 
     /// Let go of that process after this long
-    #[arg(long, value_name = "TIME", requires = "pid", value_parser = crate::values::duration, help_heading = MEASURING)]
+    #[arg(long, value_name = "TIME", requires = "pid", conflicts_with_all = ["traces", "job", "command"],
+        value_parser = crate::values::duration, help_heading = MEASURING)]
     duration: Option<std::time::Duration>,
 
     /// What measures the kernel's side [default: auto]

@@ -116,7 +116,7 @@ fn a_daemons_job_is_attached_to_and_left_running() {
     pane.shows("No jobs yet");
     let (id, mut writer) = open_job(&scratch, &daemon, "");
     writer.write_all(&long_trace(&scratch)).unwrap();
-    for text in ["standard input", "Account over time", "blocked", "tier", "Cache hits whale"] {
+    for text in ["standard input", "Account over time", "blocked", "Functions", "Cache hits whale"] {
         pane.shows(text);
     }
     pane.tmux(&["send-keys", "C-c"]);

@@ -11,10 +11,9 @@ use super::{Causes, Member, family, look};
 
 /// The bounds on the time between two polls, which grows with the run.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(250));
-/// Polls may take a hundredth of the time on one core, and so may looks.
+/// Beyond an allowance for short runs, watching takes one part in this many of one core's time.
 const TIME_PER_COST: u32 = 100;
-/// What looks may cost beyond that, so that a short run gets some.
-const ALLOWANCE: Duration = Duration::from_millis(8);
+const ALLOWANCE: Duration = Duration::from_millis(50);
 
 /// The most that a process and its descendants held.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,7 +56,6 @@ struct Watcher {
     polled_bytes: u64,
     looked_bytes: u64,
     looked_at: Duration,
-    looking_cost: Duration,
 }
 
 impl Watcher {
@@ -71,16 +69,15 @@ impl Watcher {
             polled_bytes: 0,
             looked_bytes: 0,
             looked_at: Duration::ZERO,
-            looking_cost: Duration::ZERO,
         }
     }
 
     fn run(mut self, finished: &Receiver<()>) -> Peak {
         let mut pause = PAUSES.0;
         while finished.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-            let (family, cost) = with_cost(|| family(self.pid));
-            self.consider(&family, false);
-            pause = (self.began.elapsed() / 32).clamp(PAUSES.0, PAUSES.1).max(cost * TIME_PER_COST);
+            self.consider(&family(self.pid), false);
+            let (elapsed, paid_for) = (self.began.elapsed(), own_cpu_time().saturating_sub(ALLOWANCE) * TIME_PER_COST);
+            pause = (elapsed / 16).clamp(PAUSES.0, PAUSES.1).max(paid_for.saturating_sub(elapsed));
         }
         self.consider(&family(self.pid), true);
         self.peak
@@ -92,16 +89,15 @@ impl Watcher {
         let (bytes, now): (u64, _) = (family.iter().map(Member::resident_bytes).sum(), self.began.elapsed());
         let is_growing = bytes > std::mem::replace(&mut self.polled_bytes, bytes) + bytes / 100;
         let is_due = match is_growing {
-            true => bytes > self.looked_bytes + self.looked_bytes / 4,
+            true => bytes > 2 * self.looked_bytes,
             // Pages can turn huge, or small, while the total stands still.
-            false => bytes > self.looked_bytes + bytes / 100 || now > self.looked_at + self.looked_at / 4,
+            false => bytes > self.looked_bytes + bytes / 100 || now > 2 * self.looked_at,
         };
-        let is_affordable = self.looking_cost < ALLOWANCE + now / TIME_PER_COST;
-        if !is_near(bytes, self.looked_bytes) || !(is_last || is_due && is_affordable) {
+        if !is_near(bytes, self.looked_bytes) || !(is_last || is_due) {
             return;
         }
-        let (seen, cost) = with_cost(|| look(family, &mut self.causes));
-        (self.looked_at, self.looking_cost) = (now, self.looking_cost + cost);
+        let seen = look(family, &mut self.causes);
+        self.looked_at = now;
         let seen_bytes = seen.as_ref().map(Footprint::resident_bytes);
         let fullest_bytes = self.peak.footprint.as_ref().map_or(0, Footprint::resident_bytes);
         if seen_bytes.is_some_and(|seen_bytes| is_near(seen_bytes, fullest_bytes)) {
@@ -120,9 +116,6 @@ fn high_water_mark(family: &[Member]) -> u64 {
     family.iter().filter_map(|member| member.status.vmhwm).max().unwrap_or(0) << 10
 }
 
-fn with_cost<T>(work: impl FnOnce() -> T) -> (T, Duration) {
-    let clock =
-        || Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)).unwrap_or_default();
-    let before = clock();
-    (work(), clock() - before)
+fn own_cpu_time() -> Duration {
+    Duration::from_nanos(crate::tasks::thread_cpu_ns(crate::tasks::own_tid()).unwrap_or(0))
 }
