@@ -1,6 +1,7 @@
 //! The `faultline` binary: parse the arguments, run one command, report its error.
 
 mod commands;
+mod destination;
 mod dump;
 mod inputs;
 mod interrupt;

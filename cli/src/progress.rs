@@ -31,4 +31,13 @@ impl Meter {
             bar.set_position(done);
         }
     }
+
+    /// Shows `text` after the verb, for work that has no one measure.
+    pub(crate) fn say(&mut self, text: &str) {
+        if self.start.elapsed() >= DELAY {
+            let style = || ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_bar());
+            let new = || ProgressBar::no_length().with_style(style()).with_finish(ProgressFinish::AndClear);
+            self.bar.get_or_insert_with(new).set_message(format!("{} {text}", self.verb));
+        }
+    }
 }

@@ -5,6 +5,7 @@
 #![no_main]
 
 mod api;
+mod packed;
 mod recordings;
 mod rules;
 mod snapshots;
@@ -27,6 +28,7 @@ fn choose(name: &str) -> Target {
         }
         ("detect", _) => Box::new(|bytes| traces::read(bytes, None)),
         ("archives", _) => Box::new(traces::archive),
+        ("packed", _) => Box::new(packed::replay),
         ("folder", _) => Box::new(traces::folder),
         ("inspect", _) => Box::new(traces::inspect),
         // A plan that runs out of bytes is just a shorter one.

@@ -1,5 +1,6 @@
 //! The command line. Each family of subcommands has a folder with its arguments and its work.
 
+mod capture;
 mod compare;
 mod daemon;
 mod doctor;
@@ -23,8 +24,8 @@ pub(crate) struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  faultline gen exec -o exec.bin          write a workload
-  faultline stat exec.bin                 replay it and see where the time went
+  faultline capture -o ls.flt -- ls       record a program's loads and stores
+  faultline stat ls.flt                   replay them and see where the time went
   faultline doctor                        see what can be measured on this machine";
 
 #[derive(Subcommand)]
@@ -35,6 +36,8 @@ pub(crate) enum Command {
     Recording(recording::Command),
     #[command(flatten)]
     Compare(compare::Command),
+    #[command(flatten)]
+    Capture(capture::Command),
     #[command(flatten)]
     Traces(traces::Command),
     #[command(flatten)]
@@ -53,6 +56,7 @@ impl Command {
             Self::Run(command) => command.run(),
             Self::Recording(command) => command.run(),
             Self::Compare(command) => command.run(),
+            Self::Capture(command) => command.run(),
             Self::Traces(command) => command.run(),
             Self::Snapshot(command) => command.run(),
             Self::Daemon(command) => command.run(),

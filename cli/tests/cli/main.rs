@@ -1,6 +1,7 @@
 //! Tests that drive the real binary. They share one test program, since linking is slow.
 
 mod account;
+mod capture;
 mod common;
 mod compare;
 mod daemon;

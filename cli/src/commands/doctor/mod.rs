@@ -48,7 +48,12 @@ impl Command {
         let diagnosis = Diagnosis {
             probes,
             kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
-            checks: [vec![host::privileges(probes)], tried, vec![host::clock(), host::huge_pages()]].concat(),
+            checks: [
+                vec![host::privileges(probes)],
+                tried,
+                vec![host::clock(), host::huge_pages(), super::capture::check()],
+            ]
+            .concat(),
         };
         if json { output::print_json(&diagnosis) } else { output::print(diagnosis.text(output::colour())) }?;
         Ok(ExitCode::SUCCESS)

@@ -1,6 +1,5 @@
 //! `record`, `report` and `diff`.
 
-mod destination;
 mod diff;
 mod provenance;
 mod record;

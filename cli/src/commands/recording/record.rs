@@ -11,8 +11,8 @@ use faultline_account::Event;
 use faultline_account::text::{bytes, duration, known, shell_word};
 use faultline_report::recording::{Ending, Provenance, Recorder};
 
-use super::destination::Destination;
 use super::{DEFAULT_FILE, keep_off_terminal, provenance};
+use crate::destination::Destination;
 use crate::output::{self, Usage};
 use crate::target::{CommandOutput, EventStream, Events, Plan, Session, TargetArgs};
 

@@ -134,9 +134,8 @@ impl Args {
         let started = Repacker::new(&mut trace.reader, out, self.skip, self.take);
         let mut repacker = started.map_err(|error| failure(&trace.name, &error))??;
         let was_interrupted = self.repeat(trace, |reader| repacker.step(reader))?;
-        let accesses_read = repacker.accesses_read();
-        repacker.finish()?;
-        Ok(Copied { accesses_read, was_interrupted })
+        repacker.writer().end()?;
+        Ok(Copied { accesses_read: repacker.accesses_read(), was_interrupted })
     }
 
     /// Calls `step` until it gives false, and says whether the user stopped that early. The step's outer error is of

@@ -48,7 +48,9 @@ fn the_fallback_counts_faults_and_leaves_their_times_null() {
 fn doctor_gives_every_check_in_both_forms() {
     let scratch = Scratch::new();
     let (diagnosis, text) = (scratch.json("doctor"), scratch.ok("doctor"));
-    for name in ["privileges", "ebpf", "faults", "fallback", "sampler", "debug_info", "counters", "tsc", "thp"] {
+    for name in
+        ["privileges", "ebpf", "faults", "fallback", "sampler", "debug_info", "counters", "tsc", "thp", "capture"]
+    {
         assert!(check(&diagnosis, name)["found"].is_string() && text.contains(name), "{name}: {text}");
     }
     assert_eq!(check(&diagnosis, "fallback")["status"], "ok");

@@ -83,8 +83,8 @@ impl<'a> Repacker<'a> {
         Ok(())
     }
 
-    /// Writes the rest, and marks the trace as whole.
-    pub fn finish(self) -> io::Result<()> {
-        self.writer.finish()
+    /// The writer, to ask or end it.
+    pub fn writer(&mut self) -> &mut Writer<&'a mut dyn Write> {
+        &mut self.writer
     }
 }

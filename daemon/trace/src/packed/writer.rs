@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
-use super::block::accesses_in;
+use super::block::{Step, Value, accesses_in};
 use super::encoder::{Encoder, Tracked};
 use super::finder::{Finder, Stored};
 use crate::access::{Access, little_endian, mix};
@@ -148,18 +148,20 @@ impl<W: Write> Writer<W> {
             self.position = end;
             return Ok(());
         }
-        self.has_fetches = true;
-        for step in tracked.block.steps() {
-            let record = Record { kind: step.kind, address: step.address.of(variables), size: step.size.into() };
-            let mut bytes = Vec::new();
-            let stored = match (step.kind, step.value) {
-                (Kind::Fetch | Kind::Load, _) => Stored::Zero,
-                (Kind::Store, super::Value::ByPosition) => Stored::ByPosition,
-                (Kind::Store, _) => Stored::Bytes(step.stored_bytes(variables, self.position, &mut bytes)),
-            };
-            self.record(record, stored, step.is_made_up)?;
-        }
-        Ok(())
+        tracked.block.steps().iter().try_for_each(|step| self.step(step, variables))
+    }
+
+    /// Records one step of a block on its own.
+    #[doc(hidden)]
+    pub fn step(&mut self, step: &Step, variables: &[u64]) -> io::Result<()> {
+        let record = Record { kind: step.kind, address: step.address.of(variables), size: step.size.into() };
+        let mut bytes = Vec::new();
+        let stored = match (step.kind, step.value) {
+            (Kind::Fetch | Kind::Load, _) => Stored::Zero,
+            (Kind::Store, Value::ByPosition) => Stored::ByPosition,
+            (Kind::Store, Value::Given(_)) => Stored::Bytes(step.stored_bytes(variables, self.position, &mut bytes)),
+        };
+        self.record(record, stored, step.is_made_up)
     }
 
     #[inline(always)]

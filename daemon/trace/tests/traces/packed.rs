@@ -13,7 +13,8 @@ fn repack(bytes: &[u8], options: &ReadOptions, skip: u64, take: Option<u64>) -> 
     let (mut reader, mut out) = (open(file_of(bytes), options).unwrap(), Vec::new());
     let mut repacker = Repacker::new(&mut reader, &mut out, skip, take).unwrap().unwrap();
     while repacker.step(&mut reader).unwrap().unwrap() {}
-    repacker.finish().unwrap();
+    repacker.writer().end().unwrap();
+    drop(repacker);
     out
 }
 

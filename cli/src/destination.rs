@@ -1,7 +1,7 @@
-//! The file that a recording goes to.
+//! The file that a recording or a captured trace goes to.
 //!
-//! It must have its name while it grows, or `kill -9` would leave nothing. So it takes the name as soon as it holds a
-//! measurement, and until it is complete the file that had the name stays as `NAME.old`.
+//! It must have its name while it grows, or `kill -9` would leave nothing. So it takes the name as soon as it holds
+//! something, and until it is complete the file that had the name stays as `NAME.old`.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use crate::output::Draft;
 
-pub(super) struct Destination {
+pub(crate) struct Destination {
     path: PathBuf,
     unnamed: Option<Draft>,
     replaced: Option<PathBuf>,
@@ -18,14 +18,24 @@ pub(super) struct Destination {
 
 impl Destination {
     /// Also gives the file to append to, before and after it has its name.
-    pub(super) fn create(path: &Path) -> Result<(Self, File)> {
+    pub(crate) fn create(path: &Path) -> Result<(Self, File)> {
+        Self::of(Draft::create(path)?, path)
+    }
+
+    /// The same, for a file that only its owner may read.
+    pub(crate) fn create_private(path: &Path) -> Result<(Self, File)> {
         let draft = Draft::create(path)?;
+        draft.make_private()?;
+        Self::of(draft, path)
+    }
+
+    fn of(draft: Draft, path: &Path) -> Result<(Self, File)> {
         let file = draft.file().try_clone()?;
         Ok((Self { path: path.to_owned(), unnamed: Some(draft), replaced: None }, file))
     }
 
     /// Gives the file its name, if it has none yet.
-    pub(super) fn publish(&mut self) -> Result<()> {
+    pub(crate) fn publish(&mut self) -> Result<()> {
         let Some(draft) = self.unnamed.take() else { return Ok(()) };
         if let Some(real) = self.path.canonicalize().ok().filter(|real| real.is_file() && self.path != Path::new("-")) {
             // A link never replaces a file, so one that an earlier crash left is kept too.
@@ -37,7 +47,7 @@ impl Destination {
     }
 
     /// Makes the complete `file` durable, and lets go of what it replaced.
-    pub(super) fn finish(self, file: &File) -> Result<()> {
+    pub(crate) fn finish(self, file: &File) -> Result<()> {
         if let Some(draft) = self.unnamed {
             return draft.commit();
         }
@@ -48,11 +58,11 @@ impl Destination {
     }
 
     /// Where the file that this replaced still is.
-    pub(super) fn replaced(&self) -> Option<&Path> {
+    pub(crate) fn replaced(&self) -> Option<&Path> {
         self.replaced.as_deref()
     }
 
-    pub(super) fn is_published(&self) -> bool {
+    pub(crate) fn is_published(&self) -> bool {
         self.unnamed.is_none()
     }
 }
