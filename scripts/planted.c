@@ -1,8 +1,10 @@
 /*
- * A program with known costs, for scripts/bench-account.
+ * A program with known costs, for scripts/bench-account and scripts/bench-measuring.
  *
  *   planted work PAGES TURNS FAULTS   TURNS of arithmetic before each of PAGES stores, to new pages if FAULTS is 1
  *   planted mix                       hashing, faults, munmap and a sleep on two threads; prints what each took
+ *   planted churn PAGES ROUNDS        maps, touches and unmaps; prints the wall time and the kernel's CPU time
+ *   planted calls COUNT               the cheapest system call; prints the same
  */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -11,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -104,14 +107,45 @@ static void mix(void)
 	       first.munmap + second.munmap, first.sleep + second.sleep);
 }
 
+static void print_times(uint64_t start)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_SELF, &usage);
+	printf("took %lu %ld\n", clock_ns(CLOCK_MONOTONIC) - start,
+	       usage.ru_stime.tv_sec * 1000000000 + usage.ru_stime.tv_usec * 1000);
+}
+
+static void churn(size_t pages, long rounds)
+{
+	size_t page = (size_t)getpagesize();
+
+	while (rounds-- > 0) {
+		volatile char *memory = small_pages(pages * page);
+
+		for (size_t index = 0; index < pages; index++)
+			memory[index * page] = 1;
+		munmap((void *)memory, pages * page);
+	}
+}
+
 int main(int count, char **words)
 {
+	uint64_t start = clock_ns(CLOCK_MONOTONIC);
+
 	if (count == 5 && !strcmp(words[1], "work")) {
 		work(strtoul(words[2], NULL, 10), atol(words[3]), atoi(words[4]));
 	} else if (count == 2 && !strcmp(words[1], "mix")) {
 		mix();
+	} else if (count == 4 && !strcmp(words[1], "churn")) {
+		churn(strtoul(words[2], NULL, 10), atol(words[3]));
+		print_times(start);
+	} else if (count == 3 && !strcmp(words[1], "calls")) {
+		for (long left = atol(words[2]); left > 0; left--)
+			getppid();
+		print_times(start);
 	} else {
-		fputs("usage: planted work PAGES TURNS FAULTS | planted mix\n", stderr);
+		fputs("usage: planted work PAGES TURNS FAULTS | mix | churn PAGES ROUNDS | calls COUNT\n", stderr);
 		return 2;
 	}
 	return 0;

@@ -57,29 +57,43 @@ __noinline int fl_publish(struct fl_event *event, __u32 session_index)
 	return 0;
 }
 
-/* Publishes a bracket that has just closed. Calibration does not cover this work, so it is timed. */
-static __always_inline void publish_bracket(struct fl_thread *thread, const struct fl_bracket *bracket, __u8 kind,
-					    __u8 flags, __u64 since_ns, __u64 now_ns)
+/* Publishes the fault or call that has just closed. Calibration does not cover this work, so it is timed if they were. */
+__noinline int fl_publish_bracket(struct fl_thread *thread, __u64 kind, __u64 flags, __u64 fault_kind, __u64 duration_ns)
 {
-	struct fl_event event = {
-		.start_ns = since_ns,
+	const struct fl_bracket *bracket;
+	struct fl_event event;
+	__u64 before_ns = 0;
+
+	if (!thread)
+		return 0;
+	if (!(flags & FL_EVENT_ESTIMATED))
+		before_ns = read_clock(thread).raw_ns;
+	bracket = kind == FL_KIND_FAULT ? &thread->fault : &thread->call;
+	event = (struct fl_event){
+		.start_ns = bracket->since_ns,
 		.virtual_ns = bracket->stamp_ns,
-		.duration_ns = now_ns - since_ns,
+		.duration_ns = duration_ns,
 		.address = bracket->address,
 		.extent = bracket->extent,
 		.stalled_ns = { bracket->stalled_ns[0], bracket->stalled_ns[1] },
+		.released_bytes = kind == FL_KIND_FAULT ? 0 : thread->released_bytes,
 		.pid = thread->pid,
 		.tid = thread->tid,
 		.detail = thread->call_detail,
 		.kind = kind,
 		.region = bracket->region,
 		.flags = flags,
+		.fault_kind = fault_kind,
 	};
-	__u64 before_ns = read_clock(thread).raw_ns;
-	__u64 took_ns;
-
 	fl_publish(&event, thread->session);
-	took_ns = positive(read_clock(thread).raw_ns - before_ns);
-	thread->spent_ns[FL_ROW_PROBE] += took_ns;
-	thread->kernel_ns += took_ns;
+	if (!(flags & FL_EVENT_ESTIMATED)) {
+		__u64 took_ns = positive(read_clock(thread).raw_ns - before_ns);
+
+		charge(thread, FL_ROW_PROBE, took_ns);
+		/* A running mean, which an interrupt hardly moves. */
+		thread->publish_ns = (thread->publish_ns * 15 + lesser(took_ns, 2 * thread->publish_ns + 1000)) / 16;
+	} else {
+		charge(thread, FL_ROW_PROBE, thread->publish_ns);
+	}
+	return 0;
 }

@@ -9,7 +9,6 @@
 #include "shared.h"
 
 /* What libbpf's headers expect to find. */
-typedef unsigned short __u16;
 typedef int __s32;
 typedef long long __s64;
 typedef __u16 __be16;
@@ -25,6 +24,7 @@ enum { false, true };
 enum {
 	BPF_MAP_TYPE_HASH = 1,
 	BPF_MAP_TYPE_ARRAY = 2,
+	BPF_MAP_TYPE_PERCPU_ARRAY = 6,
 	BPF_MAP_TYPE_HASH_OF_MAPS = 13,
 	BPF_MAP_TYPE_QUEUE = 22,
 	BPF_MAP_TYPE_RINGBUF = 27,
@@ -35,34 +35,67 @@ enum {
 	EEXIST = 17,
 	MAX_ERRNO = 4095,
 	SIGKILL = 9,
+	/* A bit for each signal that dumps core: QUIT, ILL, TRAP, ABRT, BUS, FPE, SEGV, XCPU, XFSZ and SYS. */
+	CORE_SIGNALS = 0x830009f8,
+	SIG_DFL = 0,
+	SIG_IGN = 1,
+	CLONE_VM = 0x100,
+	CLONE_THREAD = 0x10000,
+	MAP_SHARED = 1,
+	MAP_FIXED = 0x10,
 	MAP_ANONYMOUS = 0x20,
+	MAP_HUGETLB = 0x40000,
+	MADV_DONTNEED = 4,
+	MADV_FREE = 8,
+	MADV_REMOVE = 9,
+	MADV_PAGEOUT = 21,
+	MADV_DONTNEED_LOCKED = 24,
 	TMPFS_MAGIC = 0x01021994,
 	HUGETLBFS_MAGIC = 0x958458f6,
 };
 
+/* The kernel's own numbers, the same from Linux 6.1 to 7.3. */
 enum {
 	TASK_RUNNING = 0,
 	TASK_DEAD = 0x80,
+	PF_IO_WORKER = 0x10,
+	/* From Linux 6.4, which gave vhost's threads to their process. The bit was free before. */
+	PF_USER_WORKER = 0x4000,
+	VM_MAYSHARE = 0x80,
+	GFP_MOVABLE = 0x8,
+	GFP_ZERO = 0x100,
+	GFP_NOWARN = 0x2000,
+	MM_ANONPAGES = 1,
+	MM_SWAPENTS = 2,
+	MM_SHMEMPAGES = 3,
 };
 
 /* Registers are read as words of `struct pt_regs`, whose layout is ABI too. */
 #if defined(FL_ARCH_x86_64)
 enum { REG_ARG0 = 14, REG_ARG1 = 13, REG_ARG2 = 12, REG_ARG3 = 7, REG_IP = 16, REG_MODE = 17, REGS = 21 };
 enum {
-	NR_READ = 0, NR_MMAP = 9, NR_MUNMAP = 11, NR_BRK = 12, NR_PREAD = 17, NR_MREMAP = 25, NR_MADVISE = 28,
-	NR_MLOCK = 149, NR_EXIT_GROUP = 231, NR_MLOCK2 = 325,
+	NR_READ = 0, NR_MMAP = 9, NR_MPROTECT = 10, NR_MUNMAP = 11, NR_BRK = 12, NR_SIGRETURN = 15, NR_PREAD = 17,
+	NR_MREMAP = 25, NR_MADVISE = 28, NR_CLONE = 56, NR_SHMDT = 67, NR_FTRUNCATE = 77, NR_MLOCK = 149,
+	NR_EXIT_GROUP = 231, NR_FALLOCATE = 285, NR_MLOCK2 = 325, NR_PKEY_MPROTECT = 329,
 };
+/* fork and vfork. */
+#define IS_OLD_FORK(number) ((number) == 57 || (number) == 58)
+/* Bits 0 and 1 of a fault's error code are FL_SEEN_PRESENT and FL_SEEN_WRITE. */
+enum { X86_PF_USER = 4 };
 #define IS_32_BIT(mode) ((__u16)(mode) == 0x23)
 #elif defined(FL_ARCH_aarch64)
 enum { REG_ARG0 = 0, REG_ARG1 = 1, REG_ARG2 = 2, REG_ARG3 = 3, REG_IP = 32, REG_MODE = 33, REGS = 34 };
 enum {
-	NR_READ = 63, NR_PREAD = 67, NR_EXIT_GROUP = 94, NR_BRK = 214, NR_MUNMAP = 215, NR_MREMAP = 216,
-	NR_MMAP = 222, NR_MLOCK = 228, NR_MADVISE = 233, NR_MLOCK2 = 284,
+	NR_FTRUNCATE = 46, NR_FALLOCATE = 47, NR_READ = 63, NR_PREAD = 67, NR_EXIT_GROUP = 94, NR_SIGRETURN = 139,
+	NR_SHMDT = 197, NR_BRK = 214, NR_MUNMAP = 215, NR_MREMAP = 216, NR_CLONE = 220, NR_MMAP = 222,
+	NR_MPROTECT = 226, NR_MLOCK = 228, NR_MADVISE = 233, NR_MLOCK2 = 284, NR_PKEY_MPROTECT = 288,
 };
+#define IS_OLD_FORK(number) false
 #define IS_32_BIT(mode) ((mode) & 0x10)
 #else
 #error "the probes know the registers and system calls of x86-64 and aarch64 only"
 #endif
+enum { NR_CLONE3 = 435, NR_PROCESS_MADVISE = 440 };
 
 struct perf_context {
 	__u64 regs[REGS];
@@ -115,6 +148,7 @@ struct path {
 
 struct super_block {
 	__u32 s_dev;
+	unsigned long s_blocksize;
 	unsigned long s_magic;
 };
 
@@ -138,7 +172,41 @@ struct files_struct {
 	struct fdtable *fdt;
 };
 
+typedef struct {
+	__s64 counter;
+} atomic_long_t;
+
+struct percpu_counter {
+	__s64 count;
+	__s32 *counters;
+};
+
+/* Until Linux 6.2 ("mm: convert mm's rss stats into percpu_counter"), with a part kept back in each thread. */
+struct mm_rss_stat {
+	atomic_long_t count[4];
+};
+
+struct task_rss_stat {
+	int count[4];
+};
+
+struct mm_struct___before_6_2 {
+	struct mm_rss_stat rss_stat;
+};
+
+struct task_struct___before_6_2 {
+	struct task_rss_stat rss_stat;
+};
+
+struct bpf_array {
+	/* For a per-CPU array, the per-CPU addresses of its elements. */
+	char value[1];
+};
+
 struct mm_struct {
+	struct percpu_counter rss_stat[4];
+	/* Only with CONFIG_HUGETLB_PAGE. */
+	atomic_long_t hugetlb_usage;
 	unsigned long start_brk;
 	unsigned long brk;
 	unsigned long start_stack;
@@ -148,6 +216,8 @@ struct vm_area_struct {
 	unsigned long vm_start;
 	unsigned long vm_end;
 	struct mm_struct *vm_mm;
+	unsigned long vm_flags;
+	const void *vm_ops;
 	struct file *vm_file;
 };
 
@@ -156,7 +226,16 @@ struct task_struct {
 	unsigned int __state;
 	/* Its width is not the same in all kernels, so only its low byte is read. */
 	int on_cpu;
+	unsigned int flags;
 	struct sched_entity se;
+	struct mm_struct *mm;
+	__u64 utime;
+	__u64 stime;
+	__u64 gtime;
+	void *task_works;
+	int pagefault_disabled;
+	/* Only with CONFIG_NUMA_BALANCING. */
+	unsigned long *numa_faults;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	unsigned long min_flt;

@@ -113,6 +113,7 @@ __noinline int fl_keep_path(__u64 object, __u64 file_address)
 struct area_search {
 	struct fl_area area;
 	__u64 file;
+	__u64 page_bits;
 };
 
 static long note_area(struct task_struct *task, struct vm_area_struct *vma, struct area_search *search)
@@ -122,14 +123,24 @@ static long note_area(struct task_struct *task, struct vm_area_struct *vma, stru
 	__u64 start = vma->vm_start, end = vma->vm_end;
 
 	(void)task;
-	search->area = (struct fl_area){ start, end, FL_AREA_ANONYMOUS, 0 };
-	if (file) {
+	search->area = (struct fl_area){ .start = start, .end = end, .object = FL_AREA_ANONYMOUS };
+	/* A private mapping of /dev/zero keeps its file, but is anonymous in every other way. */
+	if (file && vma->vm_ops) {
 		struct inode *inode = file->f_inode;
 		__u32 magic = inode->i_sb->s_magic;
+		bool is_shared = vma->vm_flags & VM_MAYSHARE;
 
+		search->area.backing = is_shared ? FL_BACKING_SHARED_FILE : FL_BACKING_PRIVATE_FILE;
 		/* Shared anonymous memory and memfds are nameless files in memory. */
-		if (!inode->i_nlink && (magic == TMPFS_MAGIC || magic == HUGETLBFS_MAGIC))
+		if (!inode->i_nlink && magic == HUGETLBFS_MAGIC) {
+			search->area.backing = FL_BACKING_HUGETLB;
+			search->area.pages = inode->i_sb->s_blocksize >> search->page_bits;
 			return 0;
+		}
+		if (!inode->i_nlink && magic == TMPFS_MAGIC) {
+			search->area.backing = is_shared ? FL_BACKING_SHARED : FL_BACKING_PRIVATE_FILE;
+			return 0;
+		}
 		search->area.object = 1ull << 63 | ((__u64)inode->i_sb->s_dev << 32 ^ inode->i_ino);
 		bpf_probe_read_kernel(&search->file, sizeof(search->file), &vma->vm_file);
 	} else if (start < mm->brk && end > mm->start_brk) {
@@ -147,7 +158,7 @@ static __always_inline bool in_area(const struct fl_area *area, __u64 address)
 
 static __always_inline __u64 area_version(const struct fl_session *session, const struct fl_area *area)
 {
-	return area->object > FL_AREA_STACK ? session->versions[1] : session->versions[0];
+	return area->backing != FL_BACKING_PRIVATE ? session->versions[1] : session->versions[0];
 }
 
 /* Keeps the thread's last mapping among those that it knows, in place of any that it overlaps. */
@@ -183,18 +194,25 @@ __noinline int fl_recall_area(struct fl_thread *thread, __u64 address)
 	return 0;
 }
 
-/* Asks the kernel for the mapping at an address. This fails while another thread changes the mappings. */
-static __always_inline bool search_area(struct fl_thread *thread, const struct fl_session *session, __u64 address)
+/* Asks the kernel for the running thread's mapping at an address. This fails while another thread changes mappings. */
+__noinline int fl_search_area(struct fl_thread *thread, __u64 address)
 {
-	__u64 anonymous_version = session->versions[0], file_version = session->versions[1];
+	struct fl_session *session = thread ? element(&fl_sessions, thread->session) : NULL;
+	struct fl_control *control = element(&fl_control, 0);
+	__u64 private_version, other_version;
 	struct area_search search = {};
 
+	if (!session || !control)
+		return false;
+	private_version = session->versions[0];
+	other_version = session->versions[1];
+	search.page_bits = control->page_bits;
 	if (bpf_find_vma(bpf_get_current_task_btf(), address, note_area, &search, 0))
 		return false;
 	if (session->by_mapping && search.file)
 		fl_keep_path(search.area.object, search.file);
 	thread->area = search.area;
-	thread->area.version = search.area.object > FL_AREA_STACK ? file_version : anonymous_version;
+	thread->area.version = search.area.backing != FL_BACKING_PRIVATE ? other_version : private_version;
 	thread->searches++;
 	fl_remember_area(thread);
 	return true;
@@ -211,16 +229,27 @@ static __always_inline __u32 area_region(const struct fl_thread *thread)
  */
 static __always_inline __u32 mapped_region(struct fl_thread *thread, const struct fl_session *session, __u64 address)
 {
-	bool known = fl_recall_area(thread, address);
+	bool known = in_area(&thread->area, address) || fl_recall_area(thread, address);
 
 	if (known && thread->area.version == area_version(session, &thread->area) && !session->always_search)
 		return area_region(thread);
-	return search_area(thread, session, address) || known ? area_region(thread) : FL_REGION_OTHER;
+	return fl_search_area(thread, address) || known ? area_region(thread) : FL_REGION_OTHER;
 }
 
-static __always_inline __u32 region_at(struct fl_thread *thread, const struct fl_session *session, __u64 address)
+/* Sets a bracket's region and backing from its address. */
+static __always_inline void place(struct fl_thread *thread, const struct fl_session *session, struct fl_bracket *bracket)
 {
-	return session->foreign ? mapped_region(thread, session, address) : listed_region(address);
+	__u32 region = session->foreign ? mapped_region(thread, session, bracket->address) : listed_region(bracket->address);
+
+	bracket->region = region;
+	if (region == FL_REGION_OTHER)
+		bracket->backing = FL_BACKING_UNKNOWN;
+	else if (session->foreign)
+		bracket->backing = thread->area.backing;
+	else if (region == FL_REGION_TRACE || region == FL_REGION_SNAPSHOT)
+		bracket->backing = FL_BACKING_PRIVATE_FILE;
+	else
+		bracket->backing = FL_BACKING_PRIVATE;
 }
 
 /* Adds time on the thread's last mapping to fl_mappings. Sizes are cut to five bits, or a heap would fill it. */

@@ -14,8 +14,10 @@ static __always_inline void switch_out(struct fl_thread *thread, bool preempted)
 	__u32 state = bpf_get_current_task_btf()->__state;
 	__u64 now_ns;
 
+	if (thread->state == FL_STATE_LIVE && thread->off_since_ns)
+		fl_missed_switch_in(thread);
 	if (state & TASK_DEAD) {
-		end_thread(thread);
+		fl_end_thread(thread);
 		return;
 	}
 	if (thread->state != FL_STATE_LIVE)
@@ -29,20 +31,11 @@ static __always_inline void switch_out(struct fl_thread *thread, bool preempted)
 
 static __always_inline void switch_in(struct fl_thread *thread)
 {
-	__u64 since_ns = thread->off_since_ns, runnable_ns = thread->runnable_since_ns, now_ns;
+	__u64 now_ns = bpf_ktime_get_ns();
 
-	if (!since_ns)
-		return;
-	now_ns = bpf_ktime_get_ns();
-	if (runnable_ns < since_ns)
-		runnable_ns = now_ns;
-	FRESH(thread->off_since_ns) = 0;
-	if (thread->activity == FL_ACTIVITY_IDLE)
-		thread->slept_idle_ns += runnable_ns - since_ns;
-	else
-		thread->spent_ns[FL_ROW_BLOCKED] += runnable_ns - since_ns;
-	thread->spent_ns[FL_ROW_RUNQUEUE] += positive(now_ns - runnable_ns);
-	thread->off_ns += now_ns - since_ns;
+	if (!thread->off_since_ns)
+		missed_switch_out(thread, now_ns);
+	end_spell(thread, now_ns);
 }
 
 SEC("raw_tp/sched_switch")

@@ -6,6 +6,8 @@
 #pragma once
 
 typedef unsigned char __u8;
+typedef short __s16;
+typedef unsigned short __u16;
 typedef unsigned int __u32;
 typedef unsigned long long __u64;
 
@@ -24,6 +26,13 @@ typedef unsigned long long __u64;
 /* The components of a mapped file's path that are kept, and the bytes of each. */
 #define FL_PATH_DEPTH 16
 #define FL_NAME_BYTES 128
+
+/* CPUs whose part of a process's memory counters is read. */
+#define FL_MAX_CPUS 1024
+/* Of dense events, one in so many is timed. */
+#define FL_ONE_IN 8
+/* A variance is kept in units of 2^FL_VARIANCE_BITS ns, squared. */
+#define FL_VARIANCE_BITS 6
 
 /* Where a thread's time goes when it is not running its own code. */
 enum fl_row {
@@ -52,10 +61,56 @@ enum fl_kind {
 	FL_KIND_MREMAP,
 	FL_KIND_BRK,
 	FL_KIND_MLOCK,
+	FL_KIND_MPROTECT,
+	FL_KIND_FORK,
+	FL_KIND_SIGRETURN,
 	FL_KIND_OTHER_CALL,
 	FL_KIND_FAULT,
 	FL_KIND_COMPACTION,
 	FL_KIND_RECLAIM,
+};
+
+/* Each fault has one of the kinds below FL_FAULT_HUGE, and may be huge or major besides. */
+enum fl_fault_kind {
+	FL_FAULT_FIRST_TOUCH,
+	FL_FAULT_REPEAT,
+	FL_FAULT_COPY,
+	FL_FAULT_FILE,
+	FL_FAULT_REMAP,
+	FL_FAULT_HUGE,
+	FL_FAULT_MAJOR,
+	FL_FAULT_KINDS,
+};
+
+/* Faults that take about as long as each other. */
+enum fl_fault_class {
+	FL_CLASS_NEW_PAGE,
+	FL_CLASS_COPY,
+	FL_CLASS_FILE,
+	FL_CLASS_NO_PAGE,
+	FL_CLASS_HUGE,
+	FL_CLASS_MAJOR,
+	FL_CLASS_FAILED,
+	FL_CLASSES,
+};
+
+/* Where a mapping's pages come from. */
+enum fl_backing {
+	FL_BACKING_PRIVATE,
+	FL_BACKING_SHARED,
+	FL_BACKING_HUGETLB,
+	FL_BACKING_PRIVATE_FILE,
+	FL_BACKING_SHARED_FILE,
+	FL_BACKING_UNKNOWN,
+};
+
+/* Whether a bracket is open, and whether the clock was read then. */
+enum fl_timing {
+	FL_CLOSED,
+	FL_UNTIMED,
+	FL_TIMED,
+	/* Timed, and it stands for FL_ONE_IN. */
+	FL_SAMPLED,
 };
 
 enum fl_region {
@@ -108,7 +163,8 @@ struct fl_tally {
 
 /* A fault or a system call that has begun and not ended. */
 struct fl_bracket {
-	/* Zero while it is closed. */
+	/* An fl_timing. */
+	__u64 timing;
 	__u64 since_ns;
 	/* The thread's raw virtual time then. What that has gained since is the bracket's own time. */
 	__u64 raw_ns;
@@ -117,9 +173,47 @@ struct fl_bracket {
 	/* A call's length; a fault's instruction. */
 	__u64 extent;
 	__u64 stalled_ns[FL_STALLS];
+	/* The thread's off_ns and kernel_ns together when it opened. */
+	__u64 charged_ns;
+	/* The pages that the kernel allocated for user memory inside it, and how many allocations were huge. */
+	__u64 pages;
+	__u64 huge;
 	__u32 row;
 	__u32 region;
+	__u32 backing;
+	/* FL_SEEN_* */
+	__u32 seen;
 };
+/* The page was mapped already; the access was a write; the new page was not cleared, so it was for a copy. */
+#define FL_SEEN_PRESENT 1
+#define FL_SEEN_WRITE 2
+#define FL_SEEN_UNCLEARED 4
+/* The call may give memory back; it started a process. */
+#define FL_SEEN_RELEASE 8
+#define FL_SEEN_PROCESS 16
+
+/* The latest timed faults of one class. */
+struct fl_mean {
+	__u64 count;
+	__u64 sum_ns;
+	__u64 ns;
+};
+
+/* From the end of a system call that left work for the way back to user mode, until the thread is next seen. */
+struct fl_tail {
+	__u64 is_open;
+	__u64 raw_ns;
+	/* The kernel's tick counts for the thread then. */
+	__u64 user_ns;
+	__u64 system_ns;
+	/* Ticks that earlier tails were too short to be charged. */
+	__u64 owed_ns;
+	/* All tails together, and what was charged of them, up to a tick for each. These bound the error. */
+	__u64 total_ns;
+	__u64 coarse_ns;
+};
+#define FL_RECENT_FAULTS 64
+#define FL_CALL_NUMBERS 128
 
 /* One of a command's mappings. */
 struct fl_area {
@@ -129,6 +223,9 @@ struct fl_area {
 	__u64 object;
 	/* Its session's count of the changes that could have replaced it, when it was seen. */
 	__u64 version;
+	__u32 backing;
+	/* For hugetlb, the small pages in one of its own. */
+	__u32 pages;
 };
 #define FL_KNOWN_AREAS 8
 #define FL_AREA_ANONYMOUS 0
@@ -161,6 +258,9 @@ struct fl_thread {
 	__u64 cpu_base_ns;
 	__u64 cpu_clock_ns;
 	__u64 cpu_probed_ns;
+	/* The kernel's count of time in a KVM guest at the start, and what it had gained at the last switch. */
+	__u64 guest_base_ns;
+	__u64 guest_ns;
 
 	/* Written by the thread itself, in user space. */
 	__u64 activity;
@@ -177,10 +277,28 @@ struct fl_thread {
 	__u64 spent_ns[FL_ROWS];
 	struct fl_bracket fault;
 	struct fl_bracket call;
+	struct fl_tail tail;
+	/* One more than the index of its address space's record, or zero. */
+	__u64 space;
+	__u64 call_number;
+	/* The kernel's tick count, and kernel_ns, when the call began. */
+	__u64 call_system_ns;
+	__u64 call_kernel_ns;
+	/* By how much the last brk or mremap shrank memory, and the totals of each. */
+	__u64 released_bytes;
+	__u64 brk_released_bytes;
+	__u64 mremap_released_bytes;
 	__u32 call_kind;
 	/* The advice of madvise; the flags of mmap. */
 	__u32 call_detail;
 	__u64 faults[FL_FAULT_ROWS];
+	/* Here `bytes` counts pages. */
+	struct fl_tally kinds[FL_FAULT_KINDS];
+	/* The open fault's time in stalls, on the CPU. */
+	__u64 fault_stall_ns;
+	__u64 signals;
+	__u64 fault_signals;
+	__u64 signal_ns;
 	__u64 longest_fault_ns;
 	__u64 populated;
 	/* The kernel's own counts at the start, and what they have gained. */
@@ -194,6 +312,23 @@ struct fl_thread {
 	struct fl_tally stalls[FL_STALLS];
 	__u64 stall_since_ns;
 	__u64 stall_stamp_ns;
+	__u64 stall_raw_ns;
+
+	/* For timing a share of dense events. See sampling.h. */
+	__u64 untimed_faults;
+	__u64 untimed_calls;
+	__u64 fault_variance;
+	__u64 call_variance;
+	struct fl_mean means[FL_CLASSES];
+	__u64 publish_ns;
+	__u64 timed_faults;
+	__u16 recent_buckets[FL_RECENT_FAULTS];
+	__u64 random;
+	__u64 calls_are_dense;
+	__u64 burst_since_ns;
+	__u64 burst_calls;
+	__s16 quick_calls[FL_CALL_NUMBERS];
+
 	/* For a command: the mapping that the thread touched last, and the searches made for the open fault. */
 	struct fl_area area;
 	__u64 searches;
@@ -205,6 +340,17 @@ struct fl_thread {
 struct fl_cost {
 	__u64 outside_ns;
 	__u64 probe_ns;
+	/* What the probes add if they do not time it. */
+	__u64 untimed_ns;
+};
+
+struct fl_costs {
+	struct fl_cost fault;
+	struct fl_cost call;
+	/* What searching the mappings adds to a fault. */
+	__u64 search_ns;
+	/* From the delivery of a signal to its handler's first instruction. */
+	__u64 signal_ns;
 };
 
 struct fl_reader {
@@ -221,12 +367,18 @@ struct fl_session {
 	__u64 foreign;
 	/* Whether faults are also added up for each mapping. */
 	__u64 by_mapping;
-	struct fl_cost fault_cost;
-	struct fl_cost call_cost;
-	/* What searching the mappings adds to a fault. Calibration finds it by searching every time. */
-	__u64 search_ns;
+	struct fl_costs costs;
+	/* For calibration: whether every fault's mapping is searched for, and an fl_timing for every call, or zero. */
 	__u64 always_search;
-	/* Counts of the changes that could have replaced an anonymous mapping, and a file's. */
+	__u64 call_timing;
+	/* An fl_timing: whether faults are timed just now, and whether as a sample. User space sets it. */
+	__u64 fault_timing;
+	/* Some thread's mean time for each class of fault, and latency bucket, for one that has had few timed. */
+	__u64 usual_ns[FL_CLASSES];
+	__u64 usual_bucket;
+	/* Huge and major faults, which are too slow to be estimated well. */
+	__u64 slow_faults;
+	/* Counts of the changes that could have replaced private anonymous memory, and any other mapping. */
 	__u64 versions[2];
 	__u64 lost_threads;
 	__u64 lost_records;
@@ -253,10 +405,18 @@ struct fl_control {
 	__u64 fresh_slot;
 	/* The depth of the loader's PID namespace. */
 	__u64 pid_level;
+	__u64 page_bits;
+	__u64 tick_ns;
+	/* Where each CPU's own data lies, and a word through which a pointer becomes a number. */
+	__u64 cpus;
+	__u64 cpu_offsets[FL_MAX_CPUS];
+	__u64 scratch;
 };
 
 #define FL_EVENT_MAJOR 1
 #define FL_EVENT_FAILED 2
+#define FL_EVENT_HUGE 4
+#define FL_EVENT_ESTIMATED 8
 
 struct fl_event {
 	__u64 start_ns;
@@ -265,13 +425,14 @@ struct fl_event {
 	__u64 address;
 	__u64 extent;
 	__u64 stalled_ns[FL_STALLS];
+	__u64 released_bytes;
 	__u32 pid;
 	__u32 tid;
 	__u32 detail;
 	__u8 kind;
 	__u8 region;
 	__u8 flags;
-	__u8 filler;
+	__u8 fault_kind;
 };
 
 /* One thread's faults on mappings of one object and about one size. */

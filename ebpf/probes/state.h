@@ -31,6 +31,15 @@ struct {
 	__type(value, __u32);
 } fl_tasks SEC(".maps");
 
+/* In front of fl_tasks, by a hash of the address. The kernel inlines an array's look-up, and not a hash map's. */
+#define HINT_BITS 14
+struct hint {
+	/* How many enrolled tasks have this hash, and the slot of the latest. */
+	__u32 tasks;
+	__u32 slot;
+};
+SHARED_ARRAY(fl_hints, struct hint, 1 << HINT_BITS);
+
 #define FRESH(field) (*(volatile typeof(field) *)&(field))
 
 static __always_inline void *element(void *array, __u32 index)
@@ -38,10 +47,23 @@ static __always_inline void *element(void *array, __u32 index)
 	return bpf_map_lookup_elem(array, &index);
 }
 
+static __always_inline __u32 hash_address(__u64 address, int bits)
+{
+	return address * 0x9e3779b97f4a7c15ull >> (64 - bits);
+}
+
 static __always_inline struct fl_thread *enrolled(__u64 task)
 {
-	__u32 *slot = bpf_map_lookup_elem(&fl_tasks, &task);
+	struct hint *hint = element(&fl_hints, hash_address(task, HINT_BITS));
+	struct fl_thread *thread;
+	__u32 *slot;
 
+	if (!hint || !hint->tasks)
+		return NULL;
+	thread = element(&fl_threads, hint->slot);
+	if (thread && thread->task == task && thread->state == FL_STATE_LIVE)
+		return thread;
+	slot = bpf_map_lookup_elem(&fl_tasks, &task);
 	return slot ? bpf_map_lookup_elem(&fl_threads, slot) : NULL;
 }
 
@@ -55,6 +77,19 @@ static __always_inline struct fl_thread *live(__u64 task)
 static __always_inline __u64 positive(__u64 difference)
 {
 	return difference & ~((__s64)difference >> 63);
+}
+
+static __always_inline __u64 lesser(__u64 one, __u64 other)
+{
+	return one - positive(one - other);
+}
+
+/* Stops the thread's virtual clock for `ns`, which go to a row. */
+static __always_inline void charge(struct fl_thread *thread, __u64 row, __u64 ns)
+{
+	if (row < FL_ROWS)
+		thread->spent_ns[row] += ns;
+	thread->kernel_ns += ns;
 }
 
 struct moment {
@@ -78,7 +113,7 @@ static __always_inline struct moment read_clock(struct fl_thread *thread)
 /* The virtual time to put on an event. Calibrated costs can be too high, so it is kept from stepping back. */
 static __always_inline __u64 stamp(struct fl_thread *thread, __u64 raw_ns)
 {
-	if (thread->fault.since_ns || thread->call.since_ns)
+	if (thread->fault.timing || thread->call.timing)
 		return thread->last_stamp_ns;
 	if (thread->activity == FL_ACTIVITY_IDLE || thread->activity == FL_ACTIVITY_TIER)
 		raw_ns = thread->paused_at_ns;
@@ -86,33 +121,41 @@ static __always_inline __u64 stamp(struct fl_thread *thread, __u64 raw_ns)
 	return thread->last_stamp_ns;
 }
 
-static __always_inline void open_bracket(struct fl_thread *thread, struct fl_bracket *bracket, struct moment at)
+static __always_inline void start_clock(struct fl_thread *thread, struct fl_bracket *bracket, struct moment at)
 {
 	bracket->stamp_ns = stamp(thread, at.raw_ns);
 	bracket->raw_ns = at.raw_ns;
-	bracket->stalled_ns[FL_STALL_COMPACTION] = 0;
-	bracket->stalled_ns[FL_STALL_RECLAIM] = 0;
-	FRESH(bracket->since_ns) = at.now_ns;
+	bracket->since_ns = at.now_ns;
 }
 
-/*
- * Charges a bracket's own time to its row, and gives what it charged.
- *
- * Sleeps and inner faults have stopped the raw virtual clock already, so the innermost wins with no stack kept.
- */
-static __always_inline __u64 close_bracket(struct fl_thread *thread, struct fl_bracket *bracket, struct moment at,
-					   const struct fl_cost *cost)
+/* Unless `timing` is FL_UNTIMED, the bracket's clock must have been started. */
+static __always_inline void open_bracket(struct fl_thread *thread, struct fl_bracket *bracket, __u64 timing)
 {
-	__u64 whole_ns = positive(at.raw_ns - bracket->raw_ns) + cost->outside_ns;
-	__u64 charged_ns = positive(whole_ns - cost->probe_ns);
-	__u64 row = bracket->row;
+	bracket->stalled_ns[FL_STALL_COMPACTION] = 0;
+	bracket->stalled_ns[FL_STALL_RECLAIM] = 0;
+	bracket->charged_ns = thread->off_ns + thread->kernel_ns;
+	bracket->pages = 0;
+	bracket->huge = 0;
+	bracket->seen = 0;
+	FRESH(bracket->timing) = timing;
+}
 
-	FRESH(bracket->since_ns) = 0;
-	if (row < FL_ROWS)
-		thread->spent_ns[row] += charged_ns;
-	thread->spent_ns[FL_ROW_PROBE] += whole_ns - charged_ns;
-	thread->kernel_ns += whole_ns;
-	return charged_ns;
+/* A bracket's own time. Sleeps and inner faults have stopped the raw virtual clock, so the innermost wins. */
+static __always_inline __u64 own_time(const struct fl_bracket *bracket, struct moment at)
+{
+	return positive(at.raw_ns - bracket->raw_ns);
+}
+
+/* What an event would have taken without the probes, if it took `own_ns` from hook to hook. */
+static __always_inline __u64 bare_time(__u64 own_ns, const struct fl_cost *cost)
+{
+	return positive(own_ns + cost->outside_ns - cost->probe_ns);
+}
+
+/* Whether the kernel has counted the thread's open fault. An untimed one is over long before it is closed. */
+static __always_inline bool fault_is_over(const struct fl_thread *thread, const struct task_struct *task)
+{
+	return task->min_flt + task->maj_flt - thread->rusage_base != thread->rusage_faults;
 }
 
 /* Copies the kernel's own fault counts, and gives how many of those faults are not yet accounted for. */
@@ -122,6 +165,14 @@ static __always_inline __u64 unseen_faults(struct fl_thread *thread, __u64 minor
 	thread->major_faults = major - thread->major_base;
 	return positive(thread->rusage_faults - thread->faults[0] - thread->faults[1] - thread->faults[2] -
 			thread->populated - thread->missed_faults);
+}
+
+static __always_inline __u64 saved_register(__u64 registers, int index)
+{
+	__u64 value = 0;
+
+	bpf_probe_read_kernel(&value, sizeof(value), (__u64 *)registers + index);
+	return value;
 }
 
 static __always_inline __u64 log2_floor(__u64 value)

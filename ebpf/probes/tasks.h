@@ -2,7 +2,7 @@
 /*
  * Who is measured.
  *
- * Hooks: sched_process_fork, _exec, _exit and _free; and two programs that user space runs directly.
+ * Hooks: task_newtask; sched_process_exec, _exit and _free; and two programs that user space runs directly.
  *
  * A task is named by a perf event that the loader holds on it, never by its id. Ids differ between PID namespaces and
  * are reused, and opening the event is where the kernel checks that the loader may look at the task.
@@ -44,44 +44,67 @@ static __always_inline void start_thread(struct fl_thread *thread, struct task_s
 	thread->major_base = BPF_CORE_READ(task, maj_flt);
 	thread->rusage_base = BPF_CORE_READ(task, min_flt) + thread->major_base;
 	thread->cpu_base_ns = BPF_CORE_READ(task, se.sum_exec_runtime);
+	thread->guest_base_ns = BPF_CORE_READ(task, gtime);
+	thread->random = bpf_get_prandom_u32();
 	thread->start_ns = bpf_ktime_get_ns();
+	/* The workers of io_uring and vhost never run user code, and so make no system call. */
+	if (BPF_CORE_READ(task, flags) & (PF_IO_WORKER | PF_USER_WORKER)) {
+		fl_enter_kernel(thread, FL_ROW_KERNEL_OTHER);
+		thread->call.raw_ns = 0;
+	}
 	FRESH(thread->state) = FL_STATE_LIVE;
 }
 
 /* Notes the kernel's CPU clock beside the probes' own. It is up to date only at a switch, or just after a reading. */
 static __always_inline void compare_clocks(struct fl_thread *thread, __u64 now_ns)
 {
-	thread->cpu_clock_ns = bpf_get_current_task_btf()->se.sum_exec_runtime - thread->cpu_base_ns;
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	thread->cpu_clock_ns = task->se.sum_exec_runtime - thread->cpu_base_ns;
+	thread->guest_ns = task->gtime - thread->guest_base_ns;
 	thread->cpu_probed_ns = now_ns - thread->start_ns - thread->off_ns;
 }
 
 /* Stops a thread's account. What is open stays open, and user space closes it as of `end_ns`. */
-static __always_inline void end_thread(struct fl_thread *thread)
+__noinline int fl_end_thread(struct fl_thread *thread)
 {
-	__u64 key = thread->task;
-	struct task_struct *task = (struct task_struct *)key;
+	struct task_struct *task;
+	struct hint *hint;
+	__u64 key;
 
-	if (bpf_map_delete_elem(&fl_tasks, &key))
-		return;
+	if (!thread)
+		return 0;
+	key = thread->task;
+	task = (struct task_struct *)key;
+	hint = element(&fl_hints, hash_address(key, HINT_BITS));
+	if (!hint || bpf_map_delete_elem(&fl_tasks, &key))
+		return 0;
+	__sync_fetch_and_add(&hint->tasks, -1);
 	if (thread->state == FL_STATE_LIVE) {
+		__u64 minor = BPF_CORE_READ(task, min_flt), major = BPF_CORE_READ(task, maj_flt);
+
+		if (unseen_faults(thread, minor, major) && thread->fault.timing)
+			fl_close_fault(thread, BY_THREAD_END, true);
 		thread->end_ns = bpf_ktime_get_ns();
-		unseen_faults(thread, BPF_CORE_READ(task, min_flt), BPF_CORE_READ(task, maj_flt));
 		if (key == bpf_get_current_task())
 			compare_clocks(thread, thread->end_ns);
 	}
+	leave_space(thread);
 	FRESH(thread->state) = FL_STATE_ENDED;
+	return 0;
 }
 
 /* Gives a task a slot, in the state FL_STATE_AWAITING_EXEC. The result is the slot or an fl_refusal. */
 static __always_inline __u32 admit(__u64 task, __u32 session)
 {
 	struct fl_control *control = element(&fl_control, 0);
+	struct hint *hint = element(&fl_hints, hash_address(task, HINT_BITS));
 	struct fl_thread *thread;
 	__u32 slot = FL_MAX_THREADS;
 	/* Before Linux 6.4 a map operation gives an int that is not sign-extended. */
 	int error;
 
-	if (!control)
+	if (!control || !hint)
 		return FL_REFUSED_FULL;
 	if (control->fresh_slot < FL_MAX_THREADS)
 		slot = __sync_fetch_and_add(&control->fresh_slot, 1);
@@ -102,6 +125,8 @@ static __always_inline __u32 admit(__u64 task, __u32 session)
 		bpf_map_push_elem(&fl_free_slots, &slot, 0);
 		return error == -EEXIST ? FL_REFUSED_TAKEN : FL_REFUSED_FULL;
 	}
+	hint->slot = slot;
+	__sync_fetch_and_add(&hint->tasks, 1);
 	FRESH(thread->state) = FL_STATE_AWAITING_EXEC;
 	return slot;
 }
@@ -116,7 +141,7 @@ int fl_enrol(struct raw_context *context)
 	struct fl_thread *thread;
 	struct perf_event *event;
 	__u8 on_cpu = 0;
-	__u32 slot;
+	__u32 slot, state;
 
 	bpf_probe_read_kernel(&file, sizeof(file), files + context->args[0]);
 	event = BPF_CORE_READ(file, private_data);
@@ -128,15 +153,16 @@ int fl_enrol(struct raw_context *context)
 	thread = element(&fl_threads, slot);
 	if (!thread || context->args[2])
 		return slot;
+	fl_join_space(thread, (__u64)BPF_CORE_READ(task, mm), false);
 	start_thread(thread, task);
 	bpf_core_read(&on_cpu, sizeof(on_cpu), &task->on_cpu);
-	if (!on_cpu && !thread->off_since_ns) {
-		__u32 state = BPF_CORE_READ(task, __state);
-
+	state = BPF_CORE_READ(task, __state);
+	/* One that is on its way to sleep may be past sched_switch already. If it is not, its next hook finds out. */
+	if ((!on_cpu || state != TASK_RUNNING) && !thread->off_since_ns) {
 		thread->runnable_since_ns = state == TASK_RUNNING ? thread->start_ns : 0;
 		thread->off_since_ns = thread->start_ns;
 		if (state & TASK_DEAD)
-			end_thread(thread);
+			fl_end_thread(thread);
 	}
 	return slot;
 }
@@ -148,32 +174,44 @@ int fl_retire(struct raw_context *context)
 	struct fl_thread *thread = element(&fl_threads, context->args[0]);
 
 	if (thread && (thread->state == FL_STATE_LIVE || thread->state == FL_STATE_AWAITING_EXEC))
-		end_thread(thread);
+		fl_end_thread(thread);
 	return 0;
 }
 
-SEC("raw_tp/sched_process_fork")
+/* Unlike sched_process_fork, this also fires for the workers that the kernel starts in a process. */
+SEC("raw_tp/task_newtask")
 int fl_fork(struct raw_context *context)
 {
-	struct fl_thread *parent = live(context->args[0]), *child;
-	struct fl_session *session;
+	struct task_struct *task = (struct task_struct *)context->args[0];
+	struct fl_thread *parent = running(), *child;
+	struct fl_session *session = parent ? element(&fl_sessions, parent->session) : NULL;
+	struct fl_control *control = element(&fl_control, 0);
+	__u64 flags = context->args[1];
 
-	if (!parent)
+	if (!session || !control)
 		return 0;
-	session = element(&fl_sessions, parent->session);
-	if (!session || !session->foreign)
+	if (!(flags & CLONE_THREAD)) {
+		parent->call.seen |= FL_SEEN_PROCESS;
+		parent->call.extent = flags & CLONE_VM ? 0 : PAGES_OF(MM_ANONPAGES, false) << control->page_bits;
+		parent->call.region = FL_REGION_UNKNOWN;
+	}
+	if (!session->foreign)
 		return 0;
-	child = element(&fl_threads, admit(context->args[1], parent->session));
+	child = element(&fl_threads, admit((__u64)task, parent->session));
 	if (!child) {
 		__sync_fetch_and_add(&session->lost_threads, 1);
 		return 0;
 	}
-	start_thread(child, (struct task_struct *)context->args[1]);
+	if (flags & CLONE_VM)
+		share_space(child, parent->space);
+	else
+		fl_join_space(child, (__u64)BPF_CORE_READ(task, mm), true);
+	start_thread(child, task);
 	child->runnable_since_ns = child->start_ns;
 	child->off_since_ns = child->start_ns;
 	/* If the session has just stopped, user space may have looked for its threads before this one was there. */
 	if (FRESH(parent->state) != FL_STATE_LIVE)
-		end_thread(child);
+		fl_end_thread(child);
 	return 0;
 }
 
@@ -188,23 +226,26 @@ int fl_exec(struct raw_context *context)
 	identify(thread, task);
 	thread->area = (struct fl_area){};
 	__builtin_memset(thread->known, 0, sizeof(thread->known));
+	leave_space(thread);
+	fl_join_space(thread, (__u64)BPF_CORE_READ(task, mm), true);
 	if (thread->state == FL_STATE_AWAITING_EXEC) {
 		start_thread(thread, task);
-		enter_kernel(thread, FL_ROW_KERNEL_OTHER);
+		fl_enter_kernel(thread, FL_ROW_KERNEL_OTHER);
 	}
 	return 0;
 }
 
 SEC("raw_tp/sched_process_exit")
-int fl_exit(struct raw_context *context)
+int fl_exit(void)
 {
-	struct fl_thread *thread = live(context->args[0]);
+	struct fl_thread *thread = running();
 
 	if (!thread)
 		return 0;
+	close_tail(thread);
 	/* The name that the thread gave itself. */
 	bpf_get_current_comm(thread->name, sizeof(thread->name));
-	enter_kernel(thread, FL_ROW_MUNMAP);
+	fl_enter_kernel(thread, FL_ROW_MUNMAP);
 	return 0;
 }
 
@@ -215,6 +256,6 @@ int fl_free(struct raw_context *context)
 	struct fl_thread *thread = enrolled(context->args[0]);
 
 	if (thread)
-		end_thread(thread);
+		fl_end_thread(thread);
 	return 0;
 }

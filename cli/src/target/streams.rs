@@ -29,7 +29,7 @@ impl Streams {
         let subscription = match &plan.events {
             Events::Unwanted => None,
             Events::Required(filter) => Some(attachment.subscribe(filter)?),
-            Events::IfPossible => match attachment.subscribe(&EventFilter::default()) {
+            Events::IfPossible => match attachment.subscribe(&EventFilter::cheapest()) {
                 Err(ProfileError::NoEvents { .. }) => None,
                 subscription => Some(subscription?),
             },
@@ -43,7 +43,7 @@ impl Streams {
         let has_probes = job.measurement.as_ref().is_some_and(|measurement| measurement.probes == Probes::Ebpf);
         let events = match &plan.events {
             Events::Required(filter) => Some(client.events(job.id, filter)?),
-            Events::IfPossible if has_probes => Some(client.events(job.id, &EventFilter::default())?),
+            Events::IfPossible if has_probes => Some(client.events(job.id, &EventFilter::cheapest())?),
             Events::IfPossible | Events::Unwanted => None,
         };
         let samples = plan.samples.then(|| client.samples(job.id)).transpose()?;

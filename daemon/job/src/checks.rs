@@ -29,7 +29,7 @@ pub fn planted(probes: ProbeChoice) -> Vec<Check> {
 fn planted_job(probes: ProbeChoice) -> Attempt<(Measurement, Option<u64>)> {
     let profiler = JobProfiler::default();
     let attachment = profiler.attach(&Settings { probes, ..Settings::default() })?;
-    let subscription = attachment.subscribe(&EventFilter { kinds: vec![EventKind::Fault], min_duration_ns: 0 });
+    let subscription = attachment.subscribe(&EventFilter { kinds: vec![EventKind::Fault], ..EventFilter::default() });
     let entered = observe::enter(profiler.observer(), Role::Replay, "doctor");
     let mut block = Mapper::default().block(Purpose::Guest, PAGES as usize * faultline_host::page_size(), Thp::None)?;
     block.iter_mut().step_by(faultline_host::page_size()).for_each(|byte| *byte = 1);

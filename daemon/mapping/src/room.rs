@@ -15,22 +15,24 @@ pub fn default_memory_limit() -> u64 {
 }
 
 /// The least room under any memory limit from the process's cgroup up to the root, in either cgroup version.
-/// The page cache does not count as used, since the kernel reclaims it.
+/// The page cache does not count as used, since the kernel reclaims it, but shared memory does. Above
+/// `memory.high` the kernel slows a process to a crawl, so that is a limit too.
 fn cgroup_room(own: &str, root: &Path) -> Option<u64> {
     let rooms = own.lines().filter_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (base, limit, used) = match controllers {
-            "" => (root.to_owned(), "memory.max", "anon "),
-            "memory" => (root.join("memory"), "memory.limit_in_bytes", "total_rss "),
+        let (base, limits, used) = match controllers {
+            "" => (root.to_owned(), &["memory.max", "memory.high"][..], ["anon ", "shmem "]),
+            "memory" => (root.join("memory"), &["memory.limit_in_bytes"][..], ["total_rss ", "total_shmem "]),
             _ => return None,
         };
         let room = |group: &Path| {
             let folder = base.join(group);
             // Version 1 writes "no limit" as a number near 2^63.
-            let limit = number(&folder.join(limit)).filter(|&limit| limit < 1 << 62)?;
+            let limit =
+                limits.iter().filter_map(|limit| number(&folder.join(limit))).min().filter(|&limit| limit < 1 << 62)?;
             let stat = read_to_string(folder.join("memory.stat")).unwrap_or_default();
-            let used = stat.lines().find_map(|line| line.strip_prefix(used)?.parse().ok());
-            Some(limit.saturating_sub(used.unwrap_or(0)))
+            let bytes = |name: &&str| stat.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok());
+            Some(limit.saturating_sub(used.iter().filter_map(bytes).sum()))
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(room).min()
     });
@@ -68,6 +70,10 @@ mod tests {
         write("memory/c/memory.limit_in_bytes", "500\n");
         assert_eq!(cgroup_room("0::/a/b\n", root.path()), Some(700));
         assert_eq!(cgroup_room("4:memory:/c\n1:cpu:/\n0::/\n", root.path()), Some(500));
+        write("a/memory.stat", "anon 300\nfile 600\nshmem 100\nshmem_thp 50\n");
+        assert_eq!(cgroup_room("0::/a/b\n", root.path()), Some(600));
+        write("a/b/memory.high", "400\n");
+        assert_eq!(cgroup_room("0::/a/b\n", root.path()), Some(400));
         assert_eq!(cgroup_room("0::/elsewhere\n", root.path()), None);
     }
 }

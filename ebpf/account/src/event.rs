@@ -155,6 +155,9 @@ pub struct Event {
     pub virtual_ns: u64,
     /// How long it took, with any sleep or stall inside it.
     pub duration_ns: u64,
+    /// Whether that is the mean of similar faults, because this one was not timed.
+    #[serde(default)]
+    pub estimated: bool,
     /// The address that faulted, or the start of a call's range. A stall has that of the fault around it.
     pub address: Option<u64>,
     /// For a fault on guest memory, the guest's address of the page.
@@ -192,9 +195,16 @@ pub struct EventFilter {
     pub kinds: Vec<EventKind>,
     /// The least duration to pass.
     pub min_duration_ns: u64,
+    /// Whether dense faults may come with an estimated duration, which spares timing them all.
+    pub allows_estimates: bool,
 }
 
 impl EventFilter {
+    /// Passes everything, at the least cost to what is measured.
+    pub fn cheapest() -> Self {
+        Self { allows_estimates: true, ..Self::default() }
+    }
+
     /// The filter for a reader that may be of release 0.1, which fails on a kind that it does not know: later kinds
     /// pass only if they are named.
     #[must_use]

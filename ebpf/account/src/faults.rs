@@ -118,11 +118,13 @@ pub struct Faults {
     pub anonymous_bytes: Option<u64>,
     /// The part of `anonymous_bytes` that repeats faulted in.
     pub repeat_bytes: Option<u64>,
+    /// The part of `count` that was not timed one by one, because the faults were dense.
+    pub untimed: Option<u64>,
     /// The median latency, from the kernel's entry hook to its completion hook.
     pub p50_ns: Option<u64>,
     /// The 99th percentile.
     pub p99_ns: Option<u64>,
-    /// The longest fault.
+    /// The longest fault that was timed.
     pub max_ns: Option<u64>,
     /// Every fault's latency.
     pub histogram: Option<Histogram>,
@@ -178,6 +180,7 @@ impl Faults {
             trace: less(self.trace, earlier.trace),
             guest: less(self.guest, earlier.guest),
             other: less(self.other, earlier.other),
+            untimed: less(self.untimed, earlier.untimed),
             anonymous_bytes: less(self.anonymous_bytes, earlier.anonymous_bytes),
             repeat_bytes: less(self.repeat_bytes, earlier.repeat_bytes),
             ..Self::default()

@@ -11,7 +11,7 @@ use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use identity::FileIdentity;
-pub use pages::{cached_share, huge_page_size, page_size, thp_disabled, thp_setting};
+pub use pages::{cached_share, huge_page_size, page_size, thp_disabled, thp_mode, thp_setting};
 pub use rusage::Rusage;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -1,9 +1,11 @@
 //! Page sizes, transparent huge pages and the page cache. Everything here only reads.
 
 use std::fs::read_to_string;
-use std::os::fd::{AsFd, AsRawFd};
-use std::path::Path;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 const THP: &str = "/sys/kernel/mm/transparent_hugepage";
 
@@ -25,6 +27,18 @@ pub fn thp_setting(name: &str) -> Option<String> {
     Some(choices.split_once('[')?.1.split_once(']')?.0.to_owned())
 }
 
+/// The mode in force for huge pages of `bytes`, and the file that sets it. `name` is `enabled` or `shmem_enabled`.
+///
+/// Since Linux 6.8 each size has a mode of its own, which overrides the general one unless it is `inherit`.
+pub fn thp_mode(bytes: usize, name: &str) -> Option<(String, PathBuf)> {
+    let read = |file: &str| Some((thp_setting(file)?, Path::new(THP).join(file)));
+    match read(&format!("hugepages-{}kB/{name}", bytes >> 10)) {
+        Some((mode, _)) if mode == "inherit" => read(name),
+        None if bytes == huge_page_size() => read(name),
+        own => own,
+    }
+}
+
 /// Whether `PR_SET_THP_DISABLE`, which children inherit, denies this process huge pages whatever it advises.
 pub fn thp_disabled() -> bool {
     // SAFETY: this request takes no pointer and changes nothing.
@@ -32,19 +46,55 @@ pub fn thp_disabled() -> bool {
     unsafe { libc::prctl(libc::PR_GET_THP_DISABLE, 0usize, 0usize, 0usize, 0usize) == 1 }
 }
 
-/// The share of a regular file that is in the page cache. It needs `cachestat`, from Linux 6.5, which newer kernels
-/// allow only to those who own the file or could write it.
+/// The share of a regular file that is in the page cache, from evenly spaced parts of it if it is large. The kernel
+/// tells only those who own the file or could write it.
+///
+/// It asks `mincore`. Unlike `cachestat`, that sees through overlayfs to the file that holds the pages.
 pub fn cached_share(file: impl AsFd) -> Option<f64> {
-    /// The same on x86-64 and aarch64.
-    const SYS_CACHESTAT: libc::c_long = 451;
+    const PART_PAGES: u64 = 256;
+    const MOST_PARTS: u64 = 256;
     let status = rustix::fs::fstat(&file).ok()?;
     if !rustix::fs::FileType::from_raw_mode(status.st_mode).is_file() || status.st_size <= 0 {
         return None;
     }
-    let (whole_file, mut counts) = ([0u64; 2], [0u64; 5]);
-    // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`, and outlive the call.
-    let result =
-        unsafe { libc::syscall(SYS_CACHESTAT, file.as_fd().as_raw_fd(), whole_file.as_ptr(), counts.as_mut_ptr(), 0) };
     let pages = status.st_size.unsigned_abs().div_ceil(page_size() as u64);
-    (result == 0).then(|| (counts[0] as f64 / pages as f64).min(1.0))
+    // To those whom it will not tell, the kernel says that every page is cached, even one far past the end.
+    if cached_pages(&file, pages + (1 << 18), 1)? > 0 {
+        return None;
+    }
+    let (mut cached, mut asked) = (0, 0);
+    for first in (0..pages).step_by(pages.div_ceil(MOST_PARTS).max(PART_PAGES) as usize) {
+        let count = PART_PAGES.min(pages - first) as usize;
+        (cached, asked) = (cached + cached_pages(&file, first, count)?, asked + count);
+    }
+    Some(cached as f64 / asked as f64)
+}
+
+fn cached_pages(file: impl AsFd, first: u64, count: usize) -> Option<usize> {
+    let (mut states, offset, bytes) = (vec![0u8; count], first * page_size() as u64, count * page_size());
+    // SAFETY: the kernel picks the address, and nothing reads the mapping. `states` has a byte for each of its pages.
+    let result = unsafe {
+        let start = mmap(std::ptr::null_mut(), bytes, ProtFlags::empty(), MapFlags::SHARED, file, offset).ok()?;
+        let result = libc::mincore(start, bytes, states.as_mut_ptr());
+        munmap(start, bytes).ok()?;
+        result
+    };
+    (result == 0).then(|| states.iter().filter(|&state| state & 1 == 1).count())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_hole_is_not_cached() {
+        let mut file = std::fs::File::from(rustix::fs::memfd_create("trace", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+        assert_eq!(cached_share(&file), None);
+        file.write_all(&vec![7; 8 << 20]).unwrap();
+        assert_eq!(cached_share(&file), Some(1.0));
+        file.set_len(32 << 20).unwrap();
+        assert_eq!(cached_share(&file), Some(0.25));
+    }
 }

@@ -14,6 +14,23 @@ pub enum ProbeError {
         /// What was tried.
         what: String,
     },
+    /// Capabilities inside a user namespace do not reach eBPF.
+    #[error("no permission inside a user namespace, as in a rootless container: eBPF needs the host's capabilities")]
+    UserNamespace,
+    /// The kernel lets nobody read its memory.
+    #[error("the kernel's lockdown is in confidentiality mode, which forbids eBPF to read its memory, even for root")]
+    LockedDown,
+    /// The kernel lacks what the probes use.
+    #[error("Linux {major}.{minor} is too old: the probes need 6.1 or later")]
+    OldKernel {
+        /// The first number of its version.
+        major: u8,
+        /// The second.
+        minor: u8,
+    },
+    /// This process may open no more.
+    #[error("out of file descriptors")]
+    NoDescriptors,
     /// The kernel does not describe its own types.
     #[error("the kernel has no BTF in /sys/kernel/btf/vmlinux (CONFIG_DEBUG_INFO_BTF): {0}")]
     NoBtf(String),
@@ -50,6 +67,7 @@ impl ProbeError {
             // The verifier rejects a program with EACCES, so only EPERM means that privilege is missing.
             match chain().find_map(|error| error.downcast_ref::<io::Error>()?.raw_os_error()) {
                 Some(libc::EPERM) => Self::Denied { what: what.into() },
+                Some(libc::EMFILE) => Self::NoDescriptors,
                 _ => {
                     let cause = chain().map(ToString::to_string).collect::<Vec<_>>().join(": ");
                     Self::Failed { what: what.into(), cause }

@@ -1,7 +1,8 @@
-//! The three software events that run the fault programs for one thread.
+//! The software events that run the fault programs for one thread.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Arc, Weak};
 
 use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_PAGE_FAULTS, PERF_COUNT_SW_PAGE_FAULTS_MAJ, PERF_COUNT_SW_PAGE_FAULTS_MIN, PERF_TYPE_SOFTWARE,
@@ -9,10 +10,15 @@ use perf_event_open_sys::bindings::{
 };
 use perf_event_open_sys::ioctls;
 
+use crate::hooks::FAULTS_HAVE_TRACEPOINTS;
 use crate::{ProbeError, Probes, open_perf_event};
 
 /// Keeps the fault programs running for a thread, and for those that inherited its events.
-pub struct FaultEvents([OwnedFd; 3]);
+pub struct FaultEvents {
+    _entry: Option<OwnedFd>,
+    minor: Arc<OwnedFd>,
+    _major: OwnedFd,
+}
 
 impl FaultEvents {
     pub(crate) fn open(probes: &Probes, tid: u32, inherit: bool) -> Result<Self, ProbeError> {
@@ -24,25 +30,21 @@ impl FaultEvents {
                 _ => ProbeError::trying("open perf events on page faults")(error),
             })
         };
-        Ok(Self([
-            open(PERF_COUNT_SW_PAGE_FAULTS, entry)?,
-            open(PERF_COUNT_SW_PAGE_FAULTS_MIN, minor)?,
-            open(PERF_COUNT_SW_PAGE_FAULTS_MAJ, major)?,
-        ]))
+        Ok(Self {
+            _entry: (!FAULTS_HAVE_TRACEPOINTS).then(|| open(PERF_COUNT_SW_PAGE_FAULTS, entry)).transpose()?,
+            minor: Arc::new(open(PERF_COUNT_SW_PAGE_FAULTS_MIN, minor)?),
+            _major: open(PERF_COUNT_SW_PAGE_FAULTS_MAJ, major)?,
+        })
     }
 
-    /// Turns the events on or off. They start on.
-    pub fn set_enabled(&self, enabled: bool) {
-        let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
-        for event in &self.0 {
-            // SAFETY: the descriptor is an open perf event, and these requests take no pointer. They cannot fail.
-            unsafe { request(event.as_raw_fd(), 0) };
-        }
+    /// The event at the end of a minor fault.
+    pub(crate) fn minor(&self) -> Weak<OwnedFd> {
+        Arc::downgrade(&self.minor)
     }
 
     /// A descriptor by which the probes can find the thread.
     pub(crate) fn descriptor(&self) -> u64 {
-        self.0[0].as_raw_fd().cast_unsigned().into()
+        self.minor.as_raw_fd().cast_unsigned().into()
     }
 }
 

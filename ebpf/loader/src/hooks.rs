@@ -21,16 +21,22 @@ pub enum Need {
     CgroupReclaim,
 }
 
-const TRACEPOINTS: [(&str, &str, Need); 15] = [
+/// Elsewhere a software event marks the start of a fault.
+pub(crate) const FAULTS_HAVE_TRACEPOINTS: bool = cfg!(target_arch = "x86_64");
+
+const TRACEPOINTS: [(&str, &str, Need); 18] = [
     ("sched_process_free", "fl_free", Need::Account),
     ("sched_process_exit", "fl_exit", Need::Account),
     ("sched_process_exec", "fl_exec", Need::Account),
-    ("sched_process_fork", "fl_fork", Need::Account),
+    ("task_newtask", "fl_fork", Need::Account),
     ("sched_switch", "fl_switch", Need::Account),
     ("sched_wakeup", "fl_wakeup", Need::Account),
     ("signal_deliver", "fl_signal", Need::Account),
     ("sys_exit", "fl_call_end", Need::Account),
     ("sys_enter", "fl_call_begin", Need::Account),
+    ("mm_page_alloc", "fl_allocation", Need::Account),
+    ("page_fault_user", "fl_fault_begin", Need::Account),
+    ("page_fault_kernel", "fl_fault_begin", Need::Account),
     ("mm_compaction_begin", "fl_stall_begin", Need::Compaction),
     ("mm_compaction_end", "fl_compact_end", Need::Compaction),
     ("mm_vmscan_direct_reclaim_begin", "fl_stall_begin", Need::Reclaim),
@@ -76,7 +82,8 @@ impl Hooks {
     fn attach(probes: &Probes) -> Result<Self, ProbeError> {
         let mut programs = lock(&probes.programs);
         let (mut links, mut statuses) = (Vec::new(), Vec::new());
-        for (name, program, need) in TRACEPOINTS {
+        let exists = |(_, program, _): &(_, &str, _)| FAULTS_HAVE_TRACEPOINTS || *program != "fl_fault_begin";
+        for (name, program, need) in TRACEPOINTS.into_iter().filter(exists) {
             let program = raw_program(&mut programs, program);
             let link = program.attach(name).and_then(|id| program.take_link(id));
             let failure = match link.map_err(ProbeError::trying(format!("attach to the tracepoint {name}"))) {

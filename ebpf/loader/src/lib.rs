@@ -11,9 +11,11 @@ mod fault_events;
 mod hooks;
 mod load;
 mod mappings;
+mod pacer;
 mod perf_event;
 mod ranges;
 mod reader;
+mod refusal;
 mod session;
 mod shared;
 
@@ -26,7 +28,7 @@ pub mod records {
 pub use error::ProbeError;
 pub use fault_events::FaultEvents;
 pub use hooks::{HookStatus, Need};
-pub use load::Probes;
+pub use load::{Probes, tick_ns};
 pub use mappings::{MappedObject, MappingFaults};
 pub use perf_event::open_perf_event;
 pub use ranges::RangeTable;

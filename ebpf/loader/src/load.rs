@@ -1,5 +1,6 @@
 //! Loading the embedded object, once in a process.
 
+use std::mem::offset_of;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, OnceLock, Weak};
 
@@ -33,6 +34,8 @@ pub struct Probes {
     /// The programs for fault entry, minor completion and major completion.
     pub(crate) fault_programs: [OwnedFd; 3],
     pub(crate) hooks: Mutex<Weak<Hooks>>,
+    /// Whether they know how this kernel counts resident pages.
+    sees_repeats: bool,
     /// Oldest first, so that a probe that is still running for a closed session does not write into a new one.
     pub(crate) free_sessions: Mutex<std::collections::VecDeque<u32>>,
 }
@@ -44,7 +47,7 @@ impl Probes {
         let _only_loader = lock(&LOADING);
         match LOADED.get() {
             Some(probes) => Ok(probes),
-            None => Self::load().map(|probes| LOADED.get_or_init(|| probes)),
+            None => Self::load().map_err(crate::refusal::find_cause).map(|probes| LOADED.get_or_init(|| probes)),
         }
     }
 
@@ -56,6 +59,16 @@ impl Probes {
     /// The kernel's ids of the programs, as `bpftool prog` lists them.
     pub fn program_ids(&self) -> Vec<u32> {
         lock(&self.programs).programs().filter_map(|(_, program)| Some(program.info().ok()?.id())).collect()
+    }
+
+    /// Whether they can tell a repeat from a first touch on this kernel.
+    pub fn sees_repeats(&self) -> bool {
+        self.sees_repeats
+    }
+
+    /// Whether the tracepoints are attached.
+    pub fn are_attached(&self) -> bool {
+        lock(&self.hooks).strong_count() > 0
     }
 
     fn load() -> Result<Self, ProbeError> {
@@ -78,7 +91,7 @@ impl Probes {
         };
         let fault_programs =
             [descriptor("fl_fault_begin")?, descriptor("fl_fault_minor")?, descriptor("fl_fault_major")?];
-        Ok(Self {
+        let mut probes = Self {
             control: shared_array(&ebpf, "fl_control")?.at(0),
             sessions: shared_array(&ebpf, "fl_sessions")?,
             threads: shared_array(&ebpf, "fl_threads")?,
@@ -90,8 +103,13 @@ impl Probes {
             programs: Mutex::new(ebpf),
             fault_programs,
             hooks: Mutex::default(),
+            sees_repeats: false,
             free_sessions: Mutex::new((0..FL_MAX_SESSIONS).collect()),
-        })
+        };
+        probes.control.set(offset_of!(fl_control, page_bits), faultline_host::page_size().ilog2().into());
+        probes.control.set(offset_of!(fl_control, tick_ns), tick_ns());
+        probes.sees_repeats = probes.run("fl_find_cpus", [0; 3])? != 0;
+        Ok(probes)
     }
 
     /// Runs one of the programs that no hook calls, on this thread.
@@ -101,6 +119,11 @@ impl Probes {
         let result = raw_program(&mut lock(&self.programs), name).test_run(options);
         Ok(result.map_err(ProbeError::trying(format!("run the eBPF program {name}")))?.return_value)
     }
+}
+
+/// The time between two of the kernel's timer ticks.
+pub fn tick_ns() -> u64 {
+    rustix::time::clock_getres(rustix::time::ClockId::MonotonicCoarse).tv_nsec.cast_unsigned()
 }
 
 pub(crate) fn raw_program<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut RawTracePoint {

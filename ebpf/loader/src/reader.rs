@@ -10,7 +10,7 @@ use crate::records::{FL_MAX_READERS, fl_event, fl_reader, fl_session};
 use crate::{ProbeError, Session};
 use faultline_host::lock;
 
-/// Room for some 95,000 events: a third of a second of the densest faults.
+/// Room for some 87,000 events: a third of a second of the densest faults.
 const RING_BYTES: u32 = 8 << 20;
 
 /// The events of a session that pass one filter. When its ring is full the probes count a drop and go on.
@@ -19,6 +19,7 @@ pub struct Reader {
     index: u32,
     ring: RingBuf<MapData>,
     closed: bool,
+    times_faults: bool,
 }
 
 impl Reader {
@@ -37,12 +38,19 @@ impl Reader {
         let ring = ring.map_err(ProbeError::trying("create a ring buffer for events"))?;
         *in_use |= 1 << index;
         drop(in_use);
-        let reader = Self { session, index, ring, closed: false };
+        let reader = Self { session, index, ring, closed: false, times_faults: false };
         reader.set(offset_of!(fl_reader, produced), 0);
         reader.set(offset_of!(fl_reader, dropped), 0);
         reader.set(offset_of!(fl_reader, least_ns), least_ns);
         reader.set(offset_of!(fl_reader, kinds), kinds);
         Ok(reader)
+    }
+
+    /// Has every fault timed from now on, however dense they are.
+    pub fn time_every_fault(&mut self) {
+        if !std::mem::replace(&mut self.times_faults, true) {
+            self.session.switch.hold();
+        }
     }
 
     /// The oldest event in the ring.
@@ -73,6 +81,9 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         self.close();
+        if self.times_faults {
+            self.session.switch.let_go();
+        }
         *lock(&self.session.readers) &= !(1 << self.index);
     }
 }

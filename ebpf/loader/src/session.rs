@@ -4,9 +4,11 @@ use std::mem::offset_of;
 use std::sync::{Arc, Mutex};
 
 use crate::hooks::Hooks;
+use crate::pacer::{Pacer, Switch};
 use crate::records::{
     FL_ACTIVITY_IDLE, FL_ACTIVITY_TIER, FL_MAX_THREADS, FL_REFUSED_FULL, FL_REFUSED_GONE, FL_REFUSED_TAKEN,
-    FL_STATE_ENDED, FL_STATE_FREE, fl_activity, fl_control, fl_cost, fl_region, fl_session, fl_thread,
+    FL_STATE_ENDED, FL_STATE_FREE, FL_TIMED, FL_UNTIMED, fl_activity, fl_control, fl_costs, fl_region, fl_session,
+    fl_thread,
 };
 use crate::shared::Shared;
 use crate::{FaultEvents, HookStatus, ProbeError, Probes};
@@ -19,12 +21,10 @@ pub struct SessionSettings {
     pub foreign: bool,
     /// Whether faults are also added up for each mapping.
     pub by_mapping: bool,
-    /// The calibrated cost of a probed fault.
-    pub fault_cost: fl_cost,
-    /// The calibrated cost of a probed system call.
-    pub call_cost: fl_cost,
-    /// What it adds to a fault if its mapping has to be searched for.
-    pub search_ns: u64,
+    /// What the probes cost, by calibration.
+    pub costs: fl_costs,
+    /// Whether only a share of the faults is timed while they are dense.
+    pub samples_faults: bool,
 }
 
 /// When an enrolled thread's account begins.
@@ -44,6 +44,8 @@ pub struct Session {
     /// `None` once the session has stopped.
     hooks: Mutex<Option<Arc<Hooks>>>,
     statuses: Vec<HookStatus>,
+    pub(crate) switch: Arc<Switch>,
+    pacer: Mutex<Option<Pacer>>,
     /// A bit for each reader in use.
     pub(crate) readers: Mutex<u32>,
 }
@@ -58,13 +60,20 @@ impl Session {
         shared.clear();
         shared.set(offset_of!(fl_session, foreign), settings.foreign.into());
         shared.set(offset_of!(fl_session, by_mapping), settings.by_mapping.into());
-        shared.set(offset_of!(fl_session, fault_cost.outside_ns), settings.fault_cost.outside_ns);
-        shared.set(offset_of!(fl_session, fault_cost.probe_ns), settings.fault_cost.probe_ns);
-        shared.set(offset_of!(fl_session, call_cost.outside_ns), settings.call_cost.outside_ns);
-        shared.set(offset_of!(fl_session, call_cost.probe_ns), settings.call_cost.probe_ns);
-        shared.set(offset_of!(fl_session, search_ns), settings.search_ns);
-        let statuses = hooks.statuses.clone();
-        Ok(Arc::new(Self { probes, index, settings, hooks: Mutex::new(Some(hooks)), statuses, readers: Mutex::new(0) }))
+        for (word, &value) in bytemuck::cast_slice::<_, u64>(&[settings.costs]).iter().enumerate() {
+            shared.set(offset_of!(fl_session, costs) + word * size_of::<u64>(), value);
+        }
+        let (statuses, switch) = (hooks.statuses.clone(), Arc::new(Switch::new(shared)));
+        let pacer = Mutex::new(settings.samples_faults.then(|| Pacer::start(switch.clone())).flatten());
+        let (hooks, readers) = (Mutex::new(Some(hooks)), Mutex::new(0));
+        Ok(Arc::new(Self { probes, index, settings, hooks, statuses, switch, pacer, readers }))
+    }
+
+    /// For calibration: from now on, every fault and call is timed, or none that need not be.
+    pub fn time_events(&self, is_timed: bool) {
+        let timing = if is_timed { FL_TIMED } else { FL_UNTIMED };
+        self.switch.set(timing);
+        self.probes.sessions.at(self.index).set(offset_of!(fl_session, call_timing), timing.into());
     }
 
     /// For calibration: from now on, every fault's mapping is searched for.
@@ -88,6 +97,7 @@ impl Session {
     pub fn enrol(&self, tid: u32, start: Start) -> Result<(Slot, FaultEvents), ProbeError> {
         // The events come first, so that no fault that the kernel counts from here on is unseen.
         let events = FaultEvents::open(self.probes, tid, self.settings.foreign)?;
+        self.switch.add(events.minor());
         // Without the hooks, nothing would take the thread out again when it ends.
         let hooks = lock(&self.hooks);
         hooks.as_ref().ok_or(ProbeError::Gone)?;
@@ -123,6 +133,7 @@ impl Session {
     pub fn stop(&self) {
         let Some(hooks) = lock(&self.hooks).take() else { return };
         self.retire_all();
+        lock(&self.pacer).take().into_iter().for_each(Pacer::stop);
         Hooks::release(self.probes, hooks);
     }
 

@@ -2,39 +2,34 @@
 //!
 //! The probes see a fault from a hook inside the kernel to another. The trap before the first and the return after
 //! the second would pass for user time, and the hooks themselves would pass for the fault's. So a scratch thread
-//! takes faults that do no other work, with the probes and without, and likewise system calls.
+//! takes faults that do no other work, with the probes and without, and likewise system calls and signals.
 
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use faultline_ebpf::records::fl_cost;
+use bytemuck::Zeroable;
+use faultline_ebpf::records::{fl_cost, fl_costs};
 use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings, Slot, Start};
-use faultline_host::now_ns;
+use faultline_host::{lock, now_ns};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 use crate::stacks::{Access, Options, Sampler};
 use crate::tasks::own_tid;
-use faultline_host::lock;
 
 /// Rounds are short, so that most are undisturbed and the median is one of those.
-const ROUNDS: usize = 21;
-const EVENTS: u64 = 64;
+const ROUNDS: usize = 15;
+const EVENTS: u64 = 128;
 /// A machine's speed drifts, so a daemon measures again now and then.
 const GOOD_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Costs {
-    pub(crate) fault: fl_cost,
-    pub(crate) call: fl_cost,
-    /// What looking for its mapping adds to a command's fault.
-    pub(crate) search_ns: u64,
-}
+pub(crate) struct Costs(pub(crate) fl_costs);
 
 impl Costs {
     /// How wrong the calibration may be for these events. A real fault runs with colder caches than a scratch one.
-    pub(crate) fn error_ns(&self, faults: u64, calls: u64) -> u64 {
-        (faults * self.fault.outside_ns + calls * self.call.outside_ns) * 3 / 4
+    pub(crate) fn error_ns(&self, faults: u64, calls: u64, signals: u64) -> u64 {
+        (faults * self.0.fault.outside_ns + calls * self.0.call.outside_ns + signals * self.0.signal_ns) * 3 / 4
     }
 }
 
@@ -42,10 +37,11 @@ impl Costs {
 pub(crate) fn costs() -> Result<(Costs, Option<Arc<Session>>), ProbeError> {
     static KNOWN: Mutex<Option<(Instant, Costs)>> = Mutex::new(None);
     let mut known = lock(&KNOWN);
-    if let Some((_, costs)) = known.filter(|(when, _)| when.elapsed() < GOOD_FOR) {
+    // While the tracepoints are attached, no event runs without them.
+    let is_attached = Probes::get()?.are_attached();
+    if let Some((_, costs)) = known.filter(|(when, _)| is_attached || when.elapsed() < GOOD_FOR) {
         return Ok((costs, None));
     }
-    Probes::get()?;
     let (costs, session) = on_scratch_thread(measure_costs).map_err(failed)??;
     *known = Some((Instant::now(), costs));
     Ok((costs, Some(session)))
@@ -62,53 +58,105 @@ fn on_scratch_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
 }
 
 fn measure_costs() -> Result<(Costs, Arc<Session>), ProbeError> {
-    let make_calls = || (0..EVENTS).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()));
-    let bare_call_ns = median((0..ROUNDS).map(|_| elapsed_ns(make_calls)));
+    let pages = Pages::map().map_err(failed)?;
+    let bare = Round::typical((0..ROUNDS).map(|_| Round::run(&pages, None)));
 
-    let free = fl_cost { outside_ns: 0, probe_ns: 0 };
-    let session = Session::open(SessionSettings {
-        foreign: false,
-        by_mapping: false,
-        fault_cost: free,
-        call_cost: free,
-        search_ns: 0,
-    })?;
+    let costs = fl_costs::zeroed();
+    let session = Session::open(SessionSettings { foreign: false, by_mapping: false, costs, samples_faults: false })?;
     let before_ns = now_ns();
-    let (slot, events) = session.enrol(own_tid(), Start::Now)?;
+    let (slot, _events) = session.enrol(own_tid(), Start::Now)?;
     // The millisecond allows for the kernel's two ways of reading one clock.
     if !(before_ns.saturating_sub(1_000_000)..now_ns() + 1_000_000).contains(&slot.read().start_ns) {
         return Err(failed(io::Error::other("their clock is not this process's, as happens in a time namespace")));
     }
-    let calls: Vec<_> = (0..ROUNDS).map(|_| probed_round(slot, make_calls, bare_call_ns)).collect();
-
-    let pages = Pages::map().map_err(failed)?;
-    let fault_round = |_| {
-        events.set_enabled(false);
-        pages.discard();
-        let bare_ns = elapsed_ns(|| pages.touch());
-        events.set_enabled(true);
-        pages.discard();
-        probed_round(slot, || pages.touch(), bare_ns)
+    let round = |is_timed| {
+        session.time_events(is_timed);
+        Round::run(&pages, Some(slot))
     };
-    let faults: Vec<_> = (0..ROUNDS).map(fault_round).collect();
+    let (untimed, timed): (Vec<Round>, Vec<Round>) = (0..ROUNDS).map(|_| (round(false), round(true))).unzip();
+    let (untimed, timed) = (Round::typical(untimed.into_iter()), Round::typical(timed.into_iter()));
+    let signal_ns = outside_signal_ns(slot).saturating_sub(2 * timed.call.outside_ns);
     session.search_on_every_fault();
-    let searching: Vec<_> = (0..ROUNDS / 3).map(fault_round).collect();
+    let searching = Round::typical((0..ROUNDS / 3).map(|_| round(true)));
     session.retire(slot);
 
-    let typical = |rounds: &[fl_cost]| fl_cost {
-        outside_ns: median(rounds.iter().map(|round| round.outside_ns)),
-        probe_ns: median(rounds.iter().map(|round| round.probe_ns)),
+    let added_ns = |to: &Round, base: &Round, event: fn(&Round) -> Took| {
+        event(to).whole_ns.saturating_sub((event(base).whole_ns as f64 * to.slowness_against(base)) as u64)
     };
-    let (fault, call) = (typical(&faults), typical(&calls));
-    Ok((Costs { fault, call, search_ns: typical(&searching).probe_ns.saturating_sub(fault.probe_ns) }, session))
+    let cost = |event: fn(&Round) -> Took| fl_cost {
+        outside_ns: event(&timed).outside_ns,
+        probe_ns: added_ns(&timed, &bare, event),
+        untimed_ns: added_ns(&untimed, &bare, event),
+    };
+    let search_ns = added_ns(&searching, &timed, |round| round.fault);
+    let costs = fl_costs { fault: cost(|round| round.fault), call: cost(|round| round.call), search_ns, signal_ns };
+    Ok((Costs(costs), session))
 }
 
-/// The events do no user work, so whatever the virtual clock gains lay outside their brackets.
-fn probed_round(slot: Slot, events: impl FnOnce(), bare_ns: u64) -> fl_cost {
-    let before_ns = slot.virtual_ns();
-    let probed_ns = elapsed_ns(events);
-    let outside_ns = (slot.virtual_ns() - before_ns).max(0).cast_unsigned();
-    fl_cost { outside_ns: outside_ns / EVENTS, probe_ns: probed_ns.saturating_sub(bare_ns) / EVENTS }
+/// The time of one event.
+#[derive(Clone, Copy)]
+struct Took {
+    whole_ns: u64,
+    /// The events do no user work, so whatever the virtual clock gains lay outside their brackets.
+    outside_ns: u64,
+}
+
+impl Took {
+    fn each(slot: Option<Slot>, events: impl FnOnce()) -> Self {
+        let virtual_ns = || slot.map_or(0, |slot| slot.virtual_ns());
+        let before_ns = virtual_ns();
+        let whole_ns = elapsed_ns(events) / EVENTS;
+        Self { whole_ns, outside_ns: (virtual_ns() - before_ns).max(0).cast_unsigned() / EVENTS }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Round {
+    fault: Took,
+    call: Took,
+    /// One long call, to which the probes add next to nothing. It shows how fast the machine is running.
+    discard_ns: u64,
+}
+
+impl Round {
+    fn run(pages: &Pages, slot: Option<Slot>) -> Self {
+        Self {
+            fault: Took::each(slot, || pages.touch()),
+            call: Took::each(slot, || (0..EVENTS).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()))),
+            discard_ns: elapsed_ns(|| pages.discard()),
+        }
+    }
+
+    fn typical(rounds: impl Iterator<Item = Self>) -> Self {
+        let rounds: Vec<Self> = rounds.collect();
+        let took = |event: fn(&Self) -> Took| Took {
+            whole_ns: median(rounds.iter().map(|round| event(round).whole_ns)),
+            outside_ns: median(rounds.iter().map(|round| event(round).outside_ns)),
+        };
+        let discard_ns = median(rounds.iter().map(|round| round.discard_ns));
+        Self { fault: took(|round| round.fault), call: took(|round| round.call), discard_ns }
+    }
+
+    /// A core's speed jumps by a third when its sibling starts or stops work. A smaller change is noise.
+    fn slowness_against(&self, other: &Self) -> f64 {
+        let ratio = self.discard_ns as f64 / other.discard_ns.max(1) as f64;
+        if (0.87..1.2).contains(&ratio) { 1.0 } else { ratio }
+    }
+}
+
+/// What the virtual clock gains for a signal that this thread sends itself, which takes two system calls.
+fn outside_signal_ns(slot: Slot) -> u64 {
+    extern "C" fn ignore(_: libc::c_int) {}
+    let (signal, pid, tid) = (libc::SIGRTMAX(), std::process::id(), own_tid());
+    // SAFETY: the handler does nothing, and nothing else in faultline uses this signal. It goes to this thread alone
+    // and is handled before the call that sends it returns, or is blocked and ends with the thread.
+    unsafe {
+        let earlier = libc::signal(signal, ignore as extern "C" fn(libc::c_int) as libc::sighandler_t);
+        let raise = || (0..EVENTS).for_each(|_| _ = libc::syscall(libc::SYS_tgkill, pid, tid, signal));
+        let outside_ns = median((0..ROUNDS / 3).map(|_| Took::each(Some(slot), raise).outside_ns));
+        libc::signal(signal, earlier);
+        outside_ns
+    }
 }
 
 fn elapsed_ns(work: impl FnOnce()) -> u64 {
@@ -139,14 +187,15 @@ pub(crate) fn sample_cost_ns(access: Access) -> u64 {
 
 fn measure_sample_cost(access: Access) -> Option<u64> {
     const PERIOD_NS: u64 = 200_000;
+    const SAMPLES: usize = 21;
     /// Longer than a turn of the loop, and shorter than any interrupt.
     const GAP_NS: u64 = 700;
     let frequency_hz = (1_000_000_000 / PERIOD_NS) as u32;
     let sampler = Sampler::for_threads(Options { frequency_hz, access, ..Options::default() }).ok()?;
     sampler.add_thread(own_tid()).ok()?;
-    let mut gaps = Vec::with_capacity(4 * ROUNDS);
+    let mut gaps = Vec::with_capacity(4 * SAMPLES);
     let (mut last_ns, mut ran_ns) = (now_ns(), 0);
-    while ran_ns < ROUNDS as u64 * PERIOD_NS {
+    while ran_ns < SAMPLES as u64 * PERIOD_NS {
         let gap_ns = now_ns() - last_ns;
         last_ns += gap_ns;
         ran_ns += gap_ns.min(PERIOD_NS);
@@ -155,7 +204,7 @@ fn measure_sample_cost(access: Access) -> Option<u64> {
         }
     }
     // With a slow clock every turn is a gap, and none can be told for a sample.
-    (gaps.len() < 4 * ROUNDS).then(|| median(gaps.into_iter()))
+    (gaps.len() < 4 * SAMPLES).then(|| median(gaps.into_iter()))
 }
 
 /// Scratch pages.

@@ -79,7 +79,7 @@ pub fn run(quick_command: Command, on_own_threads: impl Fn(ProbeChoice) -> Vec<C
 
 fn probes(session: &Session, costs: &Costs, planted: Vec<Check>, quick_command: Command) -> Vec<Check> {
     let attached = session.hooks().iter().filter(|hook| hook.failure.is_none()).count();
-    let [fault, call] = [costs.fault, costs.call].map(|cost| duration(cost.probe_ns));
+    let [fault, call] = [costs.0.fault, costs.0.call].map(|cost| duration(cost.probe_ns));
     let found =
         format!("loaded, {attached} tracepoints attached; they add {fault} to a fault, {call} to a system call");
     let mut checks = vec![Check::new("ebpf", true, found)];

@@ -40,6 +40,14 @@ pub enum ProfileError {
         "/proc is missing or belongs to another PID namespace; mount one for this namespace (unshare --mount-proc)"
     )]
     ForeignProc,
+    /// Measuring the process takes more descriptors than this one may open.
+    #[error("cannot follow {threads} threads within the limit of {limit} open files; raise it (ulimit -n)")]
+    NoDescriptors {
+        /// The threads of the process and its children.
+        threads: usize,
+        /// The limit.
+        limit: u64,
+    },
     /// A system call failed.
     #[error("cannot {what}")]
     System {
@@ -51,6 +59,11 @@ pub enum ProfileError {
 }
 
 impl ProfileError {
+    pub(crate) fn no_descriptors(threads: usize) -> Self {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+        Self::NoDescriptors { threads, limit }
+    }
+
     pub(crate) fn trying<E: Into<io::Error>>(what: &'static str) -> impl FnOnce(E) -> Self {
         move |source| Self::System { what, source: source.into() }
     }
@@ -70,6 +83,10 @@ pub(crate) fn remedy(error: &ProbeError) -> Option<String> {
     match error {
         ProbeError::Denied { .. } => Some(privilege_remedy()),
         ProbeError::NoBtf(_) => Some("Boot a kernel that has it, as those of Debian and Ubuntu do".to_owned()),
+        ProbeError::UserNamespace => Some("Run it on the host, or in a container that shares its users".to_owned()),
+        ProbeError::LockedDown => Some("Boot with lockdown=integrity, which allows that".to_owned()),
+        ProbeError::OldKernel { .. } => Some("Boot a newer kernel, such as that of Debian 12".to_owned()),
+        ProbeError::NoDescriptors => Some("Raise the limit on open files (ulimit -n)".to_owned()),
         _ => None,
     }
 }

@@ -3,7 +3,7 @@
 use faultline_account::{Account, Bucket, Calls, Histogram, Row, Stall, Syscalls, ThreadRole};
 use faultline_ebpf::records::{self as raw, fl_session, fl_thread};
 
-use crate::reading::Reading;
+use crate::reading::{Doubts, KindTotal, Reading};
 
 /// The rows that hold time on the CPU, in the order of `fl_row`.
 const ON_CPU: [(u32, Row); 9] = [
@@ -51,7 +51,7 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
     let seen = thread.faults.iter().sum::<u64>() + thread.populated + thread.missed_faults;
     // At the end of a thread, faults without events are those of the call that it was in: its exit, as a rule.
     let unsettled = thread.rusage_faults.saturating_sub(seen);
-    let (populated, missed) = match (thread.end_ns, thread.call.since_ns, thread.fault.since_ns) {
+    let (populated, missed) = match (thread.end_ns, thread.call.timing, thread.fault.timing) {
         (0, _, _) => (0, 0),
         (_, 0, 0) => (0, unsettled),
         _ => (unsettled, 0),
@@ -61,6 +61,13 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
         let tally = thread.calls[kind as usize];
         Calls { count: Some(tally.count), bytes: Some(tally.bytes), released_bytes: None, ns: Some(tally.ns) }
     };
+    let shrinking = |kind: u32, bytes: u64| Calls { released_bytes: Some(bytes), ..calls(kind) };
+    let mut kinds = thread.kinds.map(|kind| KindTotal {
+        count: kind.count,
+        pages: kind.bytes,
+        ns: (kind.ns as f64 * scale) as u64,
+    });
+    kinds[raw::FL_FAULT_FIRST_TOUCH as usize].count += populated;
     let stall = |kind: u32| Stall { count: thread.stalls[kind as usize].count, ns: thread.stalls[kind as usize].ns };
     Some(Reading {
         name: String::from_utf8_lossy(thread.name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned(),
@@ -73,10 +80,18 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
         rows,
         // The kernel's clock is known as of the last switch; since then the thread has had the CPU.
         cpu_ns: thread.cpu_clock_ns + span_ns.saturating_sub(off_ns + thread.cpu_probed_ns),
+        unseen_cpu_ns: 0,
         faults: thread.faults,
         populated: thread.populated + populated,
         rusage_faults: thread.rusage_faults,
         major_faults: thread.major_faults,
+        kinds,
+        estimated_repeats: None,
+        signals: thread.signals,
+        fault_signals: thread.fault_signals,
+        signal_ns: (thread.signal_ns as f64 * scale) as u64,
+        guest_ns: thread.guest_ns,
+        doubts: doubts(thread),
         longest_fault_ns: thread.longest_fault_ns,
         calls: thread.calls.iter().map(|tally| tally.count).sum(),
         tier_spans: thread.tier_spans,
@@ -85,12 +100,29 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
             munmap: calls(raw::FL_KIND_MUNMAP),
             madvise: calls(raw::FL_KIND_MADVISE),
             read: calls(raw::FL_KIND_READ),
-            ..Syscalls::default()
+            brk: shrinking(raw::FL_KIND_BRK, thread.brk_released_bytes),
+            mremap: shrinking(raw::FL_KIND_MREMAP, thread.mremap_released_bytes),
+            mprotect: calls(raw::FL_KIND_MPROTECT),
+            fork: calls(raw::FL_KIND_FORK),
         },
         compaction: stall(raw::FL_STALL_COMPACTION),
         reclaim: stall(raw::FL_STALL_RECLAIM),
         missed: thread.missed_faults + missed,
     })
+}
+
+fn doubts(thread: &fl_thread) -> Doubts {
+    let ns_squared = |variance: u64| variance as f64 * f64::from(1u32 << (2 * raw::FL_VARIANCE_BITS));
+    let (tail, tick_ns) = (&thread.tail, faultline_ebpf::tick_ns() as f64);
+    // Ticks strike tails by chance, and one more might have. But the error cannot exceed the tails themselves.
+    let tail_variance = (tick_ns * (tail.coarse_ns as f64 + tick_ns / 4.0)).min((tail.total_ns as f64 / 2.0).powi(2));
+    Doubts {
+        untimed_faults: thread.untimed_faults,
+        untimed_calls: thread.untimed_calls,
+        fault_variance: ns_squared(thread.fault_variance),
+        call_variance: ns_squared(thread.call_variance),
+        tail_variance,
+    }
 }
 
 fn open_spell_ns(thread: &fl_thread, until_ns: u64) -> u64 {
@@ -115,7 +147,7 @@ fn settle(thread: &fl_thread, until_ns: u64) -> [u64; raw::FL_ROWS as usize] {
     charge(sleep_row, spell_ns - runnable_ns);
 
     let mut raw_ns = until_ns.wrapping_sub(thread.start_ns + thread.off_ns + spell_ns + thread.kernel_ns);
-    for bracket in [&thread.fault, &thread.call].into_iter().filter(|bracket| bracket.since_ns != 0) {
+    for bracket in [&thread.fault, &thread.call].into_iter().filter(|bracket| bracket.timing >= raw::FL_TIMED.into()) {
         let own_ns = positive(raw_ns.wrapping_sub(bracket.raw_ns));
         charge(bracket.row, own_ns);
         raw_ns = raw_ns.wrapping_sub(own_ns);
@@ -154,8 +186,9 @@ mod tests {
     fn the_innermost_of_what_is_open_wins() {
         // User code until 1100, a read until 1300, a fault inside it until 1600, asleep until 2000, then runnable.
         let mut thread = fl_thread { off_since_ns: 1600, runnable_since_ns: 2000, ..started() };
-        (thread.call.since_ns, thread.call.raw_ns, thread.call.row) = (1100, 100, raw::FL_ROW_KERNEL_OTHER);
-        (thread.fault.since_ns, thread.fault.raw_ns, thread.fault.row) = (1300, 300, raw::FL_ROW_FAULT_TRACE);
+        let timed = raw::FL_TIMED.into();
+        (thread.call.timing, thread.call.raw_ns, thread.call.row) = (timed, 100, raw::FL_ROW_KERNEL_OTHER);
+        (thread.fault.timing, thread.fault.raw_ns, thread.fault.row) = (timed, 300, raw::FL_ROW_FAULT_TRACE);
         let reading = reading(&thread, ThreadRole::Replay, 2500).unwrap();
         let rows = [Row::KernelOther, Row::FaultTrace, Row::Blocked, Row::Runqueue].map(|row| reading.rows.get(&row));
         assert_eq!((reading.own_ns, rows), (100, [200, 300, 400, 500].map(Some)));

@@ -2,13 +2,39 @@
 
 use std::collections::BTreeMap;
 
-use faultline_account::{Account, Counters, Row, Stall, Syscalls, ThreadRole};
+use faultline_account::{Account, Counters, FaultKind, Row, Stall, Syscalls, ThreadRole};
 
 /// Ended threads that keep an entry of their own. A build or a shell loop starts far more.
 const MAX_ENDED: usize = 512;
 
 /// The id of the entry that sums up threads without one of their own.
 pub(crate) const OTHERS: u32 = 0;
+
+/// The faults of one kind.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct KindTotal {
+    /// How many there were.
+    pub count: u64,
+    /// The anonymous pages that they got.
+    pub pages: u64,
+    /// Their time.
+    pub ns: u64,
+}
+
+/// What makes a thread's kernel time uncertain, apart from the calibration.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Doubts {
+    /// Faults that were not timed.
+    pub untimed_faults: u64,
+    /// Calls that were not timed.
+    pub untimed_calls: u64,
+    /// The variance, in ns², that this gives the time of the faults.
+    pub fault_variance: f64,
+    /// The same for the calls.
+    pub call_variance: f64,
+    /// The same for work on the way back to user mode, which is known by timer ticks.
+    pub tail_variance: f64,
+}
 
 /// One thread's totals so far.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +57,8 @@ pub struct Reading {
     pub rows: Account,
     /// The kernel's CPU clock.
     pub cpu_ns: u64,
+    /// The part of it that the whole process has and no known thread.
+    pub unseen_cpu_ns: u64,
     /// Faults seen one by one, for the rows trace, guest and other. The fallback has them all in the last.
     pub faults: [u64; 3],
     /// Faults inside calls that populate memory.
@@ -39,6 +67,20 @@ pub struct Reading {
     pub rusage_faults: u64,
     /// Faults that waited for I/O.
     pub major_faults: u64,
+    /// Its faults by kind, in the order of [`FaultKind::ALL`].
+    pub kinds: [KindTotal; FaultKind::ALL.len()],
+    /// Under the fallback, how many of the faults were probably repeats.
+    pub estimated_repeats: Option<u64>,
+    /// Signals that ran a handler.
+    pub signals: u64,
+    /// Signals that a fault raised.
+    pub fault_signals: u64,
+    /// Their time, which is in `kernel_other`.
+    pub signal_ns: u64,
+    /// Time in a KVM guest, which is in `kernel_other`.
+    pub guest_ns: u64,
+    /// What is uncertain.
+    pub doubts: Doubts,
     /// The longest fault.
     pub longest_fault_ns: u64,
     /// System calls of every kind.
@@ -63,10 +105,24 @@ impl Reading {
         self.own_ns += other.own_ns;
         self.rows.merge(&other.rows);
         self.cpu_ns += other.cpu_ns;
+        self.unseen_cpu_ns += other.unseen_cpu_ns;
         std::iter::zip(&mut self.faults, other.faults).for_each(|(sum, count)| *sum += count);
         self.populated += other.populated;
         self.rusage_faults += other.rusage_faults;
         self.major_faults += other.major_faults;
+        for (sum, kind) in std::iter::zip(&mut self.kinds, other.kinds) {
+            *sum = KindTotal { count: sum.count + kind.count, pages: sum.pages + kind.pages, ns: sum.ns + kind.ns };
+        }
+        self.estimated_repeats = known_sum(self.estimated_repeats, other.estimated_repeats);
+        self.signals += other.signals;
+        self.fault_signals += other.fault_signals;
+        self.signal_ns += other.signal_ns;
+        self.guest_ns += other.guest_ns;
+        self.doubts.untimed_faults += other.doubts.untimed_faults;
+        self.doubts.untimed_calls += other.doubts.untimed_calls;
+        self.doubts.fault_variance += other.doubts.fault_variance;
+        self.doubts.call_variance += other.doubts.call_variance;
+        self.doubts.tail_variance += other.doubts.tail_variance;
         self.longest_fault_ns = self.longest_fault_ns.max(other.longest_fault_ns);
         self.calls += other.calls;
         self.tier_spans += other.tier_spans;

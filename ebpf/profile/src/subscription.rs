@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use faultline_account::{Event, EventCounts, EventFilter, EventKind, Region};
-use faultline_ebpf::Reader;
+use faultline_account::{Event, EventCounts, EventFilter, EventKind, FaultKind, Region};
 use faultline_ebpf::records::{self as raw, fl_event};
+use faultline_ebpf::{Probes, Reader};
 
+use crate::placements::GuestPages;
 use crate::{Attachment, ProfileError};
 
 /// The probes wake nobody, since that would slow the measured thread.
@@ -13,7 +14,7 @@ const POLL: Duration = Duration::from_millis(5);
 /// The most events that one call returns.
 const BATCH: usize = 8192;
 
-const KINDS: [(raw::fl_kind, EventKind); 9] = [
+const KINDS: [(raw::fl_kind, EventKind); 11] = [
     (raw::FL_KIND_FAULT, EventKind::Fault),
     (raw::FL_KIND_MMAP, EventKind::Mmap),
     (raw::FL_KIND_MUNMAP, EventKind::Munmap),
@@ -21,6 +22,8 @@ const KINDS: [(raw::fl_kind, EventKind); 9] = [
     (raw::FL_KIND_MREMAP, EventKind::Mremap),
     (raw::FL_KIND_BRK, EventKind::Brk),
     (raw::FL_KIND_MLOCK, EventKind::Mlock),
+    (raw::FL_KIND_MPROTECT, EventKind::Mprotect),
+    (raw::FL_KIND_FORK, EventKind::Fork),
     (raw::FL_KIND_COMPACTION, EventKind::Compaction),
     (raw::FL_KIND_RECLAIM, EventKind::Reclaim),
 ];
@@ -31,6 +34,7 @@ const KINDS: [(raw::fl_kind, EventKind); 9] = [
 pub struct Subscription {
     reader: Reader,
     attachment: Attachment,
+    guest_pages: Option<GuestPages>,
     delivered: u64,
     closed: bool,
 }
@@ -40,8 +44,14 @@ impl Subscription {
         let session =
             attachment.tools().session().map_err(|reason| ProfileError::NoEvents { reason: reason.into() })?;
         let kinds = KINDS.iter().filter(|(_, kind)| filter.wants(*kind)).map(|(bit, _)| 1 << bit).sum();
-        let reader = Reader::open(session.clone(), kinds, filter.min_duration_ns).map_err(ProfileError::Probes)?;
-        Ok(Self { reader, attachment, delivered: 0, closed: false })
+        let is_exact = filter.wants(EventKind::Fault) && !filter.allows_estimates;
+        let tools = attachment.tools();
+        let guest_pages = (is_exact && tools.regions.is_some()).then(|| tools.placements.follow());
+        let mut reader = Reader::open(session.clone(), kinds, filter.min_duration_ns).map_err(ProfileError::Probes)?;
+        if is_exact {
+            reader.time_every_fault();
+        }
+        Ok(Self { reader, attachment, guest_pages, delivered: 0, closed: false })
     }
 
     /// Waits up to `timeout` for events; none came if the list is empty. `None` means that the run has ended or
@@ -55,6 +65,13 @@ impl Subscription {
             let records: Vec<fl_event> = std::iter::from_fn(|| self.reader.pop()).take(BATCH).collect();
             if !records.is_empty() {
                 self.delivered += records.len() as u64;
+                if let Some(pages) = &mut self.guest_pages {
+                    // A frame that was faulted in ahead gets its page a little later.
+                    if records.len() < BATCH && !self.closed {
+                        std::thread::sleep(POLL);
+                    }
+                    pages.catch_up();
+                }
                 return Some(records.iter().map(|record| self.decode(record)).collect());
             }
             match timeout.checked_sub(started.elapsed()) {
@@ -89,6 +106,10 @@ impl Subscription {
             _ => region(record.region.into()),
         };
         let flag = |bit: u32| u32::from(record.flags) & bit != 0;
+        let is_guest_fault = kind == EventKind::Fault && region == Some(Region::Guest);
+        let guest_pages = self.guest_pages.as_ref().filter(|_| is_guest_fault);
+        let is_known =
+            |kind: &FaultKind| *kind != FaultKind::FirstTouch || Probes::if_loaded().is_some_and(Probes::sees_repeats);
         Event {
             kind,
             pid: record.pid,
@@ -96,14 +117,15 @@ impl Subscription {
             wall_ns: record.start_ns.saturating_sub(tools.span.origin_ns()),
             virtual_ns: record.virtual_ns,
             duration_ns: record.duration_ns,
-            address: (!is_stall || region.is_some()).then_some(record.address),
-            bytes: (!is_stall && !matches!(kind, EventKind::Fault | EventKind::Brk)).then_some(record.extent),
+            address: (kind != EventKind::Fork && (!is_stall || region.is_some())).then_some(record.address),
+            bytes: (!is_stall && kind != EventKind::Fault).then_some(record.extent),
             region,
             ip: (kind == EventKind::Fault && record.extent != 0).then_some(record.extent),
-            guest_address: None,
-            released_bytes: None,
-            fault_kind: None,
-            huge: false,
+            guest_address: guest_pages.and_then(|pages| pages.of_fault(record.address, record.start_ns)),
+            released_bytes: (record.released_bytes > 0).then_some(record.released_bytes),
+            fault_kind: FaultKind::CAUSES.get(usize::from(record.fault_kind)).copied().filter(is_known),
+            huge: flag(raw::FL_EVENT_HUGE),
+            estimated: flag(raw::FL_EVENT_ESTIMATED),
             major: flag(raw::FL_EVENT_MAJOR),
             failed: flag(raw::FL_EVENT_FAILED),
             advice: (kind == EventKind::Madvise).then_some(record.detail),

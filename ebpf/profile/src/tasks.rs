@@ -1,5 +1,6 @@
 //! What the kernel tells anybody about a thread: its CPU clock, its waits for a CPU, its faults.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -54,6 +55,13 @@ impl Usage {
         totals
     }
 
+    /// Keeps the higher of each total.
+    pub(crate) fn raise_to(&mut self, other: Self) {
+        self.cpu_ns = self.cpu_ns.max(other.cpu_ns);
+        self.faults = self.faults.max(other.faults);
+        self.major_faults = self.major_faults.max(other.major_faults);
+    }
+
     /// What the thread did since `start`. Of its sleep, up to `idle_ns` was a helper's idle waiting.
     pub fn reading_since(&self, start: &Self, idle_ns: u64) -> Reading {
         let span_ns = self.at_ns.saturating_sub(start.at_ns);
@@ -87,7 +95,7 @@ fn ticks_ns(ticks: u64) -> u64 {
     ticks * (1_000_000_000 / procfs::ticks_per_second())
 }
 
-fn process_stat(pid: u32) -> Option<Stat> {
+pub(crate) fn process_stat(pid: u32) -> Option<Stat> {
     Process::new(pid.cast_signed()).ok()?.stat().ok()
 }
 
@@ -108,17 +116,22 @@ pub fn own_task() -> Option<PathBuf> {
 
 /// The most memory that was ever resident in this process.
 pub fn own_peak_resident_bytes() -> Option<u64> {
-    Some(own_status().ok()?.vmhwm? * 1024)
+    peak_resident_bytes("self")
+}
+
+/// The same of a running process, by its folder's name in `/proc`.
+pub(crate) fn peak_resident_bytes(process: impl Display) -> Option<u64> {
+    Some(status(process).ok()?.vmhwm? * 1024)
 }
 
 /// `Process::status` refuses a name that is not UTF-8, and the kernel may cut one in mid-character.
-fn own_status() -> ProcResult<Status> {
-    Status::from_read(String::from_utf8_lossy(&fs::read("/proc/self/status")?).as_bytes())
+fn status(process: impl Display) -> ProcResult<Status> {
+    Status::from_read(String::from_utf8_lossy(&fs::read(format!("/proc/{process}/status"))?).as_bytes())
 }
 
 /// Whether `/proc` numbers processes as this PID namespace does.
 pub(crate) fn check_ours() -> Result<(), ProfileError> {
-    match own_status() {
+    match status("self") {
         Ok(status) if status.nspid.as_ref().is_none_or(|ids| ids.len() == 1) => Ok(()),
         Ok(_) | Err(ProcError::NotFound(_)) => Err(ProfileError::ForeignProc),
         Err(error) => Err(ProfileError::trying("read /proc")(std::io::Error::other(error))),

@@ -1,14 +1,17 @@
 //! What one attachment measures with, whatever its target.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use faultline_account::text::count;
 use faultline_account::{Counters, Region};
 use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings};
 use faultline_host::now_ns;
 
 use crate::calibration::{self, Costs};
 use crate::error::explain;
+use crate::placements::Placements;
 use crate::reading::Readings;
 use crate::stacks::{Access, Options, Rules, Sampler};
 use crate::{ProbeChoice, ProfileError, Settings};
@@ -51,8 +54,11 @@ pub struct Tools {
     pub(crate) rules: Rules,
     /// When measuring began and ended.
     pub span: Span,
+    /// Where guest pages go, for the readers of events.
+    pub placements: Arc<Placements>,
     caveats: Mutex<Vec<String>>,
-    lost_threads: AtomicU64,
+    /// How many are missing, by cause.
+    lost_threads: Mutex<BTreeMap<String, u64>>,
 }
 
 impl Tools {
@@ -90,8 +96,9 @@ impl Tools {
             sample_cost_ns: calibration::sample_cost_ns(access),
             rules: settings.rules.clone(),
             span: Span::default(),
+            placements: Arc::default(),
             caveats: Mutex::new(caveat.into_iter().collect()),
-            lost_threads: AtomicU64::new(0),
+            lost_threads: Mutex::default(),
         })
     }
 
@@ -122,17 +129,22 @@ impl Tools {
     }
 
     pub(crate) fn caveats(&self) -> Vec<String> {
-        lock(&self.caveats).clone()
+        let missing = |(cause, &threads): (&String, &u64)| match threads {
+            1 => format!("A thread is missing from the account: {cause}."),
+            _ => format!("{} threads are missing from the account: {cause}.", count(threads)),
+        };
+        let mut caveats: Vec<String> = lock(&self.lost_threads).iter().map(missing).collect();
+        caveats.extend_from_slice(&lock(&self.caveats));
+        caveats
     }
 
     /// Counts a thread that could not be measured.
     pub fn lose_thread(&self, cause: &str) {
-        self.lost_threads.fetch_add(1, Relaxed);
-        self.caveat(format!("A thread is missing from the account: {cause}."));
+        *lock(&self.lost_threads).entry(cause.to_owned()).or_default() += 1;
     }
 
     pub(crate) fn lost_threads(&self) -> u64 {
-        self.lost_threads.load(Relaxed)
+        lock(&self.lost_threads).values().sum()
     }
 
     /// Ends the span, every thread's account and all sampling.
@@ -147,13 +159,7 @@ pub(crate) fn open_session(foreign: bool, by_mapping: bool) -> Result<(Arc<Sessi
     // Attaching a tracepoint soon after it was detached waits for the kernel, so the calibration's session stays
     // open until this one shares its hooks.
     let (costs, _hooks) = calibration::costs()?;
-    let session = Session::open(SessionSettings {
-        foreign,
-        by_mapping,
-        fault_cost: costs.fault,
-        call_cost: costs.call,
-        search_ns: costs.search_ns,
-    })?;
+    let session = Session::open(SessionSettings { foreign, by_mapping, costs: costs.0, samples_faults: true })?;
     Ok((session, costs))
 }
 

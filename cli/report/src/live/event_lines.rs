@@ -42,10 +42,14 @@ fn details(event: &Event) -> Vec<String> {
     let inside =
         |kind: EventKind, ns: u64| (ns > 0 && kind != event.kind).then(|| format!("{kind} {}", text::duration(ns)));
     let details = [
-        event.bytes.map(text::bytes),
+        event.fault_kind.map(|kind| kind.to_string()),
+        event.huge.then(|| "huge".to_owned()),
+        event.bytes.filter(|_| event.kind != EventKind::Brk || event.released_bytes.is_none()).map(text::bytes),
+        event.released_bytes.map(|bytes| format!("{} released", text::bytes(bytes))),
         event.advice.map(advice),
         event.major.then(|| "major".to_owned()),
         event.failed.then(|| "failed".to_owned()),
+        event.guest_address.map(|address| format!("guest page {address:#x}")),
         inside(EventKind::Compaction, event.compaction_ns),
         inside(EventKind::Reclaim, event.reclaim_ns),
     ];

@@ -1,5 +1,5 @@
 use super::{EVENT_HEADER, EventLine, EventSummary, Interval, IntervalTable};
-use faultline_account::{Bucket, Event, EventCounts, EventKind, Measurement, Region, Row};
+use faultline_account::{Bucket, Event, EventCounts, EventKind, FaultKind, Measurement, Region, Row};
 
 fn event(kind: EventKind) -> Event {
     Event {
@@ -17,6 +17,7 @@ fn event(kind: EventKind) -> Event {
         released_bytes: None,
         fault_kind: None,
         huge: false,
+        estimated: false,
         major: false,
         failed: false,
         advice: None,
@@ -29,6 +30,14 @@ fn event(kind: EventKind) -> Event {
 fn events_line_up_under_their_header() {
     let events = [
         event(EventKind::Fault),
+        Event {
+            fault_kind: Some(FaultKind::Repeat),
+            huge: true,
+            guest_address: Some(0x8000),
+            ..event(EventKind::Fault)
+        },
+        Event { bytes: Some(2 << 20), released_bytes: Some(2 << 20), ..event(EventKind::Brk) },
+        Event { bytes: Some(1 << 30), address: None, region: None, ..event(EventKind::Fork) },
         Event { duration_ns: 3_100_000, compaction_ns: 2_900_000, major: true, ..event(EventKind::Fault) },
         Event { duration_ns: 2_900_000, compaction_ns: 2_900_000, ..event(EventKind::Compaction) },
         Event { address: None, region: None, ..event(EventKind::Reclaim) },

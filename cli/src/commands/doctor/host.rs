@@ -50,7 +50,7 @@ pub(super) fn clock() -> Check {
 
 /// Only smaps proves that advice was taken.
 pub(super) fn huge_pages() -> Check {
-    let Some(mode) = faultline_host::thp_setting("enabled") else {
+    let Some((mode, file)) = faultline_host::thp_mode(faultline_host::huge_page_size(), "enabled") else {
         return Check::new("thp", false, "this kernel has no transparent huge pages")
             .or_else("Boot a kernel with CONFIG_TRANSPARENT_HUGEPAGE");
     };
@@ -66,7 +66,7 @@ pub(super) fn huge_pages() -> Check {
     if faultline_host::thp_disabled() {
         check.or_else("A parent process set PR_SET_THP_DISABLE. Start faultline from one that does not")
     } else if mode == "never" {
-        check.or_else("echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/enabled")
+        check.or_else(format!("echo madvise | sudo tee {}", file.display()))
     } else {
         check
             .at_least_limited()

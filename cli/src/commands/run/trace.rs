@@ -60,7 +60,7 @@ struct Summary {
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let min_duration_ns = args.min_duration.unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX);
-    let events = Events::Required(EventFilter { kinds: args.kind, min_duration_ns });
+    let events = Events::Required(EventFilter { kinds: args.kind, min_duration_ns, allows_estimates: false });
     let mut session =
         args.target.start(&Plan { events, command_output: CommandOutput::beside(args.json), ..Plan::default() })?;
     let stream = session.take_events().expect("a plan that requires events has them");

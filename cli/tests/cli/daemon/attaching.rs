@@ -75,7 +75,7 @@ fn kernel_a_flood_of_events_holds_up_nobody_and_every_one_is_counted() {
     let (daemon, trace) = (Daemon::start(&scratch, ""), Known::new(&scratch, "touch.bin", "touch --size 640M"));
     let submission = Submission { spec: small_pages(), hold: true, ..job(&scratch, "touch.bin") };
     let id = daemon.client.submit(submission).unwrap().id;
-    let of = |kind| daemon.client.events(id, &EventFilter { kinds: vec![kind], min_duration_ns: 0 }).unwrap();
+    let of = |kind| daemon.client.events(id, &EventFilter { kinds: vec![kind], ..EventFilter::default() }).unwrap();
     let (unread, calls, vanished) = (of(EventKind::Fault), of(EventKind::Munmap), of(EventKind::Fault));
     daemon.client.start(id).unwrap();
     drop(vanished);

@@ -2,6 +2,7 @@
 
 mod in_daemon;
 mod kernel_events;
+mod kernel_kinds;
 mod kernel_programs;
 mod programs;
 mod runs;

@@ -19,7 +19,7 @@ pub(super) fn planted_rust(scratch: &Scratch) -> &'static str {
     "./planted-rust"
 }
 
-fn compile(scratch: &Scratch, compiler: &str, flags: &str, source: &str) {
+pub(super) fn compile(scratch: &Scratch, compiler: &str, flags: &str, source: &str) {
     let source = format!("{}/tests/programs/{source}", env!("CARGO_MANIFEST_DIR"));
     succeeded(&Command::new(compiler).args(flags.split(' ')).arg(source).current_dir(scratch.dir()).output().unwrap());
 }

@@ -84,9 +84,10 @@ fn denied_huge_pages(thp: Thp, footprint: Footprint) -> Option<String> {
     if !asked || footprint.huge_bytes > 0 || footprint.resident_bytes < 4 * faultline_host::huge_page_size() as u64 {
         return None;
     }
+    let mode = faultline_host::thp_mode(faultline_host::huge_page_size(), "enabled");
     let cause = if faultline_host::thp_disabled() {
         "this process inherited PR_SET_THP_DISABLE"
-    } else if thp == Thp::Madvise && faultline_host::thp_setting("enabled").is_none_or(|mode| mode == "never") {
+    } else if thp == Thp::Madvise && mode.is_none_or(|(mode, _)| mode == "never") {
         "this host has transparent huge pages turned off"
     } else {
         "the kernel granted none"

@@ -11,6 +11,7 @@ use super::clocked::Clocked;
 use super::{Member, Team};
 use faultline_host::lock;
 use faultline_profile::counters::{Scope, ThreadCounters};
+use faultline_profile::placements::Placements;
 use faultline_profile::reading::{Reading, Readings, add_counters};
 use faultline_profile::tools::{Meter, Tools};
 use faultline_profile::{explain, probed, tasks};
@@ -19,7 +20,11 @@ use faultline_profile::{explain, probed, tasks};
 #[derive(Clone)]
 pub(super) enum Gauge {
     /// Holding the session keeps the slot from going to another thread while this one may still write to it.
-    Probed(Arc<Session>, Slot),
+    Probed {
+        session: Arc<Session>,
+        slot: Slot,
+        placements: Arc<Placements>,
+    },
     Clocked(Arc<Clocked>),
 }
 
@@ -34,7 +39,7 @@ struct Seat {
 impl Seat {
     fn reading(&self) -> Option<Reading> {
         let reading = match &self.gauge {
-            Gauge::Probed(_, slot) => probed::reading(&slot.read(), self.member.role, now_ns())?,
+            Gauge::Probed { slot, .. } => probed::reading(&slot.read(), self.member.role, now_ns())?,
             Gauge::Clocked(clocked) => clocked.reading(&self.member),
         };
         let Member { name, tid, role, .. } = &*self.member;
@@ -87,7 +92,10 @@ impl JobMeter {
                 if member.is_idle.load(Ordering::Relaxed) {
                     slot.presume_idle();
                 }
-                (Gauge::Probed(session.clone(), slot), Some(events))
+                (
+                    Gauge::Probed { session: session.clone(), slot, placements: self.tools.placements.clone() },
+                    Some(events),
+                )
             }
         };
         books.seats.push(Seat { member: member.clone(), gauge, counters, _events: events });
@@ -101,7 +109,7 @@ impl JobMeter {
     pub(super) fn unseat(&self, member: &Arc<Member>, is_last: bool) {
         let mut books = lock(&self.books);
         let seat = books.seats.extract_if(.., |seat| Arc::ptr_eq(&seat.member, member)).next();
-        if let Some(Gauge::Probed(session, slot)) = seat.as_ref().map(|seat| &seat.gauge) {
+        if let Some(Gauge::Probed { session, slot, .. }) = seat.as_ref().map(|seat| &seat.gauge) {
             // The probes compare their figure with the kernel's CPU clock, which reading brings up to date.
             tasks::thread_cpu_ns(member.tid);
             session.retire(*slot);
@@ -109,7 +117,7 @@ impl JobMeter {
         let end_ns = now_ns();
         if let Some(seat) = seat {
             books.close(&seat);
-            if let Gauge::Probed(session, slot) = seat.gauge {
+            if let Gauge::Probed { session, slot, .. } = seat.gauge {
                 session.release(slot);
             }
         }

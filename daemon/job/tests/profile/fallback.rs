@@ -2,15 +2,16 @@
 
 use std::process::Command;
 
-use faultline_account::{EventFilter, Group, Row, VirtualClock};
+use faultline_account::{Basis, EventFilter, FaultKind, Group, Row, VirtualClock};
 use faultline_mapping::Purpose;
 use faultline_mapping::observe::{self, Activity};
 use faultline_profile::ProbeChoice::{Ebpf, Fallback};
 use faultline_profile::{ProfileError, Profiler, Settings};
 
+use crate::causes;
 use crate::kernel_commands::start_prompted;
 use crate::planted::{self, PAGES, ROUNDS, THREADS};
-use crate::support::{NAP, NAP_NS, as_job, assert_adds_up, attach, measure, row, small_pages, spin, touch};
+use crate::support::{NAP, NAP_NS, as_job, assert_adds_up, attach, measure, row, small_pages, spin, touch, wait_until};
 
 #[test]
 fn it_counts_faults_and_calls_and_leaves_their_times_unknown() {
@@ -77,6 +78,20 @@ fn a_commands_short_lived_threads_and_children_are_in_its_totals() {
 }
 
 #[test]
+fn repeats_are_estimated_from_the_peak_and_say_so() {
+    let [churning, keeping] = ["churn-and-nap", "keep-and-nap"].map(|program| {
+        let (profiler, held) = Profiler::for_command(planted::command(program)).unwrap();
+        let attachment = attach(&profiler, Fallback);
+        assert!(held.release().unwrap().wait().unwrap().success());
+        attachment.snapshot().faults
+    });
+    assert_eq!((churning.kinds[&FaultKind::Repeat].basis, churning.copy_on_write), (Basis::Estimated, None));
+    let planted = (causes::DENSE_ROUNDS - 1) * causes::PAGES;
+    assert!(churning.repeat.unwrap().abs_diff(planted) < planted / 10, "{churning:?}");
+    assert_eq!(keeping.repeat, Some(0));
+}
+
+#[test]
 fn a_running_process_is_counted_from_the_attach_on() {
     let mut child = start_prompted();
     let attachment = attach(&Profiler::for_pid(child.id()).unwrap(), Fallback);
@@ -84,9 +99,7 @@ fn a_running_process_is_counted_from_the_attach_on() {
     let asleep = attachment.snapshot();
     assert!(row(&asleep, Row::Blocked) > NAP_NS && asleep.faults.count < Some(PAGES), "{asleep:#?}");
     drop(child.stdin.take());
-    while !attachment.has_ended() {
-        std::thread::sleep(NAP / 20);
-    }
+    wait_until(|| attachment.has_ended());
     assert!(attachment.snapshot().faults.count > Some((1 + THREADS * ROUNDS) * PAGES));
     assert!(child.wait().unwrap().success());
     assert!(matches!(Profiler::for_pid(u32::MAX), Err(ProfileError::NoProcess { .. })));

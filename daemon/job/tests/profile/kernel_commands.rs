@@ -10,7 +10,7 @@ use faultline_profile::stacks::Rules;
 use faultline_profile::{Profiler, Settings};
 
 use crate::planted::{self, MANY, PAGES, ROUNDS, THREADS};
-use crate::support::{NAP, NAP_NS, assert_adds_up, assert_faults_match_rusage, attach, drain, row};
+use crate::support::{NAP, NAP_NS, assert_adds_up, assert_faults_match_rusage, attach, drain, row, wait_until};
 
 fn run_with(program: &str, rules: Rules) -> (Measurement, Vec<Event>, ExitStatus) {
     let (profiler, held) = Profiler::for_command(planted::command(program)).unwrap();
@@ -23,7 +23,7 @@ fn run_with(program: &str, rules: Rules) -> (Measurement, Vec<Event>, ExitStatus
     (measurement, drain(&mut subscription), status)
 }
 
-fn run(program: &str) -> (Measurement, Vec<Event>) {
+pub(crate) fn run(program: &str) -> (Measurement, Vec<Event>) {
     let (measurement, events, status) = run_with(program, Rules::default());
     assert!(status.success());
     (measurement, events)
@@ -81,15 +81,12 @@ fn the_count_is_what_the_parent_is_told_less_the_time_before_exec() {
     let (profiler, held) = Profiler::for_command(planted::command("threads")).unwrap();
     let attachment = attach(&profiler, Ebpf);
     let stat = |pid: u32| {
-        let line = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-        let fields: Vec<&str> = line.rsplit_once(')').unwrap().1.split_whitespace().collect();
-        fields[7].parse::<u64>().unwrap() + fields[9].parse::<u64>().unwrap()
+        let stat = procfs::process::Process::new(pid.cast_signed()).unwrap().stat().unwrap();
+        stat.minflt + stat.majflt
     };
     let while_held = stat(held.pid());
     let mut running = held.release().unwrap();
-    while !attachment.has_ended() {
-        std::thread::sleep(NAP / 20);
-    }
+    wait_until(|| attachment.has_ended());
     let unseen = stat(running.pid()) - while_held - attachment.snapshot().faults.rusage_count.unwrap();
     assert!(unseen < 40 && running.wait().unwrap().success(), "{unseen}");
 }

@@ -7,7 +7,7 @@ use faultline_profile::ProbeChoice::Ebpf;
 use crate::support::{as_job, attach, drain, small_pages, touch};
 
 fn only(kinds: &[EventKind]) -> EventFilter {
-    EventFilter { kinds: kinds.to_vec(), min_duration_ns: 0 }
+    EventFilter { kinds: kinds.to_vec(), ..EventFilter::default() }
 }
 
 #[test]
@@ -37,6 +37,24 @@ fn events_carry_address_and_region_and_each_reader_has_its_own_filter() {
     assert!(drain(&mut unmaps).iter().all(|event| event.kind == EventKind::Munmap));
     assert_eq!(Some(unmaps.counts().produced), measurement.syscalls.munmap.count);
     assert_eq!((drain(&mut slow).len(), slow.counts().produced), (0, 0));
+}
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn a_fault_on_guest_memory_names_its_guest_page() {
+    let profiler = faultline_job::JobProfiler::default();
+    let attachment = attach(&profiler, Ebpf);
+    let mut faults = attachment.subscribe(&only(&[EventKind::Fault])).unwrap();
+    let (mut block, page) = (small_pages(Purpose::Guest, 3), faultline_host::page_size());
+    as_job(&profiler, || {
+        for (index, guest) in [0xdead_b000, u64::MAX << 12].into_iter().enumerate() {
+            faultline_mapping::observe::page_placed(guest, block.as_raw().addr() + index * page);
+        }
+        block.iter_mut().step_by(page).for_each(|byte| *byte = 1);
+    });
+    let guest = drain(&mut faults).into_iter().filter(|event| event.region == Some(Region::Guest));
+    let pages: Vec<_> = guest.map(|event| event.guest_address).collect();
+    assert_eq!(pages, [Some(0xdead_b000), Some(u64::MAX << 12), None]);
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::ptr::null_mut;
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-use crate::support::{NAP, spin};
-use crate::{kernel_jobs, kernel_lifetime};
+use crate::support::{NAP, PATIENCE, spin};
+use crate::{causes, kernel_jobs, kernel_lifetime};
 
 const VARIABLE: &str = "FAULTLINE_PLANTED";
 /// The pages of one planted mapping. Nothing else in the programs has this size.
@@ -34,6 +34,8 @@ pub(crate) fn mapping_bytes() -> usize {
 
 extern "C" fn run_if_asked() {
     let Ok(program) = std::env::var(VARIABLE) else { return };
+    // SAFETY: it has no conditions. The signal ends the program, and so every wait for it.
+    unsafe { libc::alarm(PATIENCE.as_secs() as u32) };
     match program.as_str() {
         "nothing" => {}
         "threads" => threads(),
@@ -50,7 +52,7 @@ extern "C" fn run_if_asked() {
         "many-jobs" => kernel_lifetime::run_many_jobs(),
         "stay-attached" => kernel_lifetime::stay_attached(),
         "unprivileged" => kernel_lifetime::run_without_privilege(),
-        other => panic!("no planted program is called {other}"),
+        other => causes::run(other),
     }
     std::process::exit(0);
 }

@@ -2,9 +2,9 @@
 
 use std::sync::mpsc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use faultline_account::{Event, Measurement, Row};
+use faultline_account::{Event, FaultKind, Measurement, Row};
 use faultline_job::JobProfiler;
 use faultline_mapping::observe::{self, Role};
 use faultline_mapping::{Block, Mapper, Purpose, Thp};
@@ -13,6 +13,18 @@ use faultline_profile::{Attachment, ProbeChoice, Profiler, Settings, Subscriptio
 /// A planted wait. Everything that it is compared with is far shorter, even on a loaded machine.
 pub(crate) const NAP: Duration = Duration::from_millis(200);
 pub(crate) const NAP_NS: u64 = NAP.as_nanos() as u64;
+
+/// No test waits longer for anything, and no planted program lives longer.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
+
+#[track_caller]
+pub(crate) fn wait_until(mut has_happened: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !has_happened() {
+        assert!(started.elapsed() < PATIENCE, "it did not happen");
+        std::thread::sleep(NAP / 20);
+    }
+}
 
 pub(crate) fn attach(profiler: &Profiler, probes: ProbeChoice) -> Attachment {
     profiler.attach(&Settings { probes, ..Settings::default() }).unwrap_or_else(|error| panic!("{error}"))
@@ -46,6 +58,8 @@ pub(crate) fn assert_adds_up(measurement: &Measurement) {
 pub(crate) fn assert_faults_match_rusage(measurement: &Measurement) {
     let faults = &measurement.faults;
     assert_eq!(faults.count.unwrap() + faults.populated.unwrap(), faults.rusage_count.unwrap(), "{measurement:#?}");
+    let by_cause: Option<u64> = FaultKind::CAUSES.iter().map(|&kind| faults.of_kind(kind)).sum();
+    assert_eq!(by_cause, faults.rusage_count, "{measurement:#?}");
 }
 
 #[track_caller]
@@ -74,7 +88,9 @@ pub(crate) fn spin(time: Duration) {
 }
 
 pub(crate) fn drain(subscription: &mut Subscription) -> Vec<Event> {
-    std::iter::from_fn(|| subscription.next(Duration::from_secs(1))).flatten().collect()
+    let started = Instant::now();
+    let batches = std::iter::from_fn(|| subscription.next(Duration::from_secs(1)));
+    batches.inspect(|_| assert!(started.elapsed() < PATIENCE, "the events did not end")).flatten().collect()
 }
 
 type Step = Box<dyn FnOnce() -> u64 + Send>;
@@ -98,7 +114,7 @@ impl Stepped {
 
     pub(crate) fn step(&self, step: impl FnOnce() -> u64 + Send + 'static) -> u64 {
         self.steps.send(Box::new(step)).unwrap();
-        self.results.recv().unwrap()
+        self.results.recv_timeout(PATIENCE).unwrap()
     }
 
     pub(crate) fn finish(self) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use faultline_account::{Mapping, MappingPurpose, SmallPageCause};
-use faultline_host::{huge_page_size, page_size, thp_setting};
+use faultline_host::{huge_page_size, page_size, thp_mode};
 use procfs::process::{MemoryMap, VmFlags};
 
 /// The most mappings whose huge bytes are remembered from one look to the next.
@@ -29,12 +29,11 @@ impl Causes {
         let full = huge_page_size();
         let mut smaller =
             std::iter::successors(Some(2 * page_size()), |size| Some(size * 2)).take_while(|&size| size < full);
-        let is_on = |size| {
-            own_mode(size, "enabled").and_then(|own| inherit(Some(own), "enabled")).is_some_and(|mode| mode != "never")
-        };
+        let mode = |size, name| thp_mode(size, name).map(|(mode, _)| mode);
+        let is_on = |size| mode(size, "enabled").is_some_and(|mode| mode != "never");
         Self {
-            mode: inherit(own_mode(full, "enabled"), "enabled"),
-            shared_mode: inherit(own_mode(full, "shmem_enabled"), "shmem_enabled"),
+            mode: mode(full, "enabled"),
+            shared_mode: mode(full, "shmem_enabled"),
             smaller_sizes: smaller.any(is_on),
             first_counts: host_counts(),
             ..Self::default()
@@ -75,14 +74,6 @@ impl Causes {
             _ => SmallPageCause::TouchedFirst,
         })
     }
-}
-
-fn own_mode(size: usize, name: &str) -> Option<String> {
-    thp_setting(&format!("hugepages-{}kB/{name}", size >> 10))
-}
-
-fn inherit(own: Option<String>, name: &str) -> Option<String> {
-    own.filter(|mode| mode != "inherit").or_else(|| thp_setting(name))
 }
 
 fn host_counts() -> [u64; 2] {

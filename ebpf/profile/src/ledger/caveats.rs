@@ -20,8 +20,13 @@ pub(super) fn of(measurement: &Measurement, total: &Reading, tally: &Tally, tool
     caveats.extend(
         [few_samples(measurement, tally), dense_events(measurement), stolen(measurement, total)].into_iter().flatten(),
     );
+    caveats.extend([untimed(total), in_a_guest(total)].into_iter().flatten());
     if total.missed > 0 {
         caveats.push(format!("The probes missed {} of the faults that the kernel counted.", count(total.missed)));
+    }
+    if total.unseen_cpu_ns > measurement.account.total_ns() / 100 {
+        let unseen = duration(total.unseen_cpu_ns);
+        caveats.push(format!("The process used {unseen} more CPU time than its known threads. It is in unexplained."));
     }
     if tally.lost > 0 {
         caveats.push(format!("{} samples were lost to a full buffer.", count(tally.lost)));
@@ -59,8 +64,42 @@ fn dense_events(measurement: &Measurement) -> Option<String> {
     })
 }
 
+fn untimed(total: &Reading) -> Option<String> {
+    let faults = total.faults.iter().sum::<u64>() + total.fault_signals;
+    // Of dense faults, more than this are timed before any is left out.
+    if total.doubts.untimed_faults > faults / 2
+        && faults - total.doubts.untimed_faults.min(faults) < 8192
+        && faults > 20
+    {
+        let cause = "The kernel removes perf events from a program that gains privilege at exec";
+        return Some(format!("Faults were counted but not timed, so their time is a guess. {cause}."));
+    }
+    let timed = |what: &str, all: u64, untimed: u64| {
+        let share = all.saturating_sub(untimed) as f64 / all as f64;
+        (share < 0.95).then(|| format!("{:.0}% of the {what}", 100.0 * share))
+    };
+    let shares = [
+        timed("faults", faults, total.doubts.untimed_faults),
+        timed("system calls", total.calls, total.doubts.untimed_calls),
+    ];
+    let shares: Vec<String> = shares.into_iter().flatten().collect();
+    (!shares.is_empty()).then(|| {
+        format!("Events were dense, so all were counted and a random share was timed: {}.", shares.join(" and "))
+    })
+}
+
+fn in_a_guest(total: &Reading) -> Option<String> {
+    (total.guest_ns > 0).then(|| {
+        format!(
+            "About {} of kernel_other is a KVM guest's own code. The faults on its memory are in there too, and are \
+             counted as populated.",
+            duration(total.guest_ns)
+        )
+    })
+}
+
 fn stolen(measurement: &Measurement, total: &Reading) -> Option<String> {
-    let stolen_ns = total.rows.get(&Row::Unexplained)?;
+    let stolen_ns = total.rows.get(&Row::Unexplained)?.saturating_sub(total.unseen_cpu_ns);
     (stolen_ns > measurement.account.total_ns() / 20 && measurement.faults.histogram.is_some()).then(|| {
         format!(
             "For {} a thread held a CPU while the kernel's CPU clock stood still. A hypervisor or interrupts took \

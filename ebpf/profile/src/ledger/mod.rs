@@ -1,12 +1,14 @@
 //! Makes one [`Measurement`] of the threads' readings and their samples.
 
 mod caveats;
+mod kinds;
 mod shares;
 
 use std::collections::BTreeMap;
 
 use faultline_account::{
-    Accuracy, Faults, Group, Measurement, Method, Probes, Row, Stalls, Thread, ThreadRole, VirtualClock, Witness,
+    Accuracy, Calls, Faults, Group, Measurement, Method, Probes, Row, Signals, Stalls, Thread, ThreadRole,
+    VirtualClock, Witness,
 };
 use faultline_ebpf::Need;
 
@@ -46,6 +48,9 @@ pub(crate) fn measure(meter: &dyn Meter) -> Measurement {
     };
     add_threads(&mut measurement, &readings, &tally, tools);
     add_probed(&mut measurement, &total, tools);
+    if !is_probed {
+        kinds::add_estimated(&mut measurement.faults, &total);
+    }
     // Only a thread of our own can tell what it populates.
     if !is_probed && readings.iter().any(|reading| reading.role == ThreadRole::Program) {
         measurement.faults.populated = None;
@@ -82,8 +87,7 @@ fn add_threads(measurement: &mut Measurement, readings: &Readings, tally: &Tally
     for reading in readings.iter() {
         let Split { mut account, errors: sampled, virtual_ns } =
             sampling.split(reading.own_ns, &samples.remove(&reading.tid).unwrap_or_default());
-        let calibrated_ns = tools.costs().map_or(0, |costs| costs.error_ns(reading.faults.iter().sum(), reading.calls))
-            + reading.tier_spans * TIER_SPAN_ERROR_NS;
+        let calibrated_ns = user_error_ns(reading, tools) + reading.tier_spans * TIER_SPAN_ERROR_NS;
         for (row, ns) in account.measured().filter(|(row, _)| row.group() == Group::User) {
             errors.entry(row.clone()).or_default().1 += calibrated_ns as f64 * ns as f64 / virtual_ns.max(1) as f64;
         }
@@ -111,21 +115,36 @@ fn add_threads(measurement: &mut Measurement, readings: &Readings, tally: &Tally
     measurement.threads.sort_by_key(|thread| (thread.role == ThreadRole::Helper, thread.tid == OTHERS));
 
     let total = readings.total();
-    let calibrated = |faults: u64, calls: Option<u64>| {
-        let error_ns = tools.costs().map_or(0, |costs| costs.error_ns(faults, calls.unwrap_or(0)));
+    let calibration_ns =
+        |faults, calls, signals| tools.costs().map_or(0, |costs| costs.error_ns(faults, calls, signals));
+    let fault_row = |faults: u64| {
+        let share = faults as f64 / total.faults.iter().sum::<u64>().max(1) as f64;
+        let error_ns = calibration_ns(faults, 0, 0) + margin_ns(total.doubts.fault_variance * share);
         Accuracy { method: if faults > 0 { Method::Calibrated } else { Method::Timed }, error_ns }
     };
+    let call_row = |calls: &[Calls], variance: f64| {
+        let count = calls.iter().filter_map(|calls| calls.count).sum();
+        Accuracy { method: Method::Timed, error_ns: calibration_ns(0, count, 0) + margin_ns(variance) }
+    };
+    let (calls, doubts) = (total.syscalls, total.doubts);
     for (row, ns) in measurement.account.measured() {
         let accuracy = match (row, errors.get(row)) {
-            (Row::UserOther, _) if tally.method.is_none() => calibrated(total.faults.iter().sum(), Some(total.calls)),
+            (Row::UserOther, _) if tally.method.is_none() => {
+                Accuracy { method: Method::Calibrated, error_ns: user_error_ns(&total, tools) }
+            }
             (_, Some((squares, sum))) => Accuracy { method: Method::Sampled, error_ns: (squares.sqrt() + sum) as u64 },
-            (Row::FaultTrace, _) => calibrated(total.faults[0], None),
-            (Row::FaultGuest, _) => calibrated(total.faults[1], None),
-            (Row::FaultOther, _) => calibrated(total.faults[2], None),
-            (Row::Mmap, _) => calibrated(0, total.syscalls.mmap.count),
-            (Row::Munmap, _) => calibrated(0, total.syscalls.munmap.count),
-            (Row::Madvise, _) => calibrated(0, total.syscalls.madvise.count),
-            (Row::KernelOther, _) => calibrated(0, Some(total.calls)),
+            (Row::FaultTrace, _) => fault_row(total.faults[0]),
+            (Row::FaultGuest, _) => fault_row(total.faults[1]),
+            (Row::FaultOther, _) => fault_row(total.faults[2]),
+            (Row::Mmap, _) => call_row(&[calls.mmap, calls.brk, calls.mremap], 0.0),
+            // It is not known whose tails the error is in, but a row is not wrong by more than its size on that count.
+            (Row::Munmap, _) => call_row(&[calls.munmap], doubts.tail_variance.min((ns as f64 / 2.0).powi(2))),
+            (Row::Madvise, _) => call_row(&[calls.madvise], 0.0),
+            (Row::KernelOther, _) => Accuracy {
+                method: if doubts.untimed_calls + total.signals > 0 { Method::Calibrated } else { Method::Timed },
+                error_ns: calibration_ns(total.fault_signals, total.calls, total.signals)
+                    + margin_ns(doubts.call_variance + doubts.tail_variance),
+            },
             (Row::Probe, _) => Accuracy { method: Method::Calibrated, error_ns: ns / 2 },
             (Row::Unexplained, _) => Accuracy { method: Method::Remainder, error_ns: 0 },
             (Row::Blocked, _) if !sampling.is_probed => Accuracy { method: Method::Remainder, error_ns: 0 },
@@ -135,13 +154,29 @@ fn add_threads(measurement: &mut Measurement, readings: &Readings, tally: &Tally
     }
 }
 
+/// How wrong a thread's user time may be, since it is what the kernel's time leaves.
+fn user_error_ns(reading: &Reading, tools: &Tools) -> u64 {
+    let (faults, doubts) = (reading.faults.iter().sum::<u64>() + reading.fault_signals, reading.doubts);
+    tools.costs().map_or(0, |costs| costs.error_ns(faults, reading.calls, reading.signals))
+        + margin_ns(doubts.fault_variance + doubts.call_variance + doubts.tail_variance)
+}
+
+/// Half of a 95% interval.
+fn margin_ns(variance: f64) -> u64 {
+    (1.96 * variance.sqrt()) as u64
+}
+
 /// Fills in what only the probes know.
 fn add_probed(measurement: &mut Measurement, total: &Reading, tools: &Tools) {
     let Ok(session) = tools.session() else { return };
     let shared = session.totals();
     let faults = &mut measurement.faults;
     [faults.trace, faults.guest, faults.other] = total.faults.map(Some);
+    faults.untimed = Some(total.doubts.untimed_faults);
+    kinds::add_probed(faults, total);
     faults.set_latencies(probed::histogram(&shared), total.longest_fault_ns);
+    measurement.signals =
+        Signals { count: Some(total.signals), from_faults: Some(total.fault_signals), ns: Some(total.signal_ns) };
     let attached = |need| session.hooks().iter().all(|hook| hook.need != need || hook.failure.is_none());
     measurement.stalls = Stalls {
         compaction: attached(Need::Compaction).then_some(total.compaction),

@@ -8,9 +8,11 @@ use faultline_account::{Row, ThreadRole};
 use faultline_ebpf::{FaultEvents, MappedObject, ProbeError, Session, Slot, Start};
 use faultline_host::now_ns;
 
+use super::whole::Whole;
 use crate::error::explain;
 use crate::reading::{Reading, Readings};
 use crate::stacks::{MappingRow, Rules};
+use crate::tasks::Usage;
 use crate::tools::Tools;
 use crate::{ProfileError, probed, tasks};
 
@@ -19,12 +21,15 @@ pub(super) struct Followed {
     /// Those of the first threads. Later ones inherit them, so they are kept until the end.
     events: Vec<FaultEvents>,
     ended: Readings,
+    whole: Whole,
+    /// A command's first thread, until its account has begun.
+    held: Option<Slot>,
 }
 
 impl Followed {
     pub(super) fn from_exec(session: Arc<Session>, pid: u32) -> Result<Self, ProfileError> {
-        let (_, events) = session.enrol(pid, Start::AtExec).map_err(ProfileError::Probes)?;
-        Ok(Self { session, events: vec![events], ended: Readings::default() })
+        let (slot, events) = session.enrol(pid, Start::AtExec).map_err(ProfileError::Probes)?;
+        Ok(Self { session, events: vec![events], ended: Readings::default(), whole: Whole::of(pid), held: Some(slot) })
     }
 
     pub(super) fn from_now(session: Arc<Session>, root: u32, tools: &Tools) -> Result<Self, ProfileError> {
@@ -36,12 +41,15 @@ impl Followed {
             let threads = family.iter().flat_map(|(pid, tids)| tids.iter().map(move |tid| (*pid, *tid)));
             let new: Vec<(u32, u32)> = threads.filter(|&(_, tid)| tried.insert(tid)).collect();
             if new.is_empty() {
-                return Ok(Self { session, events, ended: Readings::default() });
+                let mut whole = Whole::of(root);
+                whole.begin();
+                return Ok(Self { session, events, ended: Readings::default(), whole, held: None });
             }
             for (pid, tid) in new {
                 match session.enrol(tid, Start::Now) {
                     Ok((_, enrolled)) => events.push(enrolled),
                     Err(ProbeError::Gone) => {}
+                    Err(ProbeError::NoDescriptors) => return Err(ProfileError::no_descriptors(tried.len())),
                     Err(error) if pid == root && events.is_empty() => return Err(ProfileError::Probes(error)),
                     // It was born of an enrolled thread since the list was made.
                     Err(ProbeError::Taken) => {}
@@ -51,9 +59,19 @@ impl Followed {
         }
     }
 
+    pub(super) fn keep_up(&mut self) {
+        self.whole.look_now_and_then();
+        self.collect_ended();
+    }
+
     /// Takes the last readings of the threads that have ended, and frees their slots for new ones.
-    pub(super) fn collect_ended(&mut self) {
-        for slot in self.session.slots().into_iter().filter(Slot::has_ended) {
+    fn collect_ended(&mut self) {
+        let ended: Vec<Slot> = self.session.slots().into_iter().filter(Slot::has_ended).collect();
+        if let Some(root) = self.held.take_if(|slot| slot.read().start_ns != 0).map(|slot| slot.read()) {
+            let (faults, major_faults) = (root.rusage_base, root.major_base);
+            self.whole.first = Some(Usage { cpu_ns: root.cpu_base_ns, faults, major_faults, ..Usage::default() });
+        }
+        for slot in ended {
             reading(slot).into_iter().for_each(|reading| self.ended.add_ended(reading));
             self.session.release(slot);
         }
@@ -73,8 +91,10 @@ impl Followed {
         while self.session.slots().iter().any(is_leaving) && started.elapsed() < Duration::from_secs(1) {
             std::thread::sleep(Duration::from_micros(100));
         }
+        self.whole.look();
         self.session.retire_all();
         self.collect_ended();
+        self.whole.beyond(&self.ended.total()).into_iter().for_each(|unseen| self.ended.add(unseen));
         self.events.clear();
     }
 

@@ -2,6 +2,8 @@
 
 mod followed;
 mod polled;
+mod repeats;
+mod whole;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -24,6 +26,8 @@ use faultline_host::lock;
 
 /// How often the threads are looked at.
 const UPKEEP: Duration = Duration::from_millis(20);
+/// What reading `/proc`, resolving names and writing the result need at once.
+const SPARE_DESCRIPTORS: usize = 16;
 
 pub(crate) struct Process {
     pid: u32,
@@ -56,6 +60,12 @@ impl Process {
             return Err(ProfileError::OtherUser { pid });
         }
         Ok(Self { pid, handle, is_held: AtomicBool::new(is_held) })
+    }
+
+    /// Without spare descriptors `/proc` cannot be read, and the process would seem to have no threads.
+    fn check_descriptors(&self, threads: usize) -> Result<(), ProfileError> {
+        let spare: std::io::Result<Vec<OwnedFd>> = (0..SPARE_DESCRIPTORS).map(|_| self.handle.try_clone()).collect();
+        spare.map(drop).map_err(|_| ProfileError::no_descriptors(threads))
     }
 
     fn ends_within(&self, time: Duration) -> bool {
@@ -94,11 +104,14 @@ impl Target for Process {
         if !is_held {
             tools.span.open();
         }
+        let count = family.iter().map(|(_, tids)| tids.len()).sum();
+        self.check_descriptors(count)?;
         let threads = match tools.session() {
             Ok(session) if is_held => Threads::Followed(Followed::from_exec(session.clone(), self.pid)?),
             Ok(session) => Threads::Followed(Followed::from_now(session.clone(), self.pid, &tools)?),
-            Err(_) => tasks::check_ours().map(|()| Threads::Polled(Polled::start(self.pid)))?,
+            Err(_) => tasks::check_ours().map(|()| Threads::Polled(Polled::start(self.pid, is_held)))?,
         };
+        self.check_descriptors(count)?;
         let state = Mutex::new(State { threads, counters, last: None });
         let meter = Arc::new(ProcessMeter { process: self.clone(), tools, state });
         let (process, kept) = (self.clone(), Arc::downgrade(&meter));
@@ -148,7 +161,7 @@ fn keep_up(process: &Process, meter: &Weak<ProcessMeter>) {
             return meter.stop();
         }
         match &mut lock(&meter.state).threads {
-            Threads::Followed(followed) => followed.collect_ended(),
+            Threads::Followed(followed) => followed.keep_up(),
             Threads::Polled(polled) => {
                 let started = Instant::now();
                 polled.poll();
@@ -189,7 +202,7 @@ impl Meter for ProcessMeter {
 
     fn command_starts(&self) {
         if let Threads::Polled(polled) = &mut lock(&self.state).threads {
-            *polled = Polled::start(self.process.pid);
+            *polled = Polled::start(self.process.pid, true);
         }
         self.tools.span.open();
     }

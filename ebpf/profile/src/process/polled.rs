@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use faultline_account::ThreadRole;
 use procfs::process::Stat;
 
+use super::repeats::Repeats;
 use crate::reading::{OTHERS, Reading, Readings};
 use crate::tasks::{self, Usage, start_ticks};
 
@@ -23,6 +24,7 @@ pub(super) struct Polled {
     polled_ns: u64,
     /// Tells the root from a later process with its id.
     root_ticks: Option<u64>,
+    repeats: Repeats,
 }
 
 struct Seen {
@@ -40,7 +42,7 @@ impl Seen {
 }
 
 impl Polled {
-    pub(super) fn start(root: u32) -> Self {
+    pub(super) fn start(root: u32, is_held: bool) -> Self {
         let mut polled = Self {
             root,
             threads: BTreeMap::new(),
@@ -49,9 +51,14 @@ impl Polled {
             latest: Usage::default(),
             polled_ns: 0,
             root_ticks: start_ticks(root),
+            repeats: Repeats::default(),
         };
         polled.poll();
         polled.first = polled.latest;
+        // Its peak so far is ours, and exec starts a new one.
+        if is_held {
+            polled.repeats = Repeats::default();
+        }
         polled
     }
 
@@ -60,6 +67,7 @@ impl Polled {
         let family = if start_ticks(self.root) == self.root_ticks { tasks::family(self.root) } else { Vec::new() };
         let mut before = std::mem::take(&mut self.threads);
         let totals = Usage::of_processes(family.iter().map(|(pid, _)| *pid));
+        self.repeats.look(family.iter().map(|(pid, _)| *pid), self.polled_ns == 0);
         for (pid, tids) in family {
             for tid in tids {
                 if let Some(seen) = self.look_at(pid, tid, &mut before) {
@@ -68,9 +76,7 @@ impl Polled {
             }
         }
         before.iter().for_each(|(tid, seen)| self.ended.add_ended(seen.reading(*tid)));
-        self.latest.cpu_ns = self.latest.cpu_ns.max(totals.cpu_ns);
-        self.latest.faults = self.latest.faults.max(totals.faults);
-        self.latest.major_faults = self.latest.major_faults.max(totals.major_faults);
+        self.latest.raise_to(totals);
         self.polled_ns = began_ns;
     }
 
@@ -111,6 +117,8 @@ impl Polled {
                 ..Reading::default()
             });
         }
+        let repeats = self.repeats.among(readings.total().rusage_faults);
+        readings.holder_mut(self.root).into_iter().for_each(|root| root.estimated_repeats = repeats);
         readings
     }
 }

@@ -85,6 +85,7 @@ fn fault(wall_ns: u64, address: u64, duration_ns: u64) -> Event {
         released_bytes: None,
         fault_kind: None,
         huge: false,
+        estimated: false,
         major: false,
         failed: false,
         advice: None,

@@ -1,0 +1,89 @@
+//! Time and threads that could go missing, and events that are too dense to time them all.
+
+use faultline_account::{EventFilter, EventKind, Group, Measurement, Row};
+use faultline_profile::ProbeChoice::Ebpf;
+use faultline_profile::Profiler;
+
+use crate::causes::{self, DENSE_CALLS, DENSE_ROUNDS, PAGES, ROUNDS, SIGNALS};
+use crate::kernel_commands::run;
+use crate::planted;
+use crate::support::{assert_adds_up, assert_faults_match_rusage, attach, drain, row};
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn freeing_a_memfd_after_munmap_has_returned_is_not_user_time() {
+    let (measurement, _) = run("memfd");
+    let idle_ns = run("nothing").0.virtual_ns.unwrap();
+    assert!(measurement.virtual_ns.unwrap() < idle_ns + row(&measurement, Row::Munmap) / 4, "{measurement:#?}");
+}
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn signals_are_counted_and_their_faults_are_in_no_fault_row() {
+    let (measurement, events) = run("signals");
+    assert_eq!((measurement.signals.count, measurement.signals.from_faults), (Some(SIGNALS), Some(SIGNALS)));
+    assert!((1..=row(&measurement, Row::KernelOther)).contains(&measurement.signals.ns.unwrap()), "{measurement:#?}");
+    let failed = events.iter().filter(|event| event.kind == EventKind::Fault && event.failed);
+    assert!(failed.count() as u64 == SIGNALS && measurement.faults.guest < Some(SIGNALS / 2));
+    assert!(measurement.syscalls.mprotect.count >= Some(2 * SIGNALS));
+}
+
+#[test]
+#[ignore = "needs eBPF privilege and io_uring"]
+fn an_io_uring_worker_is_followed_and_its_time_is_the_kernels() {
+    let (measurement, _) = run("io_uring");
+    let worker = measurement.threads.iter().find(|thread| thread.tid != thread.pid).expect("a second thread");
+    assert!(worker.faults >= Some(PAGES) && worker.tid != 0 && measurement.lost_events == 0, "{measurement:#?}");
+    assert!(worker.virtual_ns.unwrap() < worker.account.group_ns(Group::Kernel) / 10, "{worker:#?}");
+}
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn brk_mremap_mprotect_and_fork_are_counted_and_traced_with_their_bytes() {
+    let (bytes, page) = (causes::bytes() as u64, rustix::param::page_size() as u64);
+    let (heap, events) = run("brk");
+    let planted = events.iter().filter(|event| event.kind == EventKind::Brk && event.bytes == Some(bytes));
+    let released: Vec<_> = planted.map(|event| event.released_bytes).collect();
+    assert_eq!(released, [None, Some(bytes)].repeat(ROUNDS as usize));
+    assert_eq!(heap.syscalls.brk.released_bytes, Some(ROUNDS * bytes));
+    assert!(row(&heap, Row::Munmap) > row(&heap, Row::Mmap), "{heap:#?}");
+
+    let (shrunk, events) = run("mremap");
+    let mremap = shrunk.syscalls.mremap;
+    assert_eq!([mremap.count, mremap.bytes, mremap.released_bytes], [1, page, bytes - page].map(|n| Some(ROUNDS * n)));
+    let protected = events.iter().filter(|event| event.kind == EventKind::Mprotect);
+    assert_eq!(Some(protected.filter_map(|event| event.bytes).sum()), shrunk.syscalls.mprotect.bytes);
+
+    let (forked, events) = run("fork");
+    let forks: Vec<_> = events.iter().filter(|event| event.kind == EventKind::Fork).map(|event| event.bytes).collect();
+    assert_eq!((forked.syscalls.fork.count, &forks[..]), (Some(1), &[forked.syscalls.fork.bytes][..]));
+    assert!((2 * bytes..4 * bytes).contains(&forks[0].unwrap()), "{forks:?}");
+    assert_eq!(run("other-thread").0.syscalls.fork.count, Some(0));
+}
+
+fn run_cheaply(program: &str) -> (Measurement, u64) {
+    let (profiler, held) = Profiler::for_command(planted::command(program)).unwrap();
+    let attachment = attach(&profiler, Ebpf);
+    let mut faults = attachment.subscribe(&EventFilter { kinds: vec![EventKind::Fault], ..EventFilter::cheapest() });
+    assert!(held.release().unwrap().wait().unwrap().success());
+    let (measurement, faults) = (attachment.snapshot(), faults.as_mut().unwrap());
+    drain(faults);
+    assert_adds_up(&measurement);
+    assert_faults_match_rusage(&measurement);
+    (measurement, faults.counts().produced)
+}
+
+/// Whether events are dense depends on the machine and its load. The counts must be exact either way.
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn dense_events_are_all_counted_and_all_timed_for_a_reader_that_asks() {
+    let (Measurement { faults, .. }, events) = run_cheaply("churn-and-nap");
+    assert!(faults.repeat.unwrap().abs_diff((DENSE_ROUNDS - 1) * PAGES) < 50, "{faults:?}");
+    assert_eq!((faults.histogram.map(|all| all.count()), Some(events)), (faults.count, faults.count));
+    let (exact, events) = run("churn-and-nap");
+    assert!(exact.faults.untimed == Some(0) && events.iter().all(|event| !event.estimated), "{:?}", exact.faults);
+
+    let [idle, busy] = ["nothing", "calls"].map(|program| run_cheaply(program).0.syscalls.read);
+    assert_eq!(busy.count, idle.count.map(|count| count + DENSE_CALLS));
+    assert!(busy.bytes >= Some(3 * DENSE_CALLS) && busy.ns > idle.ns);
+}

@@ -1,0 +1,96 @@
+//! The kernel's totals for whole processes, as a witness that no thread has gone unseen.
+//!
+//! A sum over the known threads would agree with the probes however many they had missed.
+
+use std::time::{Duration, Instant};
+
+use faultline_account::{Row, ThreadRole};
+
+use crate::reading::{OTHERS, Reading};
+use crate::tasks::{self, Usage};
+
+/// A process that is not our child may be gone by the time that we learn of its end.
+const LOOK: Duration = Duration::from_millis(500);
+/// The CPU time of children that have been waited for comes in hundredths of a second.
+const CPU_SLACK_NS: u64 = 30_000_000;
+
+pub(super) struct Whole {
+    root: u32,
+    /// Tells the root from a later process with its id. `None` if `/proc` cannot be used.
+    root_ticks: Option<u64>,
+    /// The totals when the account began.
+    pub(super) first: Option<Usage>,
+    /// The highest since. An orphan takes its part away.
+    latest: Usage,
+    looked: Instant,
+}
+
+impl Whole {
+    pub(super) fn of(root: u32) -> Self {
+        let root_ticks = tasks::check_ours().ok().and_then(|()| tasks::start_ticks(root));
+        Self { root, root_ticks, first: None, latest: Usage::default(), looked: Instant::now() }
+    }
+
+    /// Takes the totals as the first ones. Every known thread's account must have begun.
+    pub(super) fn begin(&mut self) {
+        // Twice, since one look can miss a child that is reaped meanwhile.
+        self.look();
+        self.look();
+        self.first = Some(self.latest);
+    }
+
+    /// No known thread's account may have ended before the thread did.
+    pub(super) fn look(&mut self) {
+        if self.root_ticks.is_some() && tasks::start_ticks(self.root) == self.root_ticks {
+            self.latest.raise_to(Usage::of_processes(tasks::family(self.root).into_iter().map(|(pid, _)| pid)));
+        }
+        self.looked = Instant::now();
+    }
+
+    pub(super) fn look_now_and_then(&mut self) {
+        if self.looked.elapsed() > LOOK {
+            self.look();
+        }
+    }
+
+    /// What the processes did beyond `known`, the sum of their threads' last readings.
+    pub(super) fn beyond(&self, known: &Reading) -> Option<Reading> {
+        let first = self.first?;
+        let faults = self.latest.faults.saturating_sub(first.faults + known.rusage_faults);
+        let cpu_ns = self.latest.cpu_ns.saturating_sub(first.cpu_ns + known.cpu_ns);
+        (faults > 0 || cpu_ns > CPU_SLACK_NS + known.cpu_ns / 50).then(|| Reading {
+            name: "unseen threads".to_owned(),
+            tid: OTHERS,
+            role: ThreadRole::Program,
+            span_ns: cpu_ns,
+            rows: [(Row::Unexplained, cpu_ns)].into_iter().collect(),
+            cpu_ns,
+            unseen_cpu_ns: cpu_ns,
+            rusage_faults: faults,
+            major_faults: self.latest.major_faults.saturating_sub(first.major_faults + known.major_faults),
+            missed: faults,
+            ..Reading::default()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_faults_of_a_thread_that_nobody_knows_are_missed() {
+        let mut whole = Whole::of(std::process::id());
+        whole.begin();
+        let touch = || {
+            std::hint::black_box(vec![1u8; 80 << 20]);
+            faultline_host::Rusage::of_thread().faults
+        };
+        let faults = std::thread::spawn(touch).join().unwrap();
+        whole.look();
+        assert!(whole.beyond(&Reading::default()).unwrap().missed >= faults);
+        let everything =
+            Reading { rusage_faults: whole.latest.faults, cpu_ns: whole.latest.cpu_ns, ..Reading::default() };
+        assert!(whole.beyond(&everything).is_none());
+    }
+}
