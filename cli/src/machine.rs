@@ -1,7 +1,7 @@
 //! This machine's description, for results that are kept.
 
+use faultline_account::machine::Machine;
 use faultline_host::thp_setting;
-use faultline_report::machine::Machine;
 use procfs::{CpuInfo, Current, Meminfo};
 
 pub(crate) fn describe() -> Machine {

@@ -3,6 +3,7 @@
 mod commands;
 mod destination;
 mod dump;
+mod gate;
 mod inputs;
 mod interrupt;
 mod limits;

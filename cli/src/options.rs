@@ -39,14 +39,15 @@ pub(crate) struct ReplayArgs {
     ]))]
     hasher: Option<Hasher>,
 
-    /// What to ask about transparent huge pages [default: madvise]
+    /// What to ask about transparent huge pages; a command that is started takes all but collapse
+    /// [default: madvise, and system for a command]
     #[arg(long, value_parser = choice::<Thp>(&[
         ("madvise", "ask for them"),
         ("none", "refuse them"),
         ("system", "give no advice"),
         ("collapse", "make each one with MADV_COLLAPSE"),
     ]))]
-    thp: Option<Thp>,
+    pub(crate) thp: Option<Thp>,
 
     /// Populate the guest's memory ahead of use, in one call for many pages
     #[arg(long)]

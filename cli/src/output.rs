@@ -45,7 +45,7 @@ pub(crate) fn report_error(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     remark(format_args!("{error:#}"));
-    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+    ExitCode::from(if error.is::<Usage>() || error.is::<faultline_compare::Mistake>() { 2 } else { 1 })
 }
 
 /// Prints a remark on standard error, with control characters made visible.

@@ -29,6 +29,12 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     parsed.map_err(|error| format!("{error}; write a time like 50us, 10ms or 2m"))
 }
 
+/// A percentage of zero or more, with or without its sign.
+pub(crate) fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number.filter(|percent| (0.0..f64::INFINITY).contains(percent)).ok_or("write a percentage like 5 or 2.5")
+}
+
 /// A guest address: hexadecimal after `0x`, else decimal.
 pub(crate) fn address(text: &str) -> Result<u64, String> {
     let digits = text.replace('_', "").to_ascii_lowercase();

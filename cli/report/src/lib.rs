@@ -7,6 +7,5 @@ pub mod comparison;
 mod document;
 pub mod html;
 pub mod live;
-pub mod machine;
 mod outcome;
 pub mod recording;

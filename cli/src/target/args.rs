@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use faultline_account::text;
 use faultline_job::{Files, Spec};
+use faultline_profile::advice::Launch;
 use faultline_profile::stacks::Rules;
 use faultline_profile::{ProbeChoice, Settings};
 use faultline_server::{Client, JobInfo, Measure};
@@ -145,6 +146,10 @@ pub(crate) struct TargetArgs {
     #[arg(long, value_name = "FILE", help_heading = MEASURING)]
     rules: Option<PathBuf>,
 
+    /// How to start the command, as JSON. `compare` and `tune` give this to their probed runs
+    #[arg(long, hide = true, requires = "command", value_parser = |json: &str| serde_json::from_str::<Launch>(json))]
+    launch: Option<Launch>,
+
     /// Watch this job of the daemon, and leave it running [default, without a TRACE: the one that runs]
     #[arg(long, value_name = "ID", conflicts_with_all = ["traces", "memory", "pid", "command"], help_heading = DAEMON_HEADING)]
     job: Option<u64>,
@@ -219,12 +224,15 @@ impl TargetArgs {
             !is_asked_of_daemon,
             Usage("the daemon measures only replays; for a program, leave out --socket".into())
         );
-        self.replay.refuse_options("a program")?;
+        let mut replay = self.replay.clone();
+        let thp = replay.options.thp.take_if(|_| self.pid.is_none());
+        replay.refuse_options("a program")?;
+        let launch = self.launch.clone().map_or_else(|| program::launch_for(thp), Ok)?;
         let settings = self.measuring(plan)?.settings;
         interrupt::install()?;
         match self.pid {
             Some(pid) => program::watch_process(pid, self.duration, &settings, plan),
-            None => program::start_command(&self.command, &settings, plan),
+            None => program::start_command(&self.command, &launch, &settings, plan),
         }
     }
 

@@ -7,19 +7,29 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use faultline_account::text::shell_word;
 use faultline_job::Footprint;
+use faultline_mapping::Thp;
+use faultline_profile::advice::{Advice, Adviser, Launch, Scope};
 use faultline_profile::footprint::{self, FootprintWatch};
-use faultline_profile::{Attachment, ExitWatch, Profiler, RunningCommand, Settings, shell_status};
+use faultline_profile::{Attachment, ExitWatch, Profiler, RunningCommand, Settings, cannot_run, shell_status};
 use faultline_report::live::{Program, Stat};
 
 use super::held_output::HeldOutput;
 use super::streams::Streams;
 use super::{CommandOutput, Ending, Kind, Plan, Progress, Reading, Run, Session, Subject};
 use crate::interrupt;
+use crate::output::Usage;
 
-pub(super) fn start_command(words: &[OsString], settings: &Settings, plan: &Plan) -> Result<Session> {
+/// How `--thp` starts a command.
+pub(super) fn launch_for(thp: Option<Thp>) -> Result<Launch> {
+    ensure!(thp != Some(Thp::Collapse), Usage("a command's --thp is madvise, none or system".to_owned()));
+    let advice = (thp == Some(Thp::Madvise)).then_some(Advice { scope: Scope::All, is_sham: false });
+    Ok(Launch { denies_huge_pages: thp == Some(Thp::None), advice, ..Launch::default() })
+}
+
+pub(super) fn start_command(words: &[OsString], launch: &Launch, settings: &Settings, plan: &Plan) -> Result<Session> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     let output = match plan.command_output {
@@ -31,14 +41,19 @@ pub(super) fn start_command(words: &[OsString], settings: &Settings, plan: &Plan
         CommandOutput::Held => Some(HeldOutput::of(&mut command).context("cannot take the command's output")?),
     };
     let words: Vec<String> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let (profiler, mut held) = Profiler::for_command(command)?;
+    launch.prepare(&mut command);
+    let refused = "cannot advise the program's memory (GLIBC_TUNABLES=glibc.malloc.hugetlb=1 makes malloc do so)";
+    let forked = Profiler::for_command(command);
+    let (profiler, mut held) = if launch.advice.is_some() { forked.context(refused)? } else { forked? };
+    let adviser = launch.attach(&held).context(refused)?;
     let attachment = profiler.attach(settings)?;
     let streams = Streams::local(&attachment, plan)?;
     let pid = held.pid();
     held.pass_on_signals()?;
     ensure!(!interrupt::requested(), "interrupted");
-    let child = held.release().with_context(|| format!("cannot run {}", shell_word(&words[0])))?;
+    let child = held.release().map_err(|error| anyhow!(cannot_run(&words[0], &error)))?;
     let run = ProgramRun::new(attachment, &words, pid, Relation::Started(child.into(), output));
+    let run = ProgramRun { adviser, ..run };
     Ok(Session::new(Subject::of_program(Kind::Command(pid), words), run, streams, plan))
 }
 
@@ -72,6 +87,7 @@ struct ProgramRun {
     relation: Relation,
     /// Without a thread for it, the memory stays unknown.
     memory: Option<FootprintWatch>,
+    adviser: Option<Adviser>,
 }
 
 enum Relation {
@@ -82,7 +98,14 @@ enum Relation {
 impl ProgramRun {
     fn new(attachment: Attachment, words: &[String], pid: u32, relation: Relation) -> Self {
         let program = Program { command: words.to_vec(), pid, ..Program::default() };
-        Self { attachment, program, began: Instant::now(), relation, memory: FootprintWatch::start(pid).ok() }
+        Self {
+            attachment,
+            program,
+            began: Instant::now(),
+            relation,
+            memory: FootprintWatch::start(pid).ok(),
+            adviser: None,
+        }
     }
 }
 
@@ -124,7 +147,7 @@ impl Run for ProgramRun {
     }
 
     fn finish(self: Box<Self>) -> Result<Ending> {
-        let Self { attachment, mut program, relation, memory, .. } = *self;
+        let Self { attachment, mut program, relation, memory, adviser, .. } = *self;
         let peak = memory.map(FootprintWatch::finish).unwrap_or_default();
         program.peak_resident_bytes = peak.resident_bytes;
         program.huge_bytes = peak.footprint.as_ref().map(|footprint| footprint.huge_bytes());
@@ -144,7 +167,11 @@ impl Run for ProgramRun {
                 (0, (program.partial && let_go).then_some(runs_on), None)
             }
         };
-        let measurement = attachment.snapshot();
+        let mut measurement = attachment.snapshot();
+        if let Some(advice) = adviser.map(Adviser::report).transpose().context("cannot learn what the adviser did")? {
+            let cost = format!("To advise its memory, faultline {}. That time counts as blocked.", advice.cost());
+            measurement.caveats.extend(std::iter::once(cost).chain(advice.caveats()));
+        }
         program.wall_ns = measurement.span_ns;
         let stat = Stat { program: Some(program), measurement: Some(measurement), ..Stat::default() };
         Ok(Ending { stat, status: ExitCode::from(status), shortfall, held_output })

@@ -7,6 +7,7 @@ mod event;
 mod faults;
 mod footprint;
 mod histogram;
+pub mod machine;
 mod measurement;
 mod row;
 mod samples;

@@ -6,6 +6,7 @@
 //! Each thread gives one *reading*, from the eBPF probes or else from what the kernel tells anybody. The *ledger*
 //! splits a reading's user time by the sampler's counts and adds the threads up.
 
+pub mod advice;
 mod calibration;
 pub mod checks;
 mod command;
@@ -24,7 +25,7 @@ mod subscription;
 pub mod tasks;
 pub mod tools;
 
-pub use command::{ExitWatch, HeldCommand, RunningCommand, Spent, shell_status};
+pub use command::{ExitWatch, HeldCommand, RunningCommand, Spent, cannot_run, shell_status};
 pub use error::{ProfileError, explain, perf_event_paranoid};
 pub use profiler::{Attachment, Profiler, Target};
 pub use settings::{ProbeChoice, Settings};

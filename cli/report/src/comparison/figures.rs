@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::verdict::{factor, span};
-use super::{Arm, Ratio};
+use faultline_compare::text::{factor, span};
+use faultline_compare::{Arm, Ratio};
+
 use crate::html::escape;
 use faultline_account::text::{count, duration, known};
 use faultline_account::{Histogram, Row};

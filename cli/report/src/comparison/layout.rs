@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::verdict::{factor, percent, span};
-use super::{Arm, Comparison, Flag, Footprint, HugePageHost, ProbedRun, SimulatedTlb, Stop, figures};
+use faultline_compare::text::{factor, percent, span};
+use faultline_compare::{Arm, Comparison, Flag, Footprint, HugePageHost, ProbedRun, Run, SimulatedTlb, Stop};
+
+use super::figures;
 use crate::document::{Block, Table};
 use faultline_account::text::{UNKNOWN, bytes, count, duration, known, quantity};
 use faultline_account::{Calls, Measurement, Row, Stall};
@@ -34,6 +36,8 @@ pub(super) fn blocks(comparison: &Comparison) -> Vec<Block> {
     let labels: Vec<String> = arms.iter().enumerate().map(label).collect();
 
     let mut blocks = vec![Block::Heading(title(comparison)), Block::Verdict(comparison.verdict.reason.clone())];
+    let checks: Vec<String> = comparison.gate.iter().map(ToString::to_string).collect();
+    blocks.extend((!checks.is_empty()).then_some(Block::Notes(checks)));
     if arms.iter().any(|arm| !arm.runs.is_empty()) {
         blocks.push(Block::Table(times(arms, numbered.then_some(&labels))));
         blocks.push(Block::Paragraph(method(comparison)));
@@ -130,8 +134,10 @@ fn timed(comparison: &Comparison, about_thp: bool) -> Sheet<'_> {
             let share = (resident > 0).then(|| format!(" ({:.0}%)", (100 * huge / resident)));
             Some(bytes(huge) + &share.unwrap_or_default())
         });
-    } else if about_thp {
-        sheet.row("huge pages, most seen", |arm| arm.huge_bytes.map(bytes));
+    } else {
+        let sampled = |run: &Run| run.huge_bytes.map(|_| run.mappings.values().map(|kind| kind.resident_bytes).sum());
+        sheet.row("resident, most seen", |arm| arm.median_of(sampled).map(bytes));
+        sheet.row("of that in huge pages", |arm| arm.huge_bytes.map(bytes));
     }
     if about_thp {
         sheet.row("host's fallbacks, in all", |arm| arm.total_of(|run| run.host_fallbacks).map(count));

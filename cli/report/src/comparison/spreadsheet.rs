@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::{Comparison, Failure, Flag};
 use faultline_account::text::printable;
+use faultline_compare::sweep::Failure;
+use faultline_compare::{Comparison, Flag};
 
 #[derive(Default, Serialize)]
 struct Line {

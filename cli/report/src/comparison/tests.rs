@@ -1,10 +1,13 @@
 //! Verdicts and reports, on runs that are made up.
 
-use super::{
-    Arm, Comparison, Conditions, Failure, Finding, Flag, Footprint, Form, HugePageHost, HugeSize, ProbedRun, Run,
-    Setup, SimulatedTlb, Stop, Sweep,
+use faultline_compare::sweep::{Failure, Sweep};
+use faultline_compare::{
+    Arm, Comparison, Conditions, Finding, Flag, Footprint, HugePageHost, HugeSize, ProbedRun, Run, Setup, SimulatedTlb,
+    Stop,
 };
-use crate::machine::Machine;
+
+use super::{Form, Report};
+use faultline_account::machine::Machine;
 use faultline_account::{Accuracy, Bucket, Measurement, Method, Probes, Row, Stall};
 
 const MIB: u64 = 1 << 20;
@@ -15,10 +18,10 @@ const GUEST: u64 = 200 * MIB;
 fn arm(option: &str, value: &str, ms: u64, huge: u64, change: impl Fn(usize, &mut Run)) -> Arm {
     let thp = if option == "thp" { value } else { "madvise" }.to_owned();
     let settings = [(option.to_owned(), value.to_owned())].into();
-    let mut arm = Arm::new(Setup { name: value.to_owned(), settings, arguments: Vec::new(), thp });
+    let mut arm = Arm::new(Setup { name: value.to_owned(), settings, thp, ..Setup::default() });
     for round in 0..10 {
         let jitter = (round * (value.len() + 2) % 7) as u64;
-        let guest = Footprint { size_bytes: 256 * MIB, resident_bytes: GUEST, huge_bytes: huge };
+        let guest = Footprint { size_bytes: 256 * MIB, resident_bytes: GUEST, huge_bytes: huge, why_small_pages: None };
         let mut run = Run {
             wall_ns: ms * MS * (197 + jitter) / 200,
             cpu_ns: Some(ms * MS),
@@ -132,7 +135,8 @@ fn a_winner_must_beat_every_other_arm() {
     assert!(clear.interval.is_some_and(|[low, high]| (low..high).contains(&1.25)));
     let tied = compare(hashers(100).to_vec()).verdict;
     assert_eq!((tied.winner, tied.finding), (None, Finding::NoDifference));
-    assert!(tied.reason.ends_with("is faster than sip.") && tied.detectable.is_some_and(|least| least < 0.05));
+    assert!(tied.reason.starts_with("Against sip: fx is 2.0"), "{}", tied.reason);
+    assert!(tied.reason.contains("No difference shown between") && tied.detectable.is_some_and(|least| least < 0.05));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::machine::Machine;
+use faultline_account::machine::Machine;
 use faultline_account::{Event, EventKind, Measurement, Region};
 use faultline_account::{Frame, Mode, RuleMatch};
 

@@ -1,34 +1,27 @@
 //! `faultline compare`: runs arms against each other, each run in a fresh process, and reports which is faster.
 //!
-//! [`plan`] makes the arms, [`session`] runs one comparison and [`sweep`] runs one for each trace. The statistics and
-//! the reports are in `faultline_report::comparison`.
+//! [`plan`] makes the arms from the arguments. The engine and the statistics are in `faultline_compare`, and the
+//! reports in `faultline_report::comparison`.
 
 mod forwarded;
-mod host;
 mod plan;
-mod prime;
-mod process;
 mod report;
-mod runner;
-mod session;
-mod slurm;
-mod smaps;
-mod spool;
-mod status;
-mod store;
-mod sweep;
+mod terminal;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use faultline_report::comparison::{Comparison, FEWEST_ROUNDS, Finding, Sweep};
+use faultline_compare::sweep::{self, Sweep};
+use faultline_compare::{AdviceRefused, CommandFailed, Comparison, FEWEST_ROUNDS, Finding, GateOutcome, Plan, Setup};
 
 use self::forwarded::Forwarded;
-use self::plan::{Axis, Plan};
+use self::plan::Axis;
 use self::report::{Outputs, ReportArgs};
-use self::runner::CommandFailed;
+use self::terminal::Terminal;
+use crate::gate::GateArgs;
 use crate::options::ReplayArgs;
 use crate::output::{self, Usage};
 use crate::{interrupt, values};
@@ -45,6 +38,9 @@ pub(crate) enum Command {
     /// runs or the time are spent. Separate probed runs then show where the difference lies.
     #[command(after_help = EXAMPLES)]
     Compare(Box<CompareArgs>),
+    /// Advise the memory of a command that another faultline started
+    #[command(name = faultline_profile::advice::SUBCOMMAND, hide = true)]
+    Adviser,
 }
 
 const EXAMPLES: &str = "\
@@ -54,8 +50,10 @@ Examples:
   faultline compare --vary input=read,mmap --vary prefault a.bin  a grid of four arms
   faultline compare --vary thp=none,none a.bin                    how noisy is this machine?
   faultline compare --out results --slurm traces/*.zst            a sweep on a cluster
-  faultline compare --vary thp=none,system -- ./emulator rom      does THP help my program?
-  faultline compare --html ab.html -- ./old rom ::: ./new rom     two commands, and a page";
+  faultline compare -- ./emulator rom                             does THP help my program?
+  faultline compare --vary GOGC=default,400 -- ./server           an environment variable
+  faultline compare --html ab.html -- ./old rom ::: ./new rom     two commands, and a page
+  faultline compare --fail-above 5 -- ./old rom ::: ./new rom     a gate in CI";
 
 #[derive(clap::Args)]
 pub(crate) struct CompareArgs {
@@ -65,14 +63,20 @@ pub(crate) struct CompareArgs {
 
     /// A command to compare instead of a replay; put ::: between several
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["traces", "out"])]
-    command: Vec<String>,
+    command: Vec<OsString>,
 
     /// An option of the replay and its values; repeat for a grid [default: thp=none,madvise]
     ///
-    /// A flag takes off and on, and `default` leaves an option out. For a command, thp takes none and system, and any
-    /// other name replaces {name} in the command.
+    /// A flag takes off and on, and `default` leaves an option out. Write \, for a comma in a value.
+    ///
+    /// For a command, thp takes none, system and madvise. Any other name replaces {name} in the command, where a value
+    /// may be empty. A name in capitals that the command does not hold is an environment variable, and so is env:name.
     #[arg(long, value_name = "OPTION=VALUES", value_parser = Axis::parse)]
     vary: Vec<Axis>,
+
+    /// A shell command to run before each run, untimed; {name} stands for a value of --vary
+    #[arg(long, value_name = "SCRIPT")]
+    prepare: Option<String>,
 
     /// The most timed runs of each arm [default: 40, unless --time is given]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MOST_RUNS)))]
@@ -111,6 +115,9 @@ pub(crate) struct CompareArgs {
     slurm_task: Option<PathBuf>,
 
     #[command(flatten)]
+    gate: GateArgs,
+
+    #[command(flatten)]
     report: ReportArgs,
 
     #[command(flatten)]
@@ -134,78 +141,71 @@ struct ProbeArgs {
 
 impl Command {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let Self::Compare(arguments) = self;
+        match self {
+            Self::Compare(arguments) => arguments.run(),
+            Self::Adviser => Ok(faultline_profile::advice::serve().map(|()| ExitCode::SUCCESS)?),
+        }
+    }
+}
+
+impl CompareArgs {
+    fn run(self) -> Result<ExitCode> {
         interrupt::install()?;
-        if let Some(folder) = &arguments.slurm_task {
-            return slurm::run_task(folder);
+        if let Some(folder) = &self.slurm_task {
+            return sweep::run_task(folder, &Terminal::new());
         }
-        let plan = arguments.plan()?;
-        let CompareArgs { traces, out, slurm, sbatch, report, .. } = *arguments;
+        if !self.command.is_empty() {
+            return compare_commands(&self.command_plans()?, self.report.open()?);
+        }
+        let plan = self.plan(plan::replay_arms(&self.vary, &self.replay, self.prepare.as_deref())?);
+        let Self { traces, out, slurm, sbatch, report, .. } = self;
         let outputs = report.open()?;
-        if traces.is_empty() {
-            return compare_commands(&plan, outputs);
-        }
         let results = match &out {
-            Some(folder) => sweep::resume(&plan, &traces, folder, slurm.then_some(&sbatch))?,
-            None => sweep::run(&plan, &traces)?,
+            Some(folder) => sweep::resume(&plan, &traces, folder, slurm.then_some(&sbatch), &Terminal::new())?,
+            None => sweep::run(&plan, &traces, &Terminal::new())?,
         };
         let (mut comparisons, mut failed) = (Vec::new(), Vec::new());
         for result in results {
             result.map_or_else(|failure| failed.push(failure), |comparison| comparisons.push(comparison));
         }
         let status = exit_status(&comparisons, !failed.is_empty());
-        match (traces.len(), &comparisons[..], &failed[..]) {
-            (1, [only], _) => outputs.write(only, |form| only.render(form))?,
-            (1, _, [only]) => output::remark(&only.error),
+        let written = match (traces.len(), &comparisons[..], &failed[..]) {
+            (1, [only], _) => outputs.write(only),
+            (1, _, [only]) => bail!("{}", only.error),
             _ => {
                 let sweep = Sweep::new(comparisons, failed);
-                outputs.write(&sweep, |form| sweep.render(form))?;
                 if let missing @ 1.. = sweep.failed.len() {
                     let advice = if out.is_some() { "; the same command runs just those again" } else { "" };
                     output::remark(format_args!("{missing} of {} traces were not compared{advice}", traces.len()));
                 }
+                outputs.write(&sweep)
             }
-        }
-        Ok(status)
-    }
-}
-
-fn compare_commands(plan: &Plan, outputs: Outputs) -> Result<ExitCode> {
-    match session::compare(plan, None) {
-        Ok(comparison) => {
-            outputs.write(&comparison, |form| comparison.render(form))?;
-            Ok(exit_status(&[comparison], false))
-        }
-        Err(error) => {
-            let failure = error.downcast::<CommandFailed>()?;
-            output::remark(&failure);
-            Ok(ExitCode::from(failure.status))
-        }
-    }
-}
-
-/// Any answer is a success, but for arms that disagree on what the trace computes.
-fn exit_status(comparisons: &[Comparison], any_failed: bool) -> ExitCode {
-    let conflict = comparisons.iter().find(|comparison| comparison.verdict.finding == Finding::ChecksumsDiffer);
-    if conflict.is_some() {
-        output::remark("the runs disagree on the checksum");
-    }
-    if interrupt::requested() || any_failed || conflict.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
-}
-
-impl CompareArgs {
-    fn plan(&self) -> Result<Plan> {
-        let arms = match self.replay.given.first() {
-            _ if self.command.is_empty() => plan::replay_arms(&self.vary, &self.replay)?,
-            Some((option, _)) => bail!(Usage(format!("--{option} is an option of a replay, not of a command"))),
-            None => plan::command_arms(&self.vary, &self.command)?,
         };
+        conclude(status, written)
+    }
+
+    /// The plan for the commands, and after it the one to fall back on if the user has named no arms.
+    fn command_plans(&self) -> Result<Vec<Plan>> {
+        if let Some((option, _)) = self.replay.given.first() {
+            bail!(Usage(format!("--{option} is an option of a replay, not of a command")));
+        }
+        let plan = |axes: &[Axis]| Ok(self.plan(plan::command_arms(axes, &self.command, self.prepare.as_deref())?));
+        if !self.vary.is_empty() || !plan::is_one_command(&self.command) {
+            return Ok(vec![plan(&self.vary)?]);
+        }
+        // In any other mode, advice changes little.
+        let needs_advice = faultline_compare::huge_page_host().enabled.as_deref() == Some("madvise");
+        let rivals = needs_advice.then_some("madvise").into_iter().chain(["system"]);
+        rivals.map(|rival| plan(&[Axis::thp(["none", rival])])).collect()
+    }
+
+    fn plan(&self, arms: Vec<Setup>) -> Plan {
         let (runs, time, fewest_rounds) = match (self.runs, self.time) {
             (None, None) => (DEFAULT_RUNS, Some(DEFAULT_TIME_PER_ARM * arms.len() as u32), FEWEST_ROUNDS),
             // Two rounds are the fewest that give an interval.
             (runs, time) => (runs.unwrap_or(MOST_RUNS), time, 2),
         };
-        Ok(Plan {
+        Plan {
             arms,
             runs: runs.into(),
             time_ns: time.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX)),
@@ -214,7 +214,62 @@ impl CompareArgs {
             probed_runs: self.probed_runs.into(),
             stat_options: self.probes.words(),
             seed: self.seed,
-        })
+            gate: self.gate.gate(),
+        }
+    }
+}
+
+fn compare_commands(plans: &[Plan], outputs: Outputs) -> Result<ExitCode> {
+    let result = faultline_compare::compare(plans, &Terminal::new());
+    match result {
+        Ok(comparison) => {
+            let written = outputs.write(&comparison);
+            conclude(exit_status(&[comparison], false), written)
+        }
+        Err(error) if error.is::<AdviceRefused>() => bail!("{error}\n{WITHOUT_ADVICE}"),
+        Err(error) => pass_on_failure(error),
+    }
+}
+
+const WITHOUT_ADVICE: &str = "\
+These need no advice from outside:
+  --vary thp=none,system                                  if the program or the host asks for huge pages
+  --vary GLIBC_TUNABLES=default,glibc.malloc.hugetlb=1    for what malloc hands out
+  faultline tune                                          for the allocators' and runtimes' own switches";
+
+/// The status of a command that failed is ours.
+fn pass_on_failure(error: anyhow::Error) -> Result<ExitCode> {
+    let failure = error.downcast::<CommandFailed>()?;
+    output::remark(&failure);
+    Ok(ExitCode::from(failure.status))
+}
+
+/// Any answer is a success, but for a failed gate and for arms that disagree on what the trace computes.
+fn exit_status(comparisons: &[Comparison], any_failed: bool) -> ExitCode {
+    let conflict = comparisons.iter().any(|comparison| comparison.verdict.finding == Finding::ChecksumsDiffer);
+    if conflict {
+        output::remark("the runs disagree on the checksum");
+    }
+    let mut gate_failed = false;
+    for comparison in comparisons {
+        let trace = comparison.conditions.trace.as_ref().map(|trace| format!("{trace}: ")).unwrap_or_default();
+        for check in comparison.gate.iter().filter(|check| check.outcome != GateOutcome::Passed) {
+            let has_failed = check.outcome == GateOutcome::Failed;
+            output::remark(format_args!("{}{trace}{check}", if has_failed { "" } else { "warning: " }));
+            gate_failed |= has_failed;
+        }
+    }
+    if interrupt::requested() || any_failed || conflict || gate_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// A closed pipe ends the program with a success, which must not take the place of a failure.
+fn conclude(status: ExitCode, written: Result<()>) -> Result<ExitCode> {
+    match written {
+        Err(error) if status != ExitCode::SUCCESS => {
+            output::report_error(&error);
+            Ok(status)
+        }
+        written => written.map(|()| status),
     }
 }
 

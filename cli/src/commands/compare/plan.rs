@@ -1,12 +1,14 @@
-//! What to compare and for how long: the arms that `--vary` and the commands make, and the budget.
+//! What to compare: the arms that `--vary` and the commands make.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Arg, FromArgMatches};
 use faultline_account::text::shell_word;
-use faultline_report::comparison::Setup;
-use serde::{Deserialize, Serialize};
+use faultline_compare::Setup;
+use faultline_profile::advice::{Advice, Launch, Scope};
 
 use super::forwarded::{Forwarded, is_flag, word};
 use crate::options::ReplayArgs;
@@ -18,29 +20,9 @@ const NEXT_COMMAND: &str = ":::";
 /// How many jobs a process runs when the caches vary. The last is timed, and the others fill the caches.
 const CACHE_JOBS: &str = "4";
 
-/// Everything about a comparison but its trace. A sweep resumes only under an equal plan.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Plan {
-    pub(super) arms: Vec<Setup>,
-    /// The most rounds.
-    pub(super) runs: usize,
-    /// The time for the warm-up and the rounds.
-    pub(super) time_ns: Option<u64>,
-    /// The rounds that run even if that time is spent.
-    pub(super) fewest_rounds: usize,
-    /// The half-width at which an interval is tight, in parts per million.
-    pub(super) precision_ppm: u32,
-    pub(super) probed_runs: usize,
-    /// Further options for `stat`.
-    pub(super) stat_options: Vec<String>,
-    pub(super) seed: Option<u64>,
-}
-
-impl Plan {
-    pub(super) fn varies_thp(&self) -> bool {
-        self.arms.iter().any(|arm| arm.settings.contains_key("thp"))
-    }
-}
+const HOW_TO_VARY: &str = "write an option and its values, like thp=none,madvise";
+/// Marks a name as an environment variable's, where its capitals do not.
+const VARIABLE_MARK: &str = "env:";
 
 /// One `--vary`.
 #[derive(Clone, Debug)]
@@ -50,18 +32,19 @@ pub(super) struct Axis {
 }
 
 impl Axis {
-    /// Reads `OPTION=VALUE,VALUE`. A bare `OPTION` is a flag, off and on.
+    /// Reads `OPTION=VALUE,VALUE`, where `\,` is a comma in a value. A bare `OPTION` is a flag, off and on.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let (option, values) = text.split_once('=').unwrap_or((text, "off,on"));
         let option = option.trim().trim_start_matches('-').to_owned();
-        let values: Vec<String> = values.split(',').map(|value| value.trim().to_owned()).collect();
-        if option.is_empty() || values.iter().any(String::is_empty) {
-            return Err("write an option and its values, like thp=none,madvise".to_owned());
+        if option.is_empty() {
+            return Err(HOW_TO_VARY.to_owned());
         }
-        Ok(Self { option, values })
+        // No argument can hold a zero byte.
+        let values = values.replace("\\,", "\0");
+        Ok(Self { option, values: values.split(',').map(|value| value.trim().replace('\0', ",")).collect() })
     }
 
-    fn thp(values: [&str; 2]) -> Self {
+    pub(super) fn thp(values: [&str; 2]) -> Self {
         Self { option: "thp".to_owned(), values: values.map(String::from).to_vec() }
     }
 }
@@ -70,13 +53,14 @@ impl Axis {
 type Point<'a> = Vec<(&'a str, &'a str)>;
 
 /// The arms that replay a trace.
-pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>) -> Result<Vec<Setup>> {
+pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>, prepare: Option<&str>) -> Result<Vec<Setup>> {
     let parser = Forwarded::<ReplayArgs>::parser();
     let fixed_value = |name: &str| fixed.given.iter().find(|(given, _)| given == name).map(|(_, value)| value);
     let mut axes = if axes.is_empty() { vec![Axis::thp(["none", "madvise"])] } else { axes.to_vec() };
     for axis in &mut axes {
         axis.option = axis.option.replace('_', "-");
         let option = &axis.option;
+        ensure!(!axis.values.contains(&String::new()), Usage(format!("a value of {option} is empty; {HOW_TO_VARY}")));
         let clash = format!("{option} cannot both vary and be fixed by --{option}; say what should vary with --vary");
         ensure!(fixed_value(option).is_none(), Usage(clash));
     }
@@ -100,7 +84,15 @@ pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>) -> Resul
         let feedback = "--save onto the file of --restore would start each run from the one before";
         ensure!(file("save").is_none() || file("save") != file("restore"), Usage(feedback.to_owned()));
         let thp = value("thp").unwrap_or("madvise").to_owned();
-        arms.push(Setup { name: name(&point), settings: settings(&point), arguments, thp });
+        let prepare = prepare.map(|script| fill_text(script, &point));
+        arms.push(Setup {
+            name: name(&point),
+            settings: settings(&point),
+            arguments,
+            thp,
+            prepare,
+            ..Setup::default()
+        });
     }
     distinguish(arms)
 }
@@ -128,27 +120,17 @@ fn setting(option: &Arg, name: &str, value: &str) -> Result<Option<String>> {
 }
 
 /// The arms that run the commands in `words`.
-pub(super) fn command_arms(axes: &[Axis], words: &[String]) -> Result<Vec<Setup>> {
-    let commands: Vec<&[String]> = words.split(|word| word == NEXT_COMMAND).collect();
+pub(super) fn command_arms(axes: &[Axis], words: &[OsString], prepare: Option<&str>) -> Result<Vec<Setup>> {
+    let commands: Vec<&[OsString]> = words.split(|word| word == NEXT_COMMAND).collect();
     let empty = format!("{NEXT_COMMAND} needs a command on each side");
     ensure!(commands.iter().all(|command| !command.is_empty()), Usage(empty));
-    let axes = if axes.is_empty() && commands.len() == 1 { vec![Axis::thp(["none", "system"])] } else { axes.to_vec() };
-    for Axis { option, values } in &axes {
-        if option == "thp" {
-            let advice = "a command's thp is none or system, since only the program can advise its own memory";
-            ensure!(values.iter().all(|value| value == "none" || value == "system"), Usage(advice.to_owned()));
-        } else {
-            let advice = format!("to vary {option} in a command, write {{{option}}} where its value goes");
-            ensure!(words.iter().any(|word| word.contains(&format!("{{{option}}}"))), Usage(advice));
-        }
-    }
-    let points = grid(&axes, commands.len())?;
+    let texts = words.iter().map(|word| word.to_string_lossy()).chain(prepare.map(Into::into));
+    let variables = variables(axes, &texts.collect::<Vec<_>>().join(" "))?;
+    let points = grid(axes, commands.len())?;
+    let advises = points.iter().flatten().any(|&setting| setting == ("thp", "madvise"));
     let mut arms = Vec::new();
     for (command, point) in commands.iter().flat_map(|command| points.iter().map(move |point| (command, point))) {
-        let fill = |word: &String| {
-            point.iter().fold(word.clone(), |word, (option, value)| word.replace(&format!("{{{option}}}"), value))
-        };
-        let shown = command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
+        let shown = command.iter().map(|word| shell_word(&word.to_string_lossy())).collect::<Vec<_>>().join(" ");
         let name = match (commands.len(), point.len()) {
             (1, _) => name(point),
             (_, 0) => shown,
@@ -156,9 +138,73 @@ pub(super) fn command_arms(axes: &[Axis], words: &[String]) -> Result<Vec<Setup>
         };
         let settings = settings(point);
         let thp = settings.get("thp").map_or("system", String::as_str).to_owned();
-        arms.push(Setup { name, settings, arguments: command.iter().map(fill).collect(), thp });
+        let (set, filled): (Point, Point) = point.iter().partition(|(option, _)| variables.contains_key(option));
+        let set = set.iter().filter(|(_, value)| *value != "default");
+        let launch = Launch {
+            environment: set.map(|(option, value)| (variables[option].to_owned(), (*value).to_owned())).collect(),
+            denies_huge_pages: thp == "none",
+            advice: advises.then(|| Advice { scope: Scope::All, is_sham: thp != "madvise" }),
+        };
+        // A word that an empty value leaves empty goes, as in a shell.
+        let words = command.iter().map(|word| (word, OsString::from_vec(fill(word.as_bytes(), &filled))));
+        let words: Vec<OsString> =
+            words.filter(|(word, filled)| word.is_empty() || !filled.is_empty()).map(|(_, filled)| filled).collect();
+        let arguments = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let prepare = prepare.map(|script| fill_text(script, &filled));
+        arms.push(Setup { name, settings, arguments, thp, prepare, words, launch });
     }
     distinguish(arms)
+}
+
+/// Whether `words` hold one command, which `thp` varies for if nothing else does.
+pub(super) fn is_one_command(words: &[OsString]) -> bool {
+    !words.iter().any(|word| word == NEXT_COMMAND)
+}
+
+/// Checks a command's axes, and gives the variable that each stands for if it is one. `text` is all that can be filled.
+fn variables<'a>(axes: &'a [Axis], text: &str) -> Result<HashMap<&'a str, &'a str>> {
+    let mut variables = HashMap::new();
+    for Axis { option, values } in axes {
+        // In `${NAME}` the braces are the shell's.
+        let has_place = text.replace(&format!("${{{option}}}"), "").contains(&format!("{{{option}}}"));
+        let is_capitals = !option.contains(|letter: char| letter.is_lowercase());
+        match option.strip_prefix(VARIABLE_MARK).filter(|name| !name.is_empty()) {
+            Some(name) => drop(variables.insert(option.as_str(), name)),
+            None if is_capitals && !has_place => drop(variables.insert(option.as_str(), option.as_str())),
+            None if option == "thp" => {
+                let is_known = |value: &String| ["none", "system", "madvise"].contains(&value.as_str());
+                ensure!(values.iter().all(is_known), Usage("a command's thp is none, system or madvise".to_owned()));
+            }
+            None => ensure!(
+                text.contains(&format!("{{{option}}}")),
+                Usage(format!(
+                    "to vary {option} in a command, write {{{option}}} where its value goes; \
+                     for an environment variable of that name, write --vary {VARIABLE_MARK}{option}=…"
+                ))
+            ),
+        }
+    }
+    Ok(variables)
+}
+
+/// `word` with each `{option}` replaced by its value. A value is never searched in turn.
+fn fill(mut word: &[u8], point: &Point) -> Vec<u8> {
+    let mut filled = Vec::new();
+    while let Some((&byte, after)) = word.split_first() {
+        let found = point.iter().find_map(|(option, value)| {
+            Some((value.as_bytes(), word.strip_prefix(format!("{{{option}}}").as_bytes())?))
+        });
+        match found {
+            Some((value, _)) => filled.extend(value),
+            None => filled.push(byte),
+        }
+        word = found.map_or(after, |(_, rest)| rest);
+    }
+    filled
+}
+
+fn fill_text(text: &str, point: &Point) -> String {
+    String::from_utf8_lossy(&fill(text.as_bytes(), point)).into_owned()
 }
 
 /// Every combination of the axes' values. Each will make `copies` arms.
@@ -180,6 +226,7 @@ fn grid(axes: &[Axis], copies: usize) -> Result<Vec<Point<'_>>> {
 
 fn name(point: &Point) -> String {
     match point[..] {
+        [(_, "")] => "(empty)".to_owned(),
         [(_, value)] => value.to_owned(),
         _ => point.iter().map(|(option, value)| format!("{option}={value}")).collect::<Vec<_>>().join(" "),
     }

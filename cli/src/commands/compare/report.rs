@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use faultline_report::comparison::Form;
+use faultline_report::comparison::{Form, Report};
 use serde::Serialize;
 
 use crate::output::{self, Draft, Usage};
@@ -20,7 +20,7 @@ pub(super) struct ReportArgs {
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "-")]
     markdown: Option<PathBuf>,
 
-    /// Print CSV with a line for each arm, or write it to FILE
+    /// Print CSV with a line for each arm or candidate, or write it to FILE
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "-")]
     csv: Option<PathBuf>,
 
@@ -60,8 +60,8 @@ impl ReportArgs {
 
 impl Outputs {
     /// Writes every form, even if one cannot be written.
-    pub(super) fn write(self, value: &impl Serialize, render: impl Fn(Form) -> String) -> Result<()> {
-        let text = |form: Option<Form>| form.map_or_else(|| output::json_line(value), |form| Ok(render(form)));
+    pub(super) fn write(self, value: &(impl Serialize + Report)) -> Result<()> {
+        let text = |form: Option<Form>| form.map_or_else(|| output::json_line(value), |form| Ok(value.render(form)));
         let mut written = Ok(());
         for (form, path, draft) in self.files {
             let filled = draft.file().write_all(text(form)?.as_bytes());

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use faultline_report::recording::Difference;
 
 use super::read;
-use crate::output;
+use crate::{output, values};
 
 /// Compare two recordings, row by row
 #[derive(clap::Args)]
@@ -18,10 +18,10 @@ pub(crate) struct Args {
     /// The recording of the change
     b: PathBuf,
     /// Exit with status 1 if B's wall time exceeds A's by more than this, or either is partial
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     fail_above: Option<f64>,
     /// How much a row may differ between identical runs on this machine
-    #[arg(long, value_name = "PERCENT", value_parser = percent, default_value = "10")]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent, default_value = "10")]
     noise: f64,
     /// Print one JSON object
     #[arg(long)]
@@ -32,11 +32,6 @@ const EXAMPLES: &str = "\
 Examples:
   faultline diff before.rec after.rec                  which rows changed
   faultline diff main.rec branch.rec --fail-above 15   as a gate in CI";
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
-    number.filter(|percent| (0.0..f64::INFINITY).contains(percent)).ok_or("write a percentage like 5 or 2.5")
-}
 
 impl Args {
     pub(super) fn run(self) -> Result<ExitCode> {

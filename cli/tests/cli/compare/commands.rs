@@ -1,5 +1,7 @@
 //! Commands as arms.
 
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -20,7 +22,9 @@ fn the_much_faster_command_wins() {
 fn every_run_is_a_fresh_process_and_only_none_has_thp_disabled() {
     let scratch = Scratch::new();
     let script = "echo {thp} $(grep THP_enabled /proc/$$/status) $$ >>log; echo noise";
-    let output = scratch.run(&format!("compare --json --runs 2 --probed-runs 1 --probes fallback -- sh -c '{script}'"));
+    let output = scratch.run(&format!(
+        "compare --json --runs 2 --probed-runs 1 --probes fallback --vary thp=none,system -- sh -c '{script}'"
+    ));
     serde_json::from_str::<Value>(&succeeded(&output)).unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stderr).matches("noise").count(), 2);
     let log = std::fs::read_to_string(scratch.path("log")).unwrap();
@@ -68,4 +72,79 @@ fn an_interrupt_ends_the_child_and_reports_the_whole_rounds() {
     assert_eq!(result["stopped"], "interrupted");
     assert!(result["arms"].as_array().unwrap().iter().all(|arm| arm["runs"].as_array().unwrap().len() == 2));
     assert!(!std::path::Path::new(&format!("/proc/{hung}")).exists());
+}
+
+/// The distinct lines that the runs appended to `log`, and how many there were in all.
+fn logged(scratch: &Scratch) -> (Vec<String>, usize) {
+    let log = String::from_utf8_lossy(&std::fs::read(scratch.path("log")).unwrap()).into_owned();
+    std::fs::remove_file(scratch.path("log")).unwrap();
+    let distinct: std::collections::BTreeSet<String> = log.lines().map(str::to_owned).collect();
+    (distinct.into_iter().collect(), log.lines().count())
+}
+
+#[test]
+fn every_run_gets_the_whole_input_from_a_file_or_a_pipe() {
+    let scratch = Scratch::new();
+    scratch.write("input", vec![b'x'; 300_000]);
+    let words = "compare --runs 2 --probed-runs 1 --probes fallback --vary thp=none,system -- sh -c 'wc -c >>log'";
+    succeeded(&scratch.command(words).stdin(std::fs::File::open(scratch.path("input")).unwrap()).output().unwrap());
+    assert_eq!(logged(&scratch), (vec!["300000".to_owned()], 8));
+
+    let piped = |words: &str, feed: fn(&mut std::process::ChildStdin), closes: bool| {
+        let mut compare = scratch.command(words).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+        let mut input = compare.stdin.take().unwrap();
+        feed(&mut input);
+        let _open = (!closes).then_some(input);
+        assert!(eventually("compare's end", || compare.try_wait().unwrap()).success());
+        logged(&scratch)
+    };
+    assert_eq!(piped(words, |pipe| pipe.write_all(&[b'x'; 300_000]).unwrap(), true), (vec!["300000".to_owned()], 8));
+    // A pipe that never ends is read only as far as the command reads it.
+    let first_line = words.replace("wc -c", "head -n 1");
+    assert_eq!(piped(&first_line, |pipe| pipe.write_all(b"one\n").unwrap(), false), (vec!["one".to_owned()], 8));
+}
+
+#[test]
+fn values_may_hold_commas_be_empty_or_set_variables() {
+    let scratch = Scratch::new();
+    let result = scratch.json(&format!(r#"compare {QUICK} --vary 'x=,a\,b' -- sh -c 'echo $# $1 >>log' sh {{x}}"#));
+    assert_eq!(each(&result["arms"], "name"), json!(["(empty)", "a,b"]));
+    assert_eq!(logged(&scratch).0, ["0", "1 a,b"]);
+
+    let axes = "--vary MODE=default,,fast --vary env:lower=1";
+    scratch.ok(&format!(
+        "compare --runs 1 --probed-runs 1 --probes fallback {axes} -- sh -c 'echo ${{MODE-unset}}/${{MODE}}/$lower >>log'"
+    ));
+    assert_eq!(logged(&scratch), (["//1", "fast/fast/1", "unset//1"].map(String::from).to_vec(), 9));
+}
+
+#[test]
+fn a_word_that_is_not_utf8_reaches_every_run() {
+    let scratch = Scratch::new();
+    let mut compare =
+        scratch.command("compare --runs 1 --probed-runs 1 --probes fallback --vary n=1,2 -- sh -c 'printf %s \"$0\" | od -An -tx1 >>log'");
+    succeeded(&compare.arg(std::ffi::OsStr::from_bytes(b"\xff{n}")).output().unwrap());
+    assert_eq!(logged(&scratch), (vec![" ff 31".to_owned(), " ff 32".to_owned()], 6));
+}
+
+#[test]
+fn a_preparation_comes_before_each_run() {
+    let scratch = Scratch::new();
+    let runs = "--runs 2 --probed-runs 1 --probes fallback --vary n=1,2";
+    scratch.ok(&format!("compare {runs} --prepare 'echo {{n}} >ready' -- sh -c 'cat ready >>log && rm ready'"));
+    assert_eq!(logged(&scratch), (vec!["1".to_owned(), "2".to_owned()], 8));
+    let error = scratch.fails(3, "compare --prepare 'echo no room >&2; exit 3' -- true");
+    assert!(error.contains("preparation exited with status 3\n  no room"), "{error}");
+}
+
+#[test]
+fn the_gate_fails_only_on_a_measure_that_grew() {
+    let scratch = Scratch::new();
+    let (small, large) = ("dd if=/dev/zero of=/dev/null count=1 bs=1M", "dd if=/dev/zero of=/dev/null count=1 bs=40M");
+    let gate = "compare --json --runs 6 --probed-runs 0 --fail-above 50 --fail-on memory";
+    let output = scratch.run(&format!("{gate} -- {small} ::: {large}"));
+    assert!(failed(1, &output).contains("above the limit of 50%"));
+    let check = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["gate"][0];
+    assert!(check["outcome"] == "failed" && check["interval"][0].as_f64().unwrap() > 1.5, "{check}");
+    assert_eq!(scratch.json(&format!("{gate} -- {large} ::: {small}"))["gate"][0]["outcome"], "passed");
 }

@@ -1,5 +1,6 @@
 //! `faultline compare`. Verdicts rest on timings, so only differences of many times are asserted.
 
+mod advice;
 mod commands;
 mod sweeps;
 
@@ -156,8 +157,11 @@ fn mistakes_are_refused_before_anything_runs() {
         (2, "--json --csv a.bin", "only one"),
         (2, "--html a.bin a.bin", "not a web page"),
         (2, "--slurm a.bin", "--out"),
-        (2, "--vary thp=none,madvise -- true", "none or system"),
+        (2, "--vary thp=none,collapse -- true", "none, system or madvise"),
         (2, "--vary n=1,2 -- true", "{n}"),
+        (2, "--fail-on cpu -- true", "--fail-above"),
+        (127, "-- 'sleep 1' ::: true", "no shell"),
+        (127, "--vary thp=none,system -- X=1 true", "env X=1"),
         (2, "--backend map -- true", "not of a command"),
         (2, "-- true :::", "each side"),
         (1, "a.bin absent.bin", "absent.bin"),

@@ -1,11 +1,11 @@
 //! Several traces, and the folder that lets a sweep resume. `scripts/test-slurm` covers `--slurm`.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
 use super::{each, with_trace};
-use crate::common::{eventually, failed};
+use crate::common::{eventually, failed, succeeded};
 
 const SWEEP: &str = "compare --json --runs 2 --probed-runs 0 --vary input=read,mmap";
 
@@ -78,4 +78,22 @@ fn without_slurm_the_error_says_what_is_missing() {
     let scratch = with_trace();
     let output = scratch.command(&format!("{SWEEP} --slurm --out out a.bin")).env("PATH", scratch.dir()).output();
     assert!(failed(1, &output.unwrap()).contains("cannot run sbatch"));
+}
+
+#[test]
+fn a_job_on_another_cluster_is_waited_for_there() {
+    let scratch = with_trace();
+    // Stand-ins for Slurm. The task runs when its own cluster is first asked about it; any other knows no such job.
+    let sbatch = "for word; do case $word in --wrap=*) echo \"${word#--wrap=}\" >task;; esac; done; echo '7;far'";
+    let squeue = "case \"$*\" in *--clusters=far*) ;; *) exit;; esac; echo 'CLUSTER: far'
+        if [ -e asked ]; then echo 7 0 COMPLETED; else : >asked; SLURM_ARRAY_TASK_ID=0 sh task; echo 7 0 RUNNING; fi";
+    for (name, script) in [("sbatch", sbatch), ("squeue", squeue)] {
+        // A file that this process wrote could be open in a child that another test has just forked, and not run.
+        scratch.write("script", format!("#!/bin/sh\n{script}\n"));
+        succeeded(&Command::new("install").args(["script", name]).current_dir(scratch.dir()).output().unwrap());
+    }
+    let mut sweep = scratch.command(&format!("{SWEEP} --slurm --sbatch=--clusters=far --out out a.bin"));
+    let path = format!("{}:{}", scratch.dir().display(), std::env::var("PATH").unwrap());
+    let result: Value = serde_json::from_str(&succeeded(&sweep.env("PATH", path).output().unwrap())).unwrap();
+    assert_eq!(each(&result["arms"], "name"), json!(["read", "mmap"]));
 }

@@ -8,6 +8,7 @@ use std::process::{Child, Command};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use faultline_account::text::shell_word;
 use rustix::process::Pid;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
@@ -101,6 +102,22 @@ impl HeldCommand {
         let pid = Pid::from_child(&child);
         Ok(RunningCommand { pid, exit, profiler, signals, released, asked_to_end: None, ended: None })
     }
+}
+
+/// Puts the error of [`HeldCommand::release`] in words, with a hint where `program` looks meant for a shell.
+pub fn cannot_run(program: &str, error: &io::Error) -> String {
+    let name = shell_word(program);
+    let is_variable = |name: &str| name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    let hint = if error.kind() != io::ErrorKind::NotFound {
+        String::new()
+    } else if program.contains(|letter: char| letter.is_whitespace() || "|&;<>$".contains(letter)) {
+        format!(". There is no shell, so that is one program's name: leave out the quotes, or write -- sh -c {name}")
+    } else if program.split_once('=').is_some_and(|(name, _)| is_variable(name)) {
+        format!(". There is no shell to set a variable: put it before faultline, or write -- env {name} PROGRAM")
+    } else {
+        String::new()
+    };
+    format!("cannot run {name}: {error}{hint}")
 }
 
 fn await_verdict(socket: BorrowedFd<'_>) -> io::Result<()> {

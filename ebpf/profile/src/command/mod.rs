@@ -10,5 +10,5 @@ mod inherited;
 mod running;
 
 pub use exit_watch::ExitWatch;
-pub use held::HeldCommand;
+pub use held::{HeldCommand, cannot_run};
 pub use running::{RunningCommand, Spent, shell_status};

@@ -96,6 +96,14 @@ impl RunningCommand {
         }
     }
 
+    /// Kills the command and its present descendants.
+    pub fn kill_family(&self) {
+        let family = if self.ended.is_none() { tasks::family(self.pid()) } else { Vec::new() };
+        for pid in family.into_iter().filter_map(|(pid, _)| Pid::from_raw(pid.cast_signed())) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+
     /// Whether [`Self::ask_to_end`] was called.
     pub fn was_asked_to_end(&self) -> bool {
         self.asked_to_end.is_some()

@@ -4,6 +4,7 @@
 //! smaps only near a peak.
 
 mod cause;
+mod loaded;
 mod smaller_sizes;
 mod watch;
 
@@ -12,10 +13,11 @@ use std::collections::BTreeMap;
 
 use faultline_account::{Footprint, Mapping, MappingPurpose, SmallPageCause};
 use faultline_host::huge_page_size;
-use procfs::FromBufRead;
+use procfs::FromRead;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps, Status, VmFlags};
 
 use self::cause::Causes;
+pub use self::loaded::Loaded;
 pub use self::watch::{FootprintWatch, Peak};
 
 /// The most mappings that are listed one by one.
@@ -52,9 +54,9 @@ fn family(root: u32) -> Vec<Member> {
 }
 
 /// The parsers want UTF-8, which names and paths need not be.
-fn read<T: FromBufRead>(pid: u32, tid: u32, name: &str) -> Option<T> {
+pub(crate) fn read<T: FromRead>(pid: u32, tid: u32, name: &str) -> Option<T> {
     let bytes = std::fs::read(format!("/proc/{pid}/task/{tid}/{name}")).ok()?;
-    T::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+    T::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
 }
 
 fn look(family: &[Member], causes: &mut Causes) -> Option<Footprint> {

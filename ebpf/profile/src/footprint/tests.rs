@@ -10,7 +10,7 @@ const MIB: u64 = 1 << 20;
 fn area(start: u64, size: u64, name: &str, fields: &str) -> MemoryMap {
     let text =
         format!("{:x}-{:x} rw-s 0 00:00 0 {name}\n{}\n", start * MIB, (start + size) * MIB, fields.replace(", ", "\n"));
-    MemoryMaps::from_buf_read(text.as_bytes()).unwrap().0.remove(0)
+    MemoryMaps::from_read(text.as_bytes()).unwrap().0.remove(0)
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod views;
 use serde_json::{Value, json};
 
 use super::{Ending, Provenance, Recorder, Recording, Sort, TraceIdentity};
-use crate::machine::Machine;
+use faultline_account::machine::Machine;
 use faultline_account::{Accuracy, Bucket, Event, EventKind, Measurement, Method, Probes, Region, Row};
 use faultline_account::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};
 

@@ -16,8 +16,8 @@ const LEAST_BYTES: u64 = 32 << 20;
 /// Touches and frees up to `bytes`, and gives how much that was.
 ///
 /// It takes only what is free in huge blocks already, so it spares no run any compaction or reclaim.
-pub(super) fn prime(bytes: u64) -> u64 {
-    let offer = host::huge_pages();
+pub(crate) fn prime(bytes: u64) -> u64 {
+    let offer = host::huge_page_host();
     let free = offer.free_huge_bytes.filter(|_| offer.ban().is_none()).unwrap_or(0);
     let bytes = bytes.min(free / 4 * 3);
     if bytes < LEAST_BYTES {

@@ -3,9 +3,12 @@
 use std::fs::{read_dir, read_to_string};
 
 use faultline_host::{huge_page_size, page_size, thp_disabled, thp_setting};
-use faultline_report::comparison::{HugePageHost, HugeSize};
+use procfs::{CpuTime, CurrentSI, KernelStats};
 
-pub(super) fn huge_pages() -> HugePageHost {
+use crate::{HugePageHost, HugeSize};
+
+/// What the host offers in huge pages now.
+pub fn huge_page_host() -> HugePageHost {
     let page_bytes = huge_page_size() as u64;
     let folders = read_dir("/sys/kernel/mm/transparent_hugepage").into_iter().flatten().flatten();
     let mut sizes: Vec<HugeSize> = folders
@@ -51,21 +54,14 @@ pub(super) struct Totals {
 
 impl Totals {
     pub(super) fn now() -> Self {
-        let [stat, vmstat] = ["/proc/stat", "/proc/vmstat"].map(|path| read_to_string(path).unwrap_or_default());
-        Self::parse(&stat, &vmstat)
-    }
-
-    fn parse(stat: &str, vmstat: &str) -> Self {
-        let counter =
-            |name: &str| vmstat.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
-        // user, nice, system, idle, iowait, irq, softirq, steal
-        let ticks = stat.strip_prefix("cpu ").and_then(|line| {
-            let busy = line.split_whitespace().take(8).enumerate().filter(|(column, _)| !matches!(column, 3 | 4));
-            busy.map(|(_, ticks)| ticks.parse::<u64>().ok()).sum::<Option<u64>>()
-        });
+        let (stat, vmstat) = (KernelStats::current().ok(), procfs::vmstat().unwrap_or_default());
+        let counter = |name: &str| vmstat.get(name).map(|count| count.unsigned_abs());
+        let busy = |time: &CpuTime| {
+            time.user + time.nice + time.system + [time.irq, time.softirq, time.steal].iter().flatten().sum::<u64>()
+        };
         Self {
-            busy_ns: ticks.map(|ticks| ticks.wrapping_mul(tick_ns())),
-            cpus: stat.lines().skip(1).filter(|line| line.starts_with("cpu")).count() as u64,
+            busy_ns: stat.as_ref().map(|stat| busy(&stat.total).wrapping_mul(tick_ns())),
+            cpus: stat.map_or(0, |stat| stat.cpu_time.len() as u64),
             fallbacks: counter("thp_fault_fallback"),
             compaction_stalls: counter("compact_stall"),
         }
@@ -96,13 +92,5 @@ mod tests {
             "Node 0, zone    DMA32   3 0 0 0 0 0 0 0 1 2 0\nNode 1, zone   Normal   1 0 0 0 0 0 0 0 0 0 5\n";
         assert_eq!(free_in_blocks(buddyinfo, 4096, 2 << 20), Some(24 << 20));
         assert_eq!(free_in_blocks(buddyinfo, 4096, 0), Some((25 << 20) + 4 * 4096));
-    }
-
-    #[test]
-    fn totals_leave_out_idle_time_and_similar_names() {
-        let stat = "cpu  1 2 3 1000 2000 4 5 6 7 8\ncpu0 0\ncpu1 0\nintr 9\n";
-        let totals = Totals::parse(stat, "thp_fault_fallback_charge 9\nthp_fault_fallback 4\n");
-        assert_eq!((totals.busy_ns, totals.cpus), (Some(21 * tick_ns()), 2));
-        assert_eq!((totals.fallbacks, totals.compaction_stalls), (Some(4), None));
     }
 }

@@ -10,13 +10,12 @@ use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tempfile::NamedTempFile;
 
-use crate::interrupt;
-use crate::output::Usage;
+use crate::{Frontend, Mistake};
 
 /// Whether `trace` can be read only once, or only by this process.
 pub(super) fn is_stream(trace: &Path) -> Result<bool> {
     if is_stdin(trace) {
-        ensure!(!io::stdin().is_terminal(), Usage("standard input is a terminal, not a trace".to_owned()));
+        ensure!(!io::stdin().is_terminal(), Mistake("standard input is a terminal, not a trace".to_owned()));
         return Ok(true);
     }
     Ok(trace.metadata().with_context(|| format!("cannot open {}", trace.display()))?.file_type().is_fifo())
@@ -27,11 +26,12 @@ fn is_stdin(trace: &Path) -> bool {
 }
 
 /// Copies a stream to a temporary file.
-pub(super) fn spool(stream: &Path) -> Result<NamedTempFile> {
-    copy(stream).with_context(|| format!("cannot copy {} to {}", stream.display(), std::env::temp_dir().display()))
+pub(super) fn spool(stream: &Path, frontend: &dyn Frontend) -> Result<NamedTempFile> {
+    copy(stream, frontend)
+        .with_context(|| format!("cannot copy {} to {}", stream.display(), std::env::temp_dir().display()))
 }
 
-fn copy(stream: &Path) -> Result<NamedTempFile> {
+fn copy(stream: &Path, frontend: &dyn Frontend) -> Result<NamedTempFile> {
     let mut source = match is_stdin(stream) {
         true => io::stdin().as_fd().try_clone_to_owned()?.into(),
         // Opening would otherwise wait for a writer, deaf to Ctrl-C.
@@ -42,7 +42,7 @@ fn copy(stream: &Path) -> Result<NamedTempFile> {
     let patience = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
     loop {
         let ready = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&patience)))?;
-        ensure!(!interrupt::requested(), "interrupted");
+        ensure!(!frontend.is_interrupted(), "interrupted");
         match (ready > 0).then(|| source.read(&mut buffer)) {
             Some(Ok(0)) => break,
             Some(Ok(read)) => copy.write_all(&buffer[..read])?,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Arm, Run};
 use faultline_account::text::{bytes, count, duration};
+use faultline_account::{MappingPurpose, SmallPageCause};
 
 /// What the host offered when a comparison began.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,16 +90,20 @@ impl HugePageHost {
     fn cause(&self, arm: &Arm) -> String {
         let fallbacks = arm.total_of(|run| run.host_fallbacks).unwrap_or(0);
         let footprint = arm.median_of(|run| run.guest_resident_bytes.or(run.peak_resident_bytes));
+        let is_command = !arm.setup.words.is_empty();
         if let Some(ban) = self.ban() {
             ban.to_owned()
+        } else if let Some((purpose, resident, cause)) = largest_in_small_pages(arm) {
+            format!("{} of {purpose} memory stayed in small pages ({})", bytes(resident), cause.text())
         } else if fallbacks > 0 {
             let free = self.free_huge_bytes.map(|free| format!(", and {} was free in huge blocks", bytes(free)));
             let free = free.unwrap_or_default();
             format!("memory is fragmented or short: {} faults fell back to small pages{free}", count(fallbacks))
         } else if !self.promises_huge_pages(arm) {
             "the host's THP mode is madvise, so only memory that is advised gets them".to_owned()
-        } else if footprint <= self.page_bytes {
-            "it touches less memory than one huge page".to_owned()
+        } else if footprint <= self.page_bytes || (is_command && footprint.is_some()) {
+            let unit = if is_command { " in any one mapping" } else { "" };
+            format!("it touches less memory than one huge page{unit}")
         } else if arm.setup.thp == "collapse" {
             "the kernel refused MADV_COLLAPSE, which needs Linux 6.1 and memory that is not fragmented".to_owned()
         } else {
@@ -110,7 +115,9 @@ impl HugePageHost {
     fn denial(&self, arms: &[Arm]) -> Option<String> {
         arms.iter().find_map(|arm| {
             let (name, huge) = (arm.name(), arm.huge_bytes?);
-            if arm.setup.thp == "none" && huge > 0 {
+            // Pages from the hugetlb pool are not THP's to deny.
+            let pool = arm.median_of(|run| Some(run.mappings.get(MappingPurpose::Hugetlb.key())?.huge_bytes));
+            if arm.setup.thp == "none" && huge > pool.unwrap_or(0) {
                 return Some(format!("{name} asked for no huge pages but got {}", bytes(huge)));
             }
             let resident = arm.median_of(|run| run.guest_resident_bytes)?;
@@ -122,7 +129,7 @@ impl HugePageHost {
     }
 
     /// Why a comparison of THP settings compared something else, if it did.
-    pub fn objection(&self, arms: &[Arm]) -> Option<String> {
+    pub(crate) fn objection(&self, arms: &[Arm]) -> Option<String> {
         let settings: BTreeSet<_> = arms.iter().filter_map(|arm| arm.setup.settings.get("thp")).collect();
         if settings.is_empty() {
             return None;
@@ -156,6 +163,10 @@ impl HugePageHost {
             }
             if arm.setup.settings.contains_key("thp") && arm.setup.thp == "system" && arm.huge_bytes == Some(0) {
                 notes.push(format!("{name} got no huge pages: {}.", self.cause(arm)));
+            } else if arm.setup.settings.contains_key("thp")
+                && largest_in_small_pages(arm).is_some_and(|(_, small, _)| Some(small * 4) > arm.peak_resident_bytes)
+            {
+                notes.push(format!("In {name}, {}.", self.cause(arm)));
             }
             if let Some(twin) = arms.iter().find(|other| is_small_page_twin(arm, other)) {
                 notes.extend(waste(arm, twin));
@@ -164,6 +175,14 @@ impl HugePageHost {
         }
         notes
     }
+}
+
+/// In a command's last run, the kind of mapping with the most memory in small pages: its name, that memory, and why.
+fn largest_in_small_pages(arm: &Arm) -> Option<(&str, u64, SmallPageCause)> {
+    let kinds = arm.runs.last()?.mappings.iter().filter_map(|(purpose, kind)| {
+        Some((purpose.as_str(), kind.resident_bytes.saturating_sub(kind.huge_bytes), kind.why_small_pages?))
+    });
+    kinds.max_by_key(|&(_, small_bytes, _)| small_bytes)
 }
 
 /// Whether `other` is `arm` with THP turned off.

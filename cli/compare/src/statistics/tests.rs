@@ -4,7 +4,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::{Ratio, Stop, every_look, is_tight, median, one_look, ranking};
-use crate::comparison::order::rounds;
+use crate::order::rounds;
 
 const TRIALS: u64 = 1000;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use faultline_account::text::{UNKNOWN, bytes, known};
+use crate::text::{UNKNOWN, bytes, known};
 
 /// Where a result was measured.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,57 +1,69 @@
 //! The same comparison on each of several traces, going on past those that fail.
 
+mod slurm;
+mod spool;
+mod store;
+mod summary;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use faultline_report::comparison::{Comparison, Failure};
 use tempfile::NamedTempFile;
 
-use super::plan::Plan;
-use super::session::{self, Trace};
-use super::slurm;
-use super::spool::{is_stream, spool};
-use super::store::Store;
-use crate::interrupt;
-use crate::output::{self, Usage};
+pub use self::slurm::run_task;
+use self::spool::{is_stream, spool};
+use self::store::Store;
+pub use self::summary::{ArmSummary, Failure, Summary, Sweep};
+use crate::engine::{Trace, compare_on};
+use crate::{Comparison, Frontend, Mistake, Plan};
 
 const NOT_REACHED: &str = "interrupted before it was done";
 
 /// What became of each trace.
-pub(super) type Results = Vec<Result<Comparison, Failure>>;
+pub type Results = Vec<Result<Comparison, Failure>>;
 
 /// Compares on each trace, and keeps nothing.
-pub(super) fn run(plan: &Plan, traces: &[PathBuf]) -> Result<Results> {
+pub fn run(plan: &Plan, traces: &[PathBuf], frontend: &dyn Frontend) -> Result<Results> {
     let streams = traces.iter().map(|trace| is_stream(trace)).collect::<Result<Vec<bool>>>()?;
     let results = traces.iter().zip(streams).enumerate().map(|(index, (path, stream))| {
         let name = path.display().to_string();
         let compare = || {
-            ensure!(!interrupt::requested(), NOT_REACHED);
-            let copy = stream.then(|| spool(path)).transpose()?;
+            ensure!(!frontend.is_interrupted(), NOT_REACHED);
+            let copy = stream.then(|| spool(path, frontend)).transpose()?;
             let path = copy.as_ref().map_or(path.as_path(), NamedTempFile::path);
-            session::compare(plan, Some(Trace { name: &name, path }))
+            compare_on(Trace { name: &name, path }, plan, frontend)
         };
         let result = compare().map_err(|error| Failure { error: format!("{error:#}"), trace: name.clone() });
-        announce(index, traces.len(), &result);
+        announce(index, traces.len(), &result, frontend);
         result
     });
     Ok(results.collect())
 }
 
 /// Compares on each trace that `folder` has no comparison for: on Slurm, given options for sbatch, or else here.
-pub(super) fn resume(plan: &Plan, traces: &[PathBuf], folder: &Path, sbatch: Option<&[String]>) -> Result<Results> {
+pub fn resume(
+    plan: &Plan,
+    traces: &[PathBuf],
+    folder: &Path,
+    sbatch: Option<&[String]>,
+    frontend: &dyn Frontend,
+) -> Result<Results> {
     for trace in traces {
-        ensure!(!is_stream(trace)?, Usage(format!("--out needs traces that last, and {} is a pipe", trace.display())));
+        ensure!(
+            !is_stream(trace)?,
+            Mistake(format!("a sweep that is kept needs traces that last, and {} is a pipe", trace.display()))
+        );
     }
-    let mut store = Store::own(folder, plan)?;
+    let mut store = Store::own(folder, plan, frontend)?;
     let numbers = store.enter(traces)?;
     let mut partial = None;
     if let Some(options) = sbatch {
         slurm::run(&mut store, &numbers, options)?;
     } else {
         let pending = pending(&store, &numbers);
-        for (index, &number) in pending.iter().enumerate().take_while(|_| !interrupt::requested()) {
+        for (index, &number) in pending.iter().enumerate().take_while(|_| !frontend.is_interrupted()) {
             let result = compare_and_keep(&store, number)?;
-            announce(index, pending.len(), &result);
+            announce(index, pending.len(), &result, frontend);
             partial = Some((number, result));
         }
     }
@@ -67,18 +79,19 @@ pub(super) fn resume(plan: &Plan, traces: &[PathBuf], folder: &Path, sbatch: Opt
 }
 
 /// Those of `numbers` that are still to be compared. Their earlier failures are forgotten.
-pub(super) fn pending(store: &Store, numbers: &[usize]) -> Vec<usize> {
+fn pending(store: &Store, numbers: &[usize]) -> Vec<usize> {
+    let frontend = store.frontend;
     let is_pending = |&number: &usize| match store.finished(number) {
         Ok(finished) => finished.is_none(),
         Err(error) => {
-            output::remark(format_args!("{error:#}; comparing again"));
+            frontend.remark(&format!("{error:#}; comparing again"));
             true
         }
     };
     let pending: Vec<usize> = numbers.iter().copied().filter(is_pending).collect();
     pending.iter().for_each(|&number| store.forget_failure(number));
     if let done @ 1.. = numbers.len() - pending.len() {
-        output::remark(format_args!(
+        frontend.remark(&format!(
             "{done} of {} traces are already done in {}",
             numbers.len(),
             store.folder().display()
@@ -88,10 +101,11 @@ pub(super) fn pending(store: &Store, numbers: &[usize]) -> Vec<usize> {
 }
 
 /// Compares on one trace, and keeps the result or the failure. What an interrupt cut short is not kept.
-pub(super) fn compare_and_keep(store: &Store, number: usize) -> Result<Result<Comparison, Failure>> {
+fn compare_and_keep(store: &Store, number: usize) -> Result<Result<Comparison, Failure>> {
+    let frontend = store.frontend;
     let trace = Trace { name: store.name(number), path: store.path(number) };
-    match store.stamp(number).and_then(|stamp| Ok((stamp, session::compare(store.plan(), Some(trace))?))) {
-        Ok((_, comparison)) if interrupt::requested() => Ok(Ok(comparison)),
+    match store.stamp(number).and_then(|stamp| Ok((stamp, compare_on(trace, store.plan(), frontend)?))) {
+        Ok((_, comparison)) if frontend.is_interrupted() => Ok(Ok(comparison)),
         Ok((stamp, comparison)) => store.finish(number, stamp, &comparison).map(|()| Ok(comparison)),
         Err(error) => {
             store.fail(number, &error)?;
@@ -101,12 +115,12 @@ pub(super) fn compare_and_keep(store: &Store, number: usize) -> Result<Result<Co
 }
 
 /// Tells of a trace as soon as it is done, since a sweep's report comes only at its end.
-fn announce(index: usize, of: usize, result: &Result<Comparison, Failure>) {
-    if of > 1 && !interrupt::requested() {
+fn announce(index: usize, of: usize, result: &Result<Comparison, Failure>, frontend: &dyn Frontend) {
+    if of > 1 && !frontend.is_interrupted() {
         let (trace, said) = match result {
             Ok(comparison) => (comparison.conditions.trace.as_deref().unwrap_or_default(), &comparison.verdict.reason),
             Err(failure) => (failure.trace.as_str(), &failure.error),
         };
-        output::remark(format_args!("[{}/{of}] {trace}: {said}", index + 1));
+        frontend.remark(&format!("[{}/{of}] {trace}: {said}", index + 1));
     }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::statistics::{Ratio, Stop, ranking};
+use super::text::{factor, percent, span};
 use super::{Arm, Flag, HugePageHost};
 use faultline_account::Row;
 use faultline_account::text::duration;
@@ -72,18 +73,16 @@ impl Verdict {
             (Some(interval), Some(detectable)) => {
                 let least = if detectable < 1.0 { percent(detectable) } else { factor(1.0 + detectable) + "x" };
                 let (ratio, interval) = (factor(ratio.ratio), span(interval));
-                let mut reason = format!(
+                let reason = format!(
                     "No difference shown between {fastest} and {rival} (ratio {ratio}, 95% interval {interval}). \
                      The smallest that these runs could have shown is {least}."
                 );
-                if !beaten.is_empty() {
-                    let names: Vec<&str> = beaten.iter().map(|(name, _)| *name).collect();
-                    reason += &format!(" {fastest} is faster than {}.", names.join(", "));
-                }
                 (Finding::NoDifference, reason)
             }
             _ => (Finding::TooFewRounds, "No verdict: too few rounds for an interval; allow more.".to_owned()),
         };
+        let is_many = arms.len() > 2 && ratio.interval.is_some();
+        let reason = if is_many { format!("{} {reason}", against_first(arms, &ranking, stop)) } else { reason };
         Self {
             winner: (finding == Finding::Winner).then(|| fastest.to_owned()),
             ratio: Some(ratio.ratio),
@@ -149,8 +148,30 @@ impl Verdict {
     }
 }
 
+/// Each other arm against the first, fastest first. Of many, the table has the rest.
+fn against_first(arms: &[Arm], ranking: &[usize], stop: Stop) -> String {
+    const MOST_NAMED: usize = 6;
+    let describe = |arm: &Arm| {
+        let speed = Ratio::paired(&arms[0].runs_ns, &arm.runs_ns, arms.len(), stop)?;
+        let (name, ratio, [low, high]) = (arm.name(), speed.ratio, speed.interval?);
+        Some(match () {
+            () if low > 1.0 => format!("{name} is {}x as fast ({})", factor(ratio), span([low, high])),
+            () if high < 1.0 => {
+                format!("{name} takes {}x as long ({})", factor(1.0 / ratio), span([1.0 / high, 1.0 / low]))
+            }
+            () => format!("{name} shows no difference ({})", span([low, high])),
+        })
+    };
+    let others = ranking.iter().filter(|&&index| index > 0);
+    let mut parts: Vec<String> = others.filter_map(|&index| describe(&arms[index])).take(MOST_NAMED).collect();
+    if parts.len() + 1 < arms.len() {
+        parts.push(format!("the table has {} more", arms.len() - 1 - parts.len()));
+    }
+    format!("Against {}: {}.", arms[0].name(), parts.join("; "))
+}
+
 /// Names two runs that computed different things, if there are any.
-pub fn checksum_conflict(arms: &[Arm]) -> Option<String> {
+pub(crate) fn checksum_conflict(arms: &[Arm]) -> Option<String> {
     let mut checksums = arms.iter().flat_map(|arm| {
         arm.warm_up.iter().chain(&arm.runs).filter_map(|run| Some((arm.name(), run.load_checksum.as_ref()?)))
     });
@@ -178,22 +199,4 @@ fn leading_row(faster: &Arm, slower: &Arm) -> Option<String> {
         let (slow_ns, quick_ns, slower, faster) = (duration(slow_ns), duration(quick_ns), slower.name(), faster.name());
         format!("The probed runs differ most in {row}: {slow_ns} for {slower}, {quick_ns} for {faster}.")
     })
-}
-
-/// A ratio, with a third decimal where it is close to 1.
-pub(super) fn factor(ratio: f64) -> String {
-    let decimals = match ratio {
-        ..1.1 => 3,
-        ..10.0 => 2,
-        _ => 1,
-    };
-    format!("{ratio:.decimals$}")
-}
-
-pub(super) fn span([low, high]: [f64; 2]) -> String {
-    format!("{} to {}", factor(low), factor(high))
-}
-
-pub(super) fn percent(fraction: f64) -> String {
-    if fraction > 0.0 && fraction < 0.0005 { "under 0.1%".to_owned() } else { format!("{:.1}%", fraction * 100.0) }
 }

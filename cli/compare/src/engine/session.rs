@@ -5,19 +5,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use faultline_mapping::Mapper;
-use faultline_report::comparison::{
-    Arm, Comparison, Conditions, HugePageHost, Run, SimulatedTlb, Stop, checksum_conflict, is_tight, rounds,
-};
 use faultline_trace::{Reader, open_path, simulate_tlb};
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
 
+use super::command::AdviceRefused;
 use super::host;
-use super::plan::{Plan, parse_replay};
-use super::prime::prime;
 use super::runner::Runner;
-use super::status::Status;
-use crate::{interrupt, machine};
+use crate::order::rounds;
+use crate::statistics::is_tight;
+use crate::verdict::checksum_conflict;
+use crate::{Arm, Comparison, Conditions, Frontend, HugePageHost, Plan, Run, SimulatedTlb, Stop};
 
 /// Enough rounds to show what the arms got, where the host rules out a verdict.
 const ROUNDS_UNDER_A_BAN: usize = 3;
@@ -26,30 +24,57 @@ const SIMULATED_ACCESSES: u64 = 100_000_000;
 
 /// A trace to compare the arms on.
 #[derive(Clone, Copy)]
-pub(super) struct Trace<'a> {
-    pub(super) name: &'a str,
-    pub(super) path: &'a Path,
+pub(crate) struct Trace<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) path: &'a Path,
 }
 
-struct Session<'a> {
+struct Session<'a, 'r> {
     plan: &'a Plan,
-    runner: Runner<'a>,
-    status: Status,
+    runner: &'r mut Runner<'a>,
+    frontend: &'a dyn Frontend,
     label: String,
     host: HugePageHost,
     start: Instant,
     arms: Vec<Arm>,
 }
 
-/// Compares the plan's arms on `trace`, or as commands without one. After an interrupt the result is partial.
-pub(super) fn compare(plan: &Plan, trace: Option<Trace>) -> Result<Comparison> {
+/// Compares the commands of the first of `plans` that the adviser does not refuse. An interrupt makes it partial.
+pub fn compare(plans: &[Plan], frontend: &dyn Frontend) -> Result<Comparison> {
+    let (plan, others) = plans.split_first().context("there is nothing to compare")?;
+    // One runner serves every plan, since it keeps what came through standard input.
+    let mut runner = Runner::new(frontend, None, &plan.stat_options)?;
+    let mut result = run(plan, None, &mut runner, frontend);
+    for other in others {
+        let Some(refusal) = result.as_ref().err().and_then(|error| error.downcast_ref::<AdviceRefused>()) else {
+            break;
+        };
+        let note = format!("faultline {refusal}. So it compared what needs no advice.");
+        frontend.remark(&format!("{refusal}; comparing what needs no advice"));
+        result = run(other, None, &mut runner, frontend);
+        result.iter_mut().for_each(|comparison| comparison.notes.insert(0, note.clone()));
+    }
+    result
+}
+
+/// Compares the plan's replays of `trace`. An interrupt makes it partial.
+pub(crate) fn compare_on(trace: Trace, plan: &Plan, frontend: &dyn Frontend) -> Result<Comparison> {
+    run(plan, Some(trace), &mut Runner::new(frontend, Some(trace.path), &plan.stat_options)?, frontend)
+}
+
+fn run<'a>(
+    plan: &'a Plan,
+    trace: Option<Trace>,
+    runner: &mut Runner<'a>,
+    frontend: &'a dyn Frontend,
+) -> Result<Comparison> {
     let seed = plan.seed.unwrap_or_else(|| StdRng::from_os_rng().next_u32().into());
     let mut session = Session {
         plan,
-        runner: Runner::new(trace.map(|trace| trace.path), &plan.stat_options),
-        status: Status::new(),
+        runner,
+        frontend,
         label: trace.map(|trace| format!("{}: ", trace.name)).unwrap_or_default(),
-        host: host::huge_pages(),
+        host: host::huge_page_host(),
         start: Instant::now(),
         arms: plan.arms.iter().cloned().map(Arm::new).collect(),
     };
@@ -57,28 +82,28 @@ pub(super) fn compare(plan: &Plan, trace: Option<Trace>) -> Result<Comparison> {
     session.warm_up()?;
     let stopped = session.timed_rounds(seed)?;
     let (mut simulated_tlb, mut mishap) = (None, None);
-    if !interrupt::requested() && checksum_conflict(&session.arms).is_none() {
+    if !frontend.is_interrupted() && checksum_conflict(&session.arms).is_none() {
         // The verdict stands without its explanation.
         let explained = session.probed_rounds(seed).and_then(|()| session.simulate_tlb(trace));
         match explained {
             Ok(tlb) => simulated_tlb = tlb,
-            Err(_) if interrupt::requested() => {}
+            Err(_) if frontend.is_interrupted() => {}
             Err(error) => mishap = Some(format!("The explanation is incomplete: {error:#}").replace('\n', " ")),
         }
     }
     let trace = trace.map(|trace| trace.name.to_owned());
-    let conditions =
-        Conditions { trace, seed, stopped, machine: machine::describe(), thp: session.host, simulated_tlb };
+    let conditions = Conditions { trace, seed, stopped, machine: frontend.machine(), thp: session.host, simulated_tlb };
     let mut comparison = Comparison::new(session.arms, conditions);
     comparison.notes.extend(mishap);
+    comparison.gate = plan.gate.iter().flat_map(|gate| gate.check(&comparison.arms, stopped)).collect();
     Ok(comparison)
 }
 
-impl Session<'_> {
+impl Session<'_, '_> {
     fn warm_up(&mut self) -> Result<()> {
         for arm in &mut self.arms {
-            self.status.show(&format!("{}warming up {}", self.label, arm.setup.name));
-            arm.warm_up = self.runner.warm_up(&arm.setup, &self.status)?;
+            self.frontend.show(&format!("{}warming up {}", self.label, arm.setup.name));
+            arm.warm_up = self.runner.warm_up(&arm.setup)?;
         }
         Ok(())
     }
@@ -94,17 +119,16 @@ impl Session<'_> {
             let mut round = Vec::new();
             for (position, index) in order.next().into_iter().flatten().enumerate() {
                 let setup = &self.plan.arms[index];
-                self.status.show(&format!(
+                self.frontend.show(&format!(
                     "{}round {} of at most {}: {}",
                     self.label,
                     done + 1,
                     self.plan.runs,
                     setup.name
                 ));
-                let primed_bytes = prime(self.memory_needed());
                 // Half a round pairs with nothing.
-                let Some(run) = self.runner.timed(setup)? else { return Ok(Stop::Interrupted) };
-                round.push((index, Run { position, primed_bytes, ..run }));
+                let Some(run) = self.runner.timed(setup, self.memory_needed())? else { return Ok(Stop::Interrupted) };
+                round.push((index, Run { position, ..run }));
             }
             round.into_iter().for_each(|(index, run)| self.arms[index].push(run));
         }
@@ -125,7 +149,9 @@ impl Session<'_> {
         } else if done >= self.plan.fewest_rounds && !self.has_time_for(round) {
             Some(Stop::Time)
         } else {
-            is_tight(&times, f64::from(self.plan.precision_ppm) / 1e6).then_some(Stop::Tight)
+            let precision = f64::from(self.plan.precision_ppm) / 1e6;
+            let gate = self.plan.gate.as_ref().map(|gate| gate.is_settled(&self.arms, precision));
+            gate.unwrap_or_else(|| is_tight(&times, precision)).then_some(Stop::Tight)
         }
     }
 
@@ -137,10 +163,10 @@ impl Session<'_> {
         for (done, round) in rounds(self.arms.len(), seed).take(self.plan.probed_runs).enumerate() {
             let start = Instant::now();
             for index in round {
-                prime(self.memory_needed());
+                let memory_bytes = self.memory_needed();
                 let arm = &mut self.arms[index];
-                self.status.show(&format!("{}probed run {}: {}", self.label, done + 1, arm.setup.name));
-                arm.probed.extend(self.runner.probed(&arm.setup).context("a probed run failed")?);
+                self.frontend.show(&format!("{}probed run {}: {}", self.label, done + 1, arm.setup.name));
+                arm.probed.extend(self.runner.probed(&arm.setup, memory_bytes).context("a probed run failed")?);
             }
             if !self.has_time_for(start.elapsed()) {
                 break;
@@ -154,11 +180,11 @@ impl Session<'_> {
         let mut probed = self.arms.iter().flat_map(|arm| &arm.probed).peekable();
         let uncounted = probed.peek().is_some() && probed.all(|run| run.measurement.counters.dtlb_misses.is_none());
         let Some(trace) = trace.filter(|_| uncounted && self.plan.varies_thp()) else { return Ok(None) };
-        self.status.show(&format!("{}simulating a TLB", self.label));
+        self.frontend.show(&format!("{}simulating a TLB", self.label));
         let simulate = || -> Result<_> {
-            let options = parse_replay(&self.plan.arms[0].arguments)?.spec()?.read;
+            let options = self.frontend.read_options(&self.plan.arms[0].arguments)?;
             let mut reader =
-                Reader::open_files(open_path(trace.path)?, &options, &Mapper::default(), interrupt::flag())?;
+                Reader::open_files(open_path(trace.path)?, &options, &Mapper::default(), self.frontend.interrupt())?;
             Ok(simulate_tlb(&mut reader, SIMULATED_ACCESSES)?)
         };
         let tlb = simulate().context("cannot simulate a TLB")?;

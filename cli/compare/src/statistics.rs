@@ -55,10 +55,14 @@ pub struct Ratio {
 impl Ratio {
     /// The ratio of `over` to `under`, which hold a time for each round, in a comparison of `arms` arms.
     pub(super) fn paired(over: &[u64], under: &[u64], arms: usize, stop: Stop) -> Option<Self> {
+        Self::among(over, under, arms * (arms - 1) / 2, stop)
+    }
+
+    /// The same ratio, as one of so many `intervals` that must all hold together.
+    pub(super) fn among(over: &[u64], under: &[u64], intervals: usize, stop: Stop) -> Option<Self> {
         let log = |ns: &u64| (*ns.max(&1) as f64).ln();
         let sample = Trimmed::of(over.iter().zip(under).map(|(over, under)| log(over) - log(under)).collect())?;
-        let pairs = (arms * (arms - 1) / 2).max(1);
-        let error_rate = ERROR_RATE / 2.0 / pairs as f64;
+        let error_rate = ERROR_RATE / 2.0 / intervals.max(1) as f64;
         let multiplier = match stop {
             Stop::Runs | Stop::Time => one_look(sample.kept, error_rate),
             Stop::Tight | Stop::Interrupted | Stop::Futile => every_look(sample.kept, error_rate),
@@ -86,10 +90,9 @@ impl Ratio {
 }
 
 /// Whether to stop after these rounds. `times` holds each arm's runs; a `precision` of 0 never stops.
-pub fn is_tight(times: &[&[u64]], precision: f64) -> bool {
+pub(super) fn is_tight(times: &[&[u64]], precision: f64) -> bool {
     let rounds = times.iter().map(|runs| runs.len()).min().unwrap_or(0);
-    // Only after a whole number of turns has each arm stood in each position equally often.
-    if precision <= 0.0 || rounds < FEWEST_ROUNDS || !rounds.is_multiple_of(times.len()) {
+    if precision <= 0.0 || !is_whole_turn(rounds, times.len()) {
         return false;
     }
     let ranking = ranking(times);
@@ -97,6 +100,11 @@ pub fn is_tight(times: &[&[u64]], precision: f64) -> bool {
         Ratio::paired(times[arm], times[ranking[0]], times.len(), Stop::Tight)
             .is_some_and(|ratio| ratio.is_tight(precision))
     })
+}
+
+/// Whether a comparison may stop here of its own accord: each arm has stood in each position equally often.
+pub(super) fn is_whole_turn(rounds: usize, arms: usize) -> bool {
+    rounds >= FEWEST_ROUNDS && rounds.is_multiple_of(arms)
 }
 
 /// The arms' indices, fastest first, by how many others each beats round for round.

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
@@ -11,10 +12,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::status::Status;
 use super::store::Store;
-use super::sweep;
-use crate::{interrupt, output};
+use crate::Frontend;
 
 const JOB_NAME: &str = "faultline-compare";
 /// The states from which a task does not come back.
@@ -26,24 +25,45 @@ const PATIENCE: u32 = 5;
 /// The state of each task that Slurm still remembers.
 type States = BTreeMap<usize, String>;
 
+/// A job array. Its id means something only to the cluster that has it.
+pub(super) struct Job {
+    pub(super) id: u64,
+    /// The cluster, if sbatch was asked to choose one.
+    pub(super) cluster: Option<String>,
+}
+
+impl Job {
+    /// The option that points Slurm's programs at its cluster.
+    fn cluster_option(&self) -> Option<String> {
+        self.cluster.as_ref().map(|cluster| format!("--clusters={cluster}"))
+    }
+}
+
+impl fmt::Display for Job {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id.fmt(formatter)
+    }
+}
+
 /// Runs those of `numbers` that are not finished, and waits. Each that fails leaves its failure in the store.
 pub(super) fn run(store: &mut Store, numbers: &[usize], sbatch_options: &[String]) -> Result<()> {
+    let frontend = store.frontend;
     if let Some(job) = store.slurm_job().filter(|_| numbers.iter().any(|&number| !is_finished(store, number)))
-        && unfinished(&states(job)?) > 0
+        && unfinished(&states(&job)?) > 0
     {
-        output::remark(format_args!("waiting for Slurm job {job}, which this sweep submitted earlier"));
-        if wait(job)?.is_none() {
+        frontend.remark(&format!("waiting for Slurm job {job}, which this sweep submitted earlier"));
+        if wait(&job, frontend)?.is_none() {
             return Ok(());
         }
     }
-    let pending = sweep::pending(store, numbers);
+    let pending = super::pending(store, numbers);
     if pending.is_empty() {
         return Ok(());
     }
     let job = submit(store, &pending, sbatch_options)?;
-    store.set_slurm_job(job)?;
-    output::remark(format_args!("submitted Slurm job {job} for {} of {} traces", pending.len(), numbers.len()));
-    let Some(states) = wait(job)? else { return Ok(()) };
+    store.set_slurm_job(&job)?;
+    frontend.remark(&format!("submitted Slurm job {job} for {} of {} traces", pending.len(), numbers.len()));
+    let Some(states) = wait(&job, frontend)? else { return Ok(()) };
     // Listing a folder makes an NFS client forget which of its files were missing.
     let _ = std::fs::read_dir(store.folder()).map(Iterator::count);
     for number in pending.into_iter().filter(|&number| !is_finished(store, number)) {
@@ -52,7 +72,7 @@ pub(super) fn run(store: &mut Store, numbers: &[usize], sbatch_options: &[String
         let log = store.folder().join(format!("slurm-{job}_{number}.log"));
         let cause = store.failure(number).unwrap_or_else(|| match log.exists() {
             true => format!("it left no result; see {}", log.display()),
-            false => "it left neither result nor log: it never started, or --out is not shared".to_owned(),
+            false => "it left neither result nor log: it never started, or the folder is not shared".to_owned(),
         });
         store.fail(number, &anyhow::anyhow!("Slurm task {job}_{number} is {state}: {cause}"))?;
     }
@@ -60,11 +80,11 @@ pub(super) fn run(store: &mut Store, numbers: &[usize], sbatch_options: &[String
 }
 
 /// The work of one task, on its node.
-pub(super) fn run_task(folder: &Path) -> Result<ExitCode> {
-    let store = Store::join(folder)?;
+pub fn run_task(folder: &Path, frontend: &dyn Frontend) -> Result<ExitCode> {
+    let store = Store::join(folder, frontend)?;
     let number = std::env::var("SLURM_ARRAY_TASK_ID").ok().and_then(|index| index.parse().ok());
     let number = number.filter(|&number| number < store.len()).context("SLURM_ARRAY_TASK_ID names no trace")?;
-    if let Err(failure) = sweep::compare_and_keep(&store, number)? {
+    if let Err(failure) = super::compare_and_keep(&store, number)? {
         bail!(failure.error);
     }
     Ok(if is_finished(&store, number) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -74,7 +94,7 @@ fn is_finished(store: &Store, number: usize) -> bool {
     matches!(store.finished(number), Ok(Some(_)))
 }
 
-fn submit(store: &Store, numbers: &[usize], options: &[String]) -> Result<u64> {
+fn submit(store: &Store, numbers: &[usize], options: &[String]) -> Result<Job> {
     let program = std::env::current_exe().context("cannot find faultline's own path")?;
     let folder = store.folder().as_os_str().as_bytes();
     let words = [b"exec", program.as_os_str().as_bytes(), b"compare", b"--slurm-task", folder];
@@ -88,21 +108,24 @@ fn submit(store: &Store, numbers: &[usize], options: &[String]) -> Result<u64> {
     sbatch.args(["--nodes=1", "--exclusive"]).args(options).args(["--parsable", "--job-name", JOB_NAME]);
     sbatch.arg(format!("--array={}", indices.join(","))).args([log, task].map(OsString::from_vec));
     let answer = ask(&mut sbatch)?;
-    let job = answer.lines().last().and_then(|line| line.split(';').next()?.trim().parse().ok());
+    // It prints `ID` or `ID;CLUSTER`.
+    let mut fields = answer.lines().last().unwrap_or_default().split(';').map(str::trim);
+    let id = fields.next().and_then(|id| id.parse().ok());
+    let job = id.map(|id| Job { id, cluster: fields.next().map(str::to_owned) });
     job.with_context(|| format!("sbatch gave no job id: {answer}"))
 }
 
 /// Waits for every task of `job`. An interrupt ends the wait, not the job.
-fn wait(job: u64) -> Result<Option<States>> {
-    let (start, status) = (Instant::now(), Status::new());
+fn wait(job: &Job, frontend: &dyn Frontend) -> Result<Option<States>> {
+    let start = Instant::now();
     let mut failures = 0;
-    while !interrupt::requested() {
+    while !frontend.is_interrupted() {
         match states(job) {
             Ok(states) if unfinished(&states) == 0 => return Ok(Some(states)),
             Ok(states) => {
                 failures = 0;
                 let running = states.values().filter(|state| *state == "RUNNING").count();
-                status.show(&format!("Slurm job {job}: {} tasks left, {running} running", unfinished(&states)));
+                frontend.show(&format!("Slurm job {job}: {} tasks left, {running} running", unfinished(&states)));
             }
             Err(_) if failures < PATIENCE => failures += 1,
             Err(error) => {
@@ -111,16 +134,18 @@ fn wait(job: u64) -> Result<Option<States>> {
         }
         // The controller is shared, so ask less and less often.
         let next = Instant::now() + (start.elapsed() / 10).clamp(Duration::from_secs(1), Duration::from_secs(60));
-        while Instant::now() < next && !interrupt::requested() {
+        while Instant::now() < next && !frontend.is_interrupted() {
             std::thread::sleep(Duration::from_millis(100));
         }
     }
-    drop(status);
-    output::remark(format_args!("Slurm job {job} goes on; run this again to gather it, or end it with scancel {job}"));
+    let cluster = job.cluster_option().map(|option| format!(" {option}")).unwrap_or_default();
+    frontend.remark(&format!(
+        "Slurm job {job} goes on; run this again to gather it, or end it with scancel{cluster} {job}"
+    ));
     Ok(None)
 }
 
-fn states(job: u64) -> Result<States> {
+fn states(job: &Job) -> Result<States> {
     // Asking by id would fail once Slurm has forgotten the job.
     let options = ["--me", "--all", "--noheader", "--array", "--states=all", "--format=%F %K %T", "--name", JOB_NAME];
     let mut squeue = Command::new("squeue");
@@ -128,7 +153,7 @@ fn states(job: u64) -> Result<States> {
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"SQUEUE_")) {
         squeue.env_remove(name);
     }
-    Ok(parse_states(&ask(squeue.args(options))?, job))
+    Ok(parse_states(&ask(squeue.args(options).args(job.cluster_option()))?, job.id))
 }
 
 fn parse_states(listing: &str, job: u64) -> States {
@@ -147,7 +172,7 @@ fn unfinished(states: &States) -> usize {
 fn ask(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let answer = command.stdin(Stdio::null()).output();
-    let answer = answer.with_context(|| format!("cannot run {program}; --slurm needs Slurm's programs on PATH"))?;
+    let answer = answer.with_context(|| format!("cannot run {program}; Slurm's programs must be on PATH"))?;
     ensure!(answer.status.success(), "{program} failed: {}", String::from_utf8_lossy(&answer.stderr).trim());
     Ok(String::from_utf8_lossy(&answer.stdout).into_owned())
 }

@@ -10,11 +10,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use faultline_report::comparison::Comparison;
 use serde::{Deserialize, Serialize};
 
-use super::plan::Plan;
-use crate::output::{self, Usage};
+use super::slurm::Job;
+use crate::{Comparison, Frontend, Mistake, Plan};
 
 /// The version of the folder's format.
 const VERSION: u64 = 1;
@@ -28,6 +27,9 @@ struct Manifest {
     traces: Vec<Trace>,
     /// The job array that was last submitted.
     slurm_job: Option<u64>,
+    /// The cluster that has it, if sbatch named one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    slurm_cluster: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,21 +56,24 @@ pub(super) struct Stamp {
 
 #[derive(Serialize, Deserialize)]
 struct Finished {
+    /// As in what `compare` prints, so that the same scripts read both.
+    schema: u32,
     #[serde(flatten)]
     comparison: Comparison,
     #[serde(flatten)]
     stamp: Stamp,
 }
 
-pub(super) struct Store {
+pub(super) struct Store<'a> {
+    pub(super) frontend: &'a dyn Frontend,
     folder: PathBuf,
     manifest: Manifest,
     _lock: Option<File>,
 }
 
-impl Store {
+impl<'a> Store<'a> {
     /// Takes over the sweep in `folder`, or starts one.
-    pub(super) fn own(folder: &Path, plan: &Plan) -> Result<Self> {
+    pub(super) fn own(folder: &Path, plan: &Plan, frontend: &'a dyn Frontend) -> Result<Self> {
         let shown = folder.display();
         let lock = fs::create_dir_all(folder)
             .and_then(|()| File::options().create(true).append(true).open(folder.join("lock")))
@@ -77,19 +82,25 @@ impl Store {
         ensure!(!matches!(lock.try_lock(), Err(TryLockError::WouldBlock)), "another sweep is running in {shown}");
         let manifest = match read_manifest(folder)? {
             Some(manifest) if manifest.plan == *plan => manifest,
-            Some(_) => bail!(Usage(format!(
-                "{shown} holds a sweep with other options (see {MANIFEST} there); repeat those, or choose another --out"
+            Some(_) => bail!(Mistake(format!(
+                "{shown} holds a sweep with other options (see {MANIFEST} there); repeat those, or choose another folder"
             ))),
-            None => Manifest { version: VERSION, plan: plan.clone(), traces: Vec::new(), slurm_job: None },
+            None => Manifest {
+                version: VERSION,
+                plan: plan.clone(),
+                traces: Vec::new(),
+                slurm_job: None,
+                slurm_cluster: None,
+            },
         };
-        Ok(Self { folder: std::path::absolute(folder)?, manifest, _lock: Some(lock) })
+        Ok(Self { frontend, folder: std::path::absolute(folder)?, manifest, _lock: Some(lock) })
     }
 
     /// Opens a sweep that another process owns, to do one of its tasks.
-    pub(super) fn join(folder: &Path) -> Result<Self> {
+    pub(super) fn join(folder: &Path, frontend: &'a dyn Frontend) -> Result<Self> {
         let manifest = read_manifest(folder)?
             .with_context(|| format!("no sweep is in {}; is it on a shared file system?", folder.display()))?;
-        Ok(Self { folder: folder.to_owned(), manifest, _lock: None })
+        Ok(Self { frontend, folder: folder.to_owned(), manifest, _lock: None })
     }
 
     /// The numbers of `traces`, entering those that are new.
@@ -131,12 +142,12 @@ impl Store {
         }
     }
 
-    pub(super) fn slurm_job(&self) -> Option<u64> {
-        self.manifest.slurm_job
+    pub(super) fn slurm_job(&self) -> Option<Job> {
+        Some(Job { id: self.manifest.slurm_job?, cluster: self.manifest.slurm_cluster.clone() })
     }
 
-    pub(super) fn set_slurm_job(&mut self, job: u64) -> Result<()> {
-        self.manifest.slurm_job = Some(job);
+    pub(super) fn set_slurm_job(&mut self, job: &Job) -> Result<()> {
+        (self.manifest.slurm_job, self.manifest.slurm_cluster) = (Some(job.id), job.cluster.clone());
         self.save_manifest()
     }
 
@@ -150,7 +161,7 @@ impl Store {
     pub(super) fn finished(&self, number: usize) -> Result<Option<Comparison>> {
         let path = self.file(number, "json");
         let Some(bytes) = read_if_present(&path)? else { return Ok(None) };
-        let Finished { comparison, stamp } =
+        let Finished { comparison, stamp, .. } =
             serde_json::from_slice(&bytes).with_context(|| format!("{} is damaged", path.display()))?;
         let arms = comparison.arms.iter().map(|arm| &arm.setup);
         ensure!(arms.eq(&self.plan().arms), "{} is from another sweep", path.display());
@@ -160,8 +171,8 @@ impl Store {
 
     /// Keeps a comparison of the trace as it was at `stamp`.
     pub(super) fn finish(&self, number: usize, stamp: Stamp, comparison: &Comparison) -> Result<()> {
-        let line = output::json_line(&Finished { comparison: comparison.clone(), stamp })?;
-        write(&self.file(number, "json"), &line)
+        let line = serde_json::to_string(&Finished { schema: 1, comparison: comparison.clone(), stamp })? + "\n";
+        self.frontend.write_file(&self.file(number, "json"), &line)
     }
 
     /// The error that the trace's last attempt left.
@@ -170,7 +181,7 @@ impl Store {
     }
 
     pub(super) fn fail(&self, number: usize, error: &anyhow::Error) -> Result<()> {
-        write(&self.file(number, "error"), &format!("{error:#}\n"))
+        self.frontend.write_file(&self.file(number, "error"), &format!("{error:#}\n"))
     }
 
     pub(super) fn forget_failure(&self, number: usize) {
@@ -185,14 +196,14 @@ impl Store {
     }
 
     fn save_manifest(&self) -> Result<()> {
-        write(&self.folder.join(MANIFEST), &(serde_json::to_string_pretty(&self.manifest)? + "\n"))
+        self.frontend.write_file(&self.folder.join(MANIFEST), &(serde_json::to_string_pretty(&self.manifest)? + "\n"))
     }
 }
 
 fn read_manifest(folder: &Path) -> Result<Option<Manifest>> {
     let path = folder.join(MANIFEST);
     let Some(bytes) = read_if_present(&path)? else { return Ok(None) };
-    let damaged = || format!("{} is damaged; choose another --out", path.display());
+    let damaged = || format!("{} is damaged; choose another folder", path.display());
     let value: serde_json::Value = serde_json::from_slice(&bytes).with_context(damaged)?;
     let version = value["version"].as_u64().with_context(damaged)?;
     ensure!(version == VERSION, "{} has version {version}, and this faultline reads version {VERSION}", path.display());
@@ -208,21 +219,19 @@ fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-fn write(path: &Path, text: &str) -> Result<()> {
-    output::write_file(path, |file| Ok(file.write_all(text.as_bytes())?))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_folder_of_version_1_is_read() {
-        let store =
-            Store::join(concat!(env!("CARGO_MANIFEST_DIR"), "/src/commands/compare/version1").as_ref()).unwrap();
-        assert_eq!((store.name(0), store.path(0), store.plan().runs), ("a.bin", Path::new("/traces/a.bin"), 2));
-        let kept: Finished = serde_json::from_slice(&fs::read(store.file(0, "json")).unwrap()).unwrap();
-        assert_eq!(kept.comparison.arms[1].setup, store.plan().arms[1]);
+        let folder = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src/sweep/version1"));
+        let Manifest { plan, traces, .. } = read_manifest(folder).unwrap().unwrap();
+        assert!(
+            traces[0].name == "a.bin" && traces[0].path == StoredPath::Text("/traces/a.bin".into()) && plan.runs == 2
+        );
+        let kept: Finished = serde_json::from_slice(&fs::read(folder.join("0000-a-bin.json")).unwrap()).unwrap();
+        assert_eq!(kept.comparison.arms[1].setup, plan.arms[1]);
         assert_eq!(kept.comparison.arms[1].huge_bytes, Some(2 << 20));
     }
 }

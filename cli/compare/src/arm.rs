@@ -1,11 +1,14 @@
 //! One side of a comparison, and its runs.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 
+use faultline_account::{Measurement, SmallPageCause};
+use faultline_profile::advice::{self, Launch};
+use faultline_profile::footprint::Loaded;
 use serde::{Deserialize, Serialize};
 
 use super::statistics::{Ratio, median};
-use faultline_account::Measurement;
 
 /// What an arm runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +21,15 @@ pub struct Setup {
     pub arguments: Vec<String>,
     /// The THP setting, varied or not.
     pub thp: String,
+    /// A shell command that runs before each run, untimed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepare: Option<String>,
+    /// A command's words as they are, where `arguments` has them as text.
+    #[serde(skip)]
+    pub words: Vec<OsString>,
+    /// How a command is started.
+    #[serde(skip)]
+    pub launch: Launch,
 }
 
 /// One side of a comparison. The figures are medians over the timed runs.
@@ -32,7 +44,7 @@ pub struct Arm {
     pub median_ns: Option<u64>,
     /// Its speed against the first arm's: that arm's time over its own. The first arm has none.
     pub speed: Option<Ratio>,
-    /// Guest memory that the kernel backed with huge pages; for a command, anonymous memory.
+    /// Guest memory that the kernel backed with huge pages; for a command, any memory.
     pub huge_bytes: Option<u64>,
     /// Page faults, by the kernel's count.
     pub fault_count: Option<u64>,
@@ -62,28 +74,30 @@ impl Arm {
         self.peak_resident_bytes = self.median_of(|run| run.peak_resident_bytes);
     }
 
-    pub(super) fn name(&self) -> &str {
+    /// Its name.
+    pub fn name(&self) -> &str {
         &self.setup.name
     }
 
     /// The median of a figure, over the timed runs that have it.
-    pub(super) fn median_of(&self, figure: impl Fn(&Run) -> Option<u64>) -> Option<u64> {
+    pub fn median_of(&self, figure: impl Fn(&Run) -> Option<u64>) -> Option<u64> {
         median(self.runs.iter().filter_map(figure))
     }
 
     /// The sum of a figure, if every timed run has it.
-    pub(super) fn total_of(&self, figure: impl Fn(&Run) -> Option<u64>) -> Option<u64> {
+    pub fn total_of(&self, figure: impl Fn(&Run) -> Option<u64>) -> Option<u64> {
         self.runs.iter().map(figure).sum::<Option<u64>>().filter(|_| !self.runs.is_empty())
     }
 
     /// The probed run of middling length. Showing one whole run keeps the rows adding up.
-    pub(super) fn typical_probed(&self) -> Option<&ProbedRun> {
+    pub fn typical_probed(&self) -> Option<&ProbedRun> {
         let mut runs: Vec<&ProbedRun> = self.probed.iter().collect();
         runs.sort_by_key(|run| run.wall_ns);
         runs.get(runs.len().checked_sub(1)? / 2).copied()
     }
 
-    pub(super) fn flagged(&self, flag: Flag) -> usize {
+    /// How many timed runs have this flag.
+    pub fn flagged(&self, flag: Flag) -> usize {
         self.runs.iter().filter(|run| run.flags.contains(&flag)).count()
     }
 }
@@ -102,7 +116,7 @@ pub struct Run {
     pub fault_count: Option<u64>,
     /// Those that waited for I/O.
     pub major_fault_count: Option<u64>,
-    /// Guest memory that the kernel backed with huge pages. For a command, the most anonymous memory seen so.
+    /// Guest memory that the kernel backed with huge pages. For a command, any memory, at the fullest look.
     pub huge_bytes: Option<u64>,
     /// Guest memory that was resident at the end.
     pub guest_resident_bytes: Option<u64>,
@@ -126,6 +140,12 @@ pub struct Run {
     pub host_compaction_stalls: Option<u64>,
     /// Why it deserves doubt. A flagged run counts like any other.
     pub flags: Vec<Flag>,
+    /// What the adviser did, if the command ran under it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<advice::Report>,
+    /// What the command had loaded, if that was looked at.
+    #[serde(skip)]
+    pub loaded: Option<Loaded>,
 }
 
 /// The memory of the mappings that serve one purpose.
@@ -137,6 +157,9 @@ pub struct Footprint {
     pub resident_bytes: u64,
     /// What was in huge pages.
     pub huge_bytes: u64,
+    /// Why a command's largest such mapping in small pages was so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why_small_pages: Option<SmallPageCause>,
 }
 
 /// A reason to doubt a run.
@@ -150,9 +173,11 @@ pub enum Flag {
 }
 
 impl Flag {
-    pub(super) const ALL: [Self; 2] = [Self::Cold, Self::Busy];
+    /// Every flag.
+    pub const ALL: [Self; 2] = [Self::Cold, Self::Busy];
 
-    pub(super) fn key(self) -> &'static str {
+    /// Its name in JSON.
+    pub fn key(self) -> &'static str {
         match self {
             Self::Cold => "cold",
             Self::Busy => "busy",
