@@ -21,7 +21,8 @@ use crate::values;
 pub(crate) struct ReplayArgs {
     /// How an access finds its page [default: fast]
     #[arg(long, value_parser = choice::<Backend>(&[
-        ("fast", "a page cache, and batches where it misses"),
+        ("fast", "a software TLB; where that misses, accesses are batched and reordered"),
+        ("tlb", "the software TLB alone, one access at a time and in order, as an emulator must go"),
         ("map", "a hash look-up on every access"),
         ("last-page", "the page of the access before, or else a look-up"),
         ("noop", "decode and check, but keep nothing; loads give 0"),

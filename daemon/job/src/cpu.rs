@@ -56,8 +56,9 @@ impl Run<'_> {
         mut seat: Seat<'_>,
         kept: Option<&mut Option<Memory>>,
     ) -> Result<Done, JobError> {
-        // A kept memory must stand at the failed access, and a virtual clock that paces others must see every access.
-        let helpers = if kept.is_none() && self.files.traces.len() == 1 { self.spec.helpers() } else { 0 };
+        // A virtual clock that paces others must see every access, in short steps.
+        let helpers = (self.files.traces.len() == 1).then(|| self.spec.helpers());
+        let is_kept = kept.is_some();
         let name = if self.files.traces.len() == 1 { "replay".to_owned() } else { format!("cpu {index}") };
         let _entered = observe::enter(self.observer.clone(), Role::Replay, &name);
         seat.arrive();
@@ -67,7 +68,7 @@ impl Run<'_> {
         clock();
         let start = Instant::now();
         let mut own = None;
-        let result = self.replay(index, seat, helpers, kept.unwrap_or(&mut own));
+        let result = self.replay(index, seat, helpers, is_kept, kept.unwrap_or(&mut own));
         self.handle.gauge(index).forget_ranges();
         drop(own);
         if result.is_err() {
@@ -80,7 +81,8 @@ impl Run<'_> {
         &self,
         index: usize,
         seat: Seat<'_>,
-        helpers: usize,
+        helpers: Option<usize>,
+        is_kept: bool,
         memory: &mut Option<Memory>,
     ) -> Result<Done, JobError> {
         let trace = &self.files.traces[index];
@@ -100,13 +102,16 @@ impl Run<'_> {
             };
         let memory = match memory {
             Some(memory) => memory,
-            none => none.insert(self.new_memory(index)?),
+            none => none.insert(self.new_memory(index, is_kept)?),
         };
         // Cached blocks are resident already, and a warm job should need the same ones as the job before.
-        if helpers > 0 && !self.supply.is_cached {
+        if helpers > Some(0) && !is_kept && !self.supply.is_cached {
             memory.allow_faults_ahead();
         }
-        let mut replay = Replay::new(self.spec.backend).with_helpers(helpers);
+        let mut replay = Replay::new(self.spec.backend);
+        if let Some(helpers) = helpers {
+            replay = replay.with_bins(helpers);
+        }
         let whole = match self.steps(index, seat, &mut replay, &mut reader, memory) {
             Err(ReplayError::Trace(TraceError::Interrupted)) => false,
             ended => ended.map_err(failed)?,
@@ -137,7 +142,7 @@ impl Run<'_> {
         Ok(done)
     }
 
-    fn new_memory(&self, index: usize) -> Result<Memory, JobError> {
+    fn new_memory(&self, index: usize, is_kept: bool) -> Result<Memory, JobError> {
         let restore = self.files.restore.as_ref();
         let snapshot = restore.map(|named| {
             let mut shared = faultline_host::lock(&self.snapshot);
@@ -146,7 +151,7 @@ impl Run<'_> {
             Ok(snapshot)
         });
         let spill = self.files.spill.get(index).map(File::try_clone).transpose().map_err(JobError::Start)?;
-        self.supply.memory(snapshot.transpose()?, spill).map_err(|error| blame(error, restore))
+        self.supply.memory(snapshot.transpose()?, spill, is_kept).map_err(|error| blame(error, restore))
     }
 
     /// Replays until the trace ends, which gives true, or the job is stopped.
@@ -181,6 +186,6 @@ impl Run<'_> {
             }
             steps = steps.wrapping_add(1);
         }
-        Ok(false)
+        replay.flush(memory).map(|()| false)
     }
 }

@@ -24,7 +24,7 @@ impl Resources {
     pub fn memory(&self, spec: &Spec, restore: Option<&Named>) -> Result<Memory, JobError> {
         let supply = Supply::new(self, spec, 1);
         let snapshot = restore.map(|named| supply.open(named)).transpose()?;
-        supply.memory(snapshot, None).map_err(|error| blame(error, restore))
+        supply.memory(snapshot, None, true).map_err(|error| blame(error, restore))
     }
 }
 
@@ -43,6 +43,8 @@ impl<'a> Supply<'a> {
     pub(crate) fn new(resources: &Resources, spec: &'a Spec, cpus: usize) -> Self {
         let mode = if resources.caches.is_some() || spec.repeats() > 1 { spec.cache } else { CacheMode::Off };
         let outer = resources.budget.clone().unwrap_or_default();
+        // The default budget reads the machine's limits when first asked, which must not be within the timed span.
+        outer.limit();
         let own = match (spec.max_memory, &resources.budget) {
             (Some(limit), Some(shared)) => shared.child("--max-memory", limit),
             (Some(limit), None) => Budget::new("--max-memory", limit),
@@ -59,8 +61,15 @@ impl<'a> Supply<'a> {
             .map_err(|cause| JobError::Snapshot { file: named.name.clone(), cause })
     }
 
-    pub(crate) fn memory(&self, snapshot: Option<Arc<Snapshot>>, spill: Option<File>) -> Result<Memory, Error> {
+    /// A memory that `is_kept` beyond the job starts small. Any other has huge pages from its first page on.
+    pub(crate) fn memory(
+        &self,
+        snapshot: Option<Arc<Snapshot>>,
+        spill: Option<File>,
+        is_kept: bool,
+    ) -> Result<Memory, Error> {
         let mut options = Options::with_mapper(self.memories.clone());
+        options.starts_small = is_kept;
         if spill.is_some() && self.cpus > 1 {
             // A memory can spill only its own pages, so each needs a share that the others cannot take.
             let budget = self.memories.budget();

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use faultline_job::outcome::Outcome;
 use faultline_job::{Backend, Files, Job, JobError, Named, Resources, Spec, Trace};
-use faultline_mapping::Caches;
-use faultline_memory::{Hasher, Memory, RestoreMode};
+use faultline_mapping::{Budget, Caches};
+use faultline_memory::{Hasher, Memory, RestoreMode, Rights};
 use faultline_trace::{Access, Input};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -27,7 +30,7 @@ fn accesses(seed: u64, stretches: usize) -> Vec<Access> {
             let near_border = rng.random_bool(0.1);
             let mut offset = rng.random_range(if near_border { 4085..4096 } else { 0..64 });
             let (page, stores) = match style {
-                // Pages that share one line of the page cache, so that it misses.
+                // Pages that share one line of the TLB, so that it misses.
                 0 => (rng.random_range(0..40u64) << 12, 0.3),
                 // A run of like loads, now and then broken.
                 1 if rng.random_bool(0.998) => {
@@ -117,7 +120,7 @@ proptest! {
         let accesses = accesses(seed, stretches);
         let (expected, bytes) = (model(&accesses), encoded(&accesses));
         let stores = accesses.iter().filter(|access| access.value.is_some()).count() as u64;
-        for backend in [Backend::Fast, Backend::Map, Backend::LastPage, Backend::Noop] {
+        for backend in [Backend::Fast, Backend::Tlb, Backend::Map, Backend::LastPage, Backend::Noop] {
             let outcome = run(&Spec { backend, ..spec.clone() }, files(&[&bytes])).unwrap();
             prop_assert_eq!((outcome.accesses, outcome.stores), (accesses.len() as u64, stores));
             prop_assert_eq!(results(&outcome), if backend == Backend::Noop { (0, 0) } else { expected }, "{:?}", backend);
@@ -148,30 +151,116 @@ proptest! {
         }
         let before = encoded(before);
         let bytes = [&before[..], &bad, &after].concat();
-        for backend in [Backend::Fast, Backend::Map, Backend::LastPage, Backend::Noop] {
+        for backend in [Backend::Fast, Backend::Tlb, Backend::Map, Backend::LastPage, Backend::Noop] {
             let error = run(&Spec { backend, ..Spec::default() }, files(&[&bytes])).unwrap_err().to_string();
             prop_assert!(error.contains(&format!("offset {}", before.len())), "{:?}: {}", backend, error);
         }
     }
 }
 
-#[test]
-fn threads_that_share_a_large_guests_accesses_give_the_models_results() {
+/// A guest that is large enough for bins, then accesses to the pages that `pick` numbers. Some of those are new, and a
+/// few accesses straddle.
+fn large_guest(stride: u64, pick: impl Fn(&mut SmallRng) -> u64) -> Vec<Access> {
     let rng = &mut SmallRng::seed_from_u64(5);
-    let mut accesses: Vec<_> = (0..10_000).map(|page| Access::store(page << 12, 8, page + 1)).collect();
-    for index in 0..400_000 {
-        // A few pages are new, and in the second half a few accesses straddle.
-        let (page, width) = (rng.random_range(0..10_500u64), 1u8 << rng.random_range(0..4));
-        let last = if index > 200_000 && rng.random_bool(0.001) { 4095 } else { 4096 - u64::from(width) };
-        let address = page << 12 | (rng.random_range(4085..4108) % 4096).min(last);
+    let mut accesses: Vec<_> = (0..9000).map(|page| Access::store((page * stride) << 12, 8, page + 1)).collect();
+    for _ in 0..200_000 {
+        let width = 1u8 << rng.random_range(0..4);
+        let last = if rng.random_bool(0.01) { 4095 } else { 4096 - u64::from(width) };
+        let address = (pick(rng) * stride) << 12 | (rng.random_range(4088..4100) % 4096).min(last);
         let store = rng.random_bool(0.5);
         accesses.push(if store { Access::store(address, width, rng.random()) } else { Access::load(address, width) });
     }
-    let (expected, bytes) = (model(&accesses), encoded(&accesses));
-    for (threads, hasher) in [(1, Hasher::Fold), (2, Hasher::Fold), (4, Hasher::Fx)] {
+    accesses
+}
+
+fn uniform_guest() -> Vec<Access> {
+    large_guest(1, |rng| rng.random_range(0..16_000))
+}
+
+#[test]
+fn bins_give_the_models_results_on_uniform_skewed_and_strided_guests() {
+    let skewed = large_guest(1, |rng| rng.random_range(0..16_000) >> (rng.random_range(0..2) * 12));
+    let strided = large_guest(1 << 20, |rng| rng.random_range(0..10_000));
+    for (accesses, threads, hasher) in
+        [(uniform_guest(), 1, Hasher::Fold), (skewed, 2, Hasher::Fx), (strided, 4, Hasher::Fold)]
+    {
         let mut spec = Spec { hasher, digest: true, ..Spec::default() };
         spec.read.threads = Some(threads);
-        assert_eq!(results(&run(&spec, files(&[&bytes])).unwrap()), expected, "{threads} threads");
+        let budget = Budget::new("the test's limit", 4 << 30);
+        let resources = Resources { caches: None, budget: Some(budget.clone()) };
+        let outcome = Job::new(spec, files(&[&encoded(&accesses)]), resources).unwrap().run().unwrap();
+        assert_eq!(results(&outcome), model(&accesses), "{threads} threads");
+        let beside_pages = budget.peak() - outcome.tiers.resident.bytes.next_multiple_of(2 << 20);
+        assert!(beside_pages > 3 << 20, "no bins were charged: {beside_pages}");
+    }
+}
+
+#[test]
+fn a_large_kept_memory_stands_at_the_access_that_failed() {
+    let in_order = |bytes: &[u8], max_memory| {
+        [Backend::Fast, Backend::Map].map(|backend| {
+            let (spec, mut memory) = (Spec { backend, max_memory, ..Spec::default() }, None);
+            let job = Job::new(spec, files(&[bytes]), Resources::default()).unwrap();
+            let error = job.run_in(&mut memory).unwrap_err().to_string();
+            (error.split("out of memory").next().unwrap().to_owned(), memory.unwrap().digest().unwrap())
+        })
+    };
+    let whole = encoded(&uniform_guest());
+    let past_end = encoded(&[Access::load(u64::MAX, 2)]);
+    let sweep: Vec<_> = (16_000..60_000).map(|page| Access::store(page << 12, 1, 1)).collect();
+    for (rest, max_memory) in [
+        (vec![3; 40], None),
+        (vec![1, 8, 0], None),
+        ([&past_end[..], &whole].concat(), None),
+        (encoded(&sweep), Some(201 << 20)),
+    ] {
+        let [binned, plain] = in_order(&[&whole[..], &rest].concat(), max_memory);
+        assert_eq!(binned, plain);
+    }
+}
+
+#[test]
+fn a_stalled_pipe_holds_no_access_back_and_a_stop_leaves_an_exact_prefix() {
+    let (accesses, (pipe, mut feed)) = (uniform_guest(), std::io::pipe().unwrap());
+    let trace = Trace { name: "pipe".into(), files: vec![OwnedFd::from(pipe).into()] };
+    let job = Job::new(Spec::default(), Files { traces: vec![trace], ..Files::default() }, Resources::default());
+    let (job, mut memory) = (job.unwrap(), None);
+    let handle = job.handle();
+    let (shown, outcome) = std::thread::scope(|scope| {
+        let running = scope.spawn(|| job.run_in(&mut memory).unwrap());
+        feed.write_all(&encoded(&accesses)).unwrap();
+        let deadline = Instant::now() + Duration::from_secs(60);
+        // The last record may be shorter than a longest one, and then waits for what follows.
+        while handle.progress().accesses + 1 < accesses.len() as u64 && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let shown = handle.progress().accesses;
+        handle.cancel();
+        (shown, running.join().unwrap())
+    });
+    assert!(shown + 1 >= accesses.len() as u64 && outcome.partial, "{shown}");
+    let found = (outcome.load_checksum.0, memory.unwrap().digest().unwrap());
+    assert_eq!(found, model(&accesses[..outcome.accesses as usize]));
+}
+
+#[test]
+fn every_backend_obeys_a_kept_memorys_rights_and_checkpoint() {
+    let (accesses, forbidden) = (accesses(6, 8), 77 << 40);
+    let bytes = encoded(&[&accesses[..], &[Access::load(forbidden, 8), Access::store(forbidden, 8, 1)]].concat());
+    for backend in [Backend::Fast, Backend::Tlb, Backend::Map, Backend::LastPage] {
+        let mut memory = Memory::new().unwrap();
+        accesses.iter().step_by(7).for_each(|access| memory.store(access.address, 9u8).unwrap());
+        memory.store(forbidden, 9u8).unwrap();
+        memory.protect(forbidden..forbidden + 4096, Rights::READ).unwrap();
+        memory.checkpoint();
+        let (before, mut kept) = (memory.digest().unwrap(), Some(memory));
+        let job = Job::new(Spec { backend, ..Spec::default() }, files(&[&bytes]), Resources::default()).unwrap();
+        let error = job.run_in(&mut kept).unwrap_err().to_string();
+        assert!(error.contains(&format!("access {}: cannot write {forbidden:#x}", accesses.len() + 2)), "{error}");
+        let memory = kept.as_mut().unwrap();
+        assert_ne!(memory.digest().unwrap(), before);
+        memory.reset().unwrap();
+        assert_eq!(memory.digest().unwrap(), before, "{backend:?}");
     }
 }
 

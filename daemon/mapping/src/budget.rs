@@ -1,9 +1,13 @@
 //! Limits on memory. Budgets nest: a job's lies within the daemon's.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use crate::MapError;
+
+/// The default budget reads the machine's limits only once it is asked for them, or for more than this. Reading them
+/// takes far longer than making a small memory.
+const GRANTED_UNREAD: u64 = 256 << 10;
 
 /// A limit in bytes, shared by its clones.
 #[derive(Clone, Debug)]
@@ -12,7 +16,8 @@ pub struct Budget(Arc<Account>);
 #[derive(Debug)]
 struct Account {
     name: &'static str,
-    limit: u64,
+    /// Unset only in the default budget.
+    limit: OnceLock<u64>,
     used: AtomicU64,
     peak: AtomicU64,
     parent: Option<Budget>,
@@ -21,21 +26,25 @@ struct Account {
 impl Budget {
     /// A budget of `limit` bytes. An error calls it `name`, which should tell a person what to raise.
     pub fn new(name: &'static str, limit: u64) -> Self {
-        Self::within(None, name, limit)
+        Self::within(None, name, limit.into())
     }
 
     /// A budget whose charges also count against this one.
     pub fn child(&self, name: &'static str, limit: u64) -> Self {
-        Self::within(Some(self.clone()), name, limit)
+        Self::within(Some(self.clone()), name, limit.into())
     }
 
-    fn within(parent: Option<Self>, name: &'static str, limit: u64) -> Self {
+    fn within(parent: Option<Self>, name: &'static str, limit: OnceLock<u64>) -> Self {
         Self(Arc::new(Account { name, limit, used: AtomicU64::new(0), peak: AtomicU64::new(0), parent }))
+    }
+
+    fn own_limit(&self) -> u64 {
+        *self.0.limit.get_or_init(crate::default_memory_limit)
     }
 
     /// The tightest limit of this budget and those around it.
     pub fn limit(&self) -> u64 {
-        self.0.parent.as_ref().map_or(u64::MAX, Self::limit).min(self.0.limit)
+        self.0.parent.as_ref().map_or(u64::MAX, Self::limit).min(self.own_limit())
     }
 
     /// The bytes charged now.
@@ -50,7 +59,7 @@ impl Budget {
 
     /// The bytes that could still be charged.
     pub fn available(&self) -> u64 {
-        self.0.parent.as_ref().map_or(u64::MAX, Self::available).min(self.0.limit.saturating_sub(self.used()))
+        self.0.parent.as_ref().map_or(u64::MAX, Self::available).min(self.own_limit().saturating_sub(self.used()))
     }
 
     /// A charge of no bytes yet.
@@ -60,9 +69,10 @@ impl Budget {
 
     fn take(&self, wanted: u64) -> Result<(), MapError> {
         let Account { name, limit, used, peak, parent } = &*self.0;
+        let fits = |&sum: &u64| (sum <= GRANTED_UNREAD && limit.get().is_none()) || sum <= self.own_limit();
         let before = used
-            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(wanted).filter(|sum| sum <= limit))
-            .map_err(|used| MapError::OverBudget { name, limit: *limit, used, wanted })?;
+            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(wanted).filter(fits))
+            .map_err(|used| MapError::OverBudget { name, limit: self.own_limit(), used, wanted })?;
         if let Some(Err(error)) = parent.as_ref().map(|parent| parent.take(wanted)) {
             used.fetch_sub(wanted, Relaxed);
             return Err(error);
@@ -82,7 +92,7 @@ impl Budget {
 impl Default for Budget {
     /// The budget that fits this machine and the process's cgroup.
     fn default() -> Self {
-        Self::new("the memory available on this machine", crate::default_memory_limit())
+        Self::within(None, "the memory available on this machine", OnceLock::new())
     }
 }
 

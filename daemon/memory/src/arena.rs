@@ -13,12 +13,15 @@ const AHEAD_FROM: u64 = 256 << 20;
 const AHEAD_BLOCK: usize = 8 << 20;
 /// The extent where huge pages are not in use.
 const SMALL_EXTENT: usize = 64 << 10;
+/// The first block of an arena that starts small. It has no huge pages.
+const SMALL_BLOCK: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Arena {
     mapper: Mapper,
     thp: Thp,
     prefault: bool,
+    starts_small: bool,
     /// The most bytes of frames that will be asked for.
     limit: u64,
     blocks: Vec<Block>,
@@ -34,15 +37,13 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub(crate) fn new(mapper: &Mapper, thp: Thp, prefault: bool, limit: Option<u64>) -> Self {
-        let limit = limit.unwrap_or(u64::MAX);
-        // Under a limit of a few huge pages, a single one would take most of it.
-        let roomy = limit.min(mapper.budget().limit() / 2) >= faultline_host::huge_page_size() as u64;
+    pub(crate) fn new(mapper: &Mapper, thp: Thp, prefault: bool, starts_small: bool, limit: Option<u64>) -> Self {
         Self {
             mapper: mapper.clone(),
-            thp: if roomy { thp } else { Thp::None },
+            thp,
             prefault,
-            limit,
+            starts_small: starts_small && !prefault && thp != Thp::Collapse,
+            limit: limit.unwrap_or(u64::MAX),
             blocks: Vec::new(),
             used: 0,
             charged: 0,
@@ -58,7 +59,7 @@ impl Arena {
         self.may_fault_ahead = self.limit == u64::MAX && !self.prefault && self.thp != Thp::Collapse;
     }
 
-    /// A zeroed frame. It stays where it is until the arena is dropped.
+    /// A zeroed frame, perhaps not touched yet. It stays where it is until the arena is dropped.
     #[inline]
     pub(crate) fn allocate(&mut self) -> Result<*mut PageBytes, MapError> {
         if let Some(frame) = self.free.pop() {
@@ -69,10 +70,6 @@ impl Arena {
         }
         let frame = self.blocks[self.blocks.len() - 1].as_raw().wrapping_add(self.used);
         self.used += PAGE_SIZE;
-        // A store reads the word that it changes. As the first touch, that read would map the zero page, and the
-        // write would fault again.
-        // SAFETY: the frame lies in a live block, and nothing refers to it yet.
-        unsafe { frame.write_volatile(0) };
         Ok(frame.cast())
     }
 
@@ -85,6 +82,14 @@ impl Arena {
     }
 
     fn next_block(&mut self) -> Result<Block, MapError> {
+        if self.starts_small && self.blocks.is_empty() {
+            // A cached block would arrive with pages that nothing is charged for.
+            return self.mapper.uncached().reserve(Purpose::Guest, SMALL_BLOCK, Thp::None);
+        }
+        // Under a limit of a few huge pages, a single one would take most of it.
+        if self.limit.min(self.mapper.budget().limit() / 2) < faultline_host::huge_page_size() as u64 {
+            self.thp = Thp::None;
+        }
         let map =
             |size: usize| self.mapper.reserve(Purpose::Guest, size.max(faultline_host::huge_page_size()), self.thp);
         let held = self.charge.bytes();
@@ -95,7 +100,7 @@ impl Arena {
         }
         match &mut self.ahead {
             Some(ahead) => ahead.take(|| map(AHEAD_BLOCK)),
-            None => map((held as usize).min(LARGEST_BLOCK)),
+            None => map((held as usize).next_power_of_two().min(LARGEST_BLOCK)),
         }
     }
 
@@ -109,11 +114,11 @@ impl Arena {
             (self.used, self.charged) = (0, 0);
         }
         let block = &self.blocks[self.blocks.len() - 1];
-        let mut len = if self.thp == Thp::None { SMALL_EXTENT } else { huge };
+        let mut len = if self.thp == Thp::None || block.size() < huge { SMALL_EXTENT } else { huge };
         let rest = block.size() - self.charged;
         // Populating takes the rest of the block, unless that would leave the tables short.
-        let room = (self.mapper.budget().available() / 2).min(self.limit.saturating_sub(self.charge.bytes()));
-        if self.prefault && rest as u64 <= room {
+        let room = || (self.mapper.budget().available() / 2).min(self.limit.saturating_sub(self.charge.bytes()));
+        if self.prefault && rest as u64 <= room() {
             len = rest;
         }
         self.charge.grow(len as u64)?;

@@ -1,7 +1,7 @@
 //! Many accesses at once, for traces that miss every cache: the misses of a batch overlap.
 //!
-//! Four passes prefetch the table's slots, find the pages, prefetch the words and do the accesses in order. The page
-//! cache is left out, as it would only miss.
+//! Four passes prefetch the table's slots, find the pages, prefetch the words and do the accesses in order. The TLB
+//! is left out, as it would only miss.
 //!
 //! A prefetch holds up the processor until its page walk ends, so walks overlap only if many prefetches fit in the
 //! reorder buffer. That is why they have short loops of their own, and are not pipelined with the rest.
@@ -11,9 +11,9 @@ use std::ptr::null_mut;
 
 use crate::Error;
 use crate::page::{self, Page};
-use crate::page_cache::{LAST_WORD, prefetch};
 use crate::port::{Cached, Port, load_word, store_word};
 use crate::table::{Entry, Table};
+use crate::tlb::{LAST_WORD, prefetch};
 use crate::width::Width;
 
 /// The most accesses in a batch. Their lines stay in the first-level cache between passes.
@@ -35,15 +35,15 @@ pub struct Access {
 }
 
 /// The first three passes: points each of `words`, which are null, at the first byte of its access and prefetches it.
-/// It stays null if the page has no frame that is ready, or the access starts after `last_offset` in it.
+/// It stays null if the page has no frame that is ready, or no whole word fits in it there.
 #[inline(always)]
-pub(crate) fn find_words(table: &Table, accesses: &[Access], last_offset: usize, words: &mut [*mut [u8; 8]]) {
+fn find_words(table: &Table, accesses: &[Access], words: &mut [*mut [u8; 8]]) {
     let found = &mut [0; BATCH][..accesses.len()];
     found.iter_mut().zip(accesses).for_each(|(page, access)| *page = Page::of(access.address).0);
     table.get_many(found);
     for ((word, &entry), access) in words.iter_mut().zip(&*found).zip(accesses) {
         let offset = page::offset_of(access.address);
-        let Some(frame) = Entry(entry).ready().filter(|frame| !frame.is_null() && offset <= last_offset) else {
+        let Some(frame) = Entry(entry).ready().filter(|frame| !frame.is_null() && offset <= LAST_WORD) else {
             continue;
         };
         *word = frame.wrapping_byte_add(offset).cast();
@@ -57,7 +57,7 @@ pub(crate) fn find_words(table: &Table, accesses: &[Access], last_offset: usize,
 /// # Safety
 /// `word` is readable and writable.
 #[inline(always)]
-pub(crate) unsafe fn load_or_store(word: *mut [u8; 8], access: &Access, unused: &mut [u8; 8]) -> u64 {
+unsafe fn load_or_store(word: *mut [u8; 8], access: &Access, unused: &mut [u8; 8]) -> u64 {
     let &Access { value, width, store, .. } = access;
     // SAFETY: the caller's promise, and `unused` is borrowed.
     unsafe {
@@ -72,7 +72,11 @@ impl Cached<'_> {
     #[inline(always)]
     pub fn run_batch(&mut self, accesses: &mut [Access]) -> Result<(), (usize, Error)> {
         let words = &mut [null_mut(); BATCH][..accesses.len()];
-        find_words(&self.pages.table, accesses, LAST_WORD, words);
+        find_words(&self.pages.table, accesses, words);
+        if self.pages.is_guarded() {
+            // Each access must pass the TLB, and gains only the prefetch.
+            words.fill(null_mut());
+        }
         let mut unused = [0; 8];
         for index in 0..accesses.len() {
             let word = words[index];

@@ -14,25 +14,40 @@
 //! # Ok::<(), faultline_memory::Error>(())
 //! ```
 //!
-//! A direct-mapped page cache sits in front of a hash table of pages, which are packed in a huge-page arena.
-//! [`Options`] can bound the uncompressed pages, and a [`Snapshot`] can stand behind the memory, used in place.
+//! A software TLB sits in front of a hash table of pages, which are packed in a huge-page arena. What is not used costs
+//! next to nothing:
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Reach dense RAM as fast as a flat mapping | [`Options::window`] |
+//! | Fault on unmapped or forbidden pages, and hook devices | [`Memory::protect`], [`Memory::unmap`], [`Memory::fetch`] |
+//! | Undo a run, or list what it wrote | [`Memory::checkpoint`], [`Memory::reset`], [`Memory::dirty_pages`] |
+//! | Hash the pages | [`Memory::for_each_page`], [`Memory::page`] |
+//! | Compress cold pages, or move them to disk | [`Options::resident_bytes`], [`Options::spill`] |
+//! | Start many memories from one file, used in place | [`Snapshot`] |
 
+mod access;
 mod arena;
 mod batch;
+mod bins;
+mod checkpoint;
 mod error;
-mod frames;
 mod hasher;
 mod memory;
 mod options;
 mod page;
-mod page_cache;
 mod pages;
 mod port;
+mod protect;
+mod rights;
 mod snapshot;
+mod storage;
 mod table;
 mod tier;
+mod tlb;
 mod usage;
 mod width;
+mod window;
 mod zero_map;
 
 pub use error::Error;
@@ -41,6 +56,7 @@ pub use hasher::Hasher;
 pub use memory::Memory;
 pub use options::Options;
 pub use page::PAGE_SIZE;
+pub use rights::{Operation, Rights};
 pub use snapshot::{RestoreMode, Snapshot, SnapshotError};
 pub use usage::Usage;
 pub use width::Word;
@@ -49,8 +65,8 @@ pub use width::Word;
 #[doc(hidden)]
 pub mod engine {
     pub use crate::batch::{Access, BATCH};
-    pub use crate::frames::Frames;
-    pub use crate::page_cache::{Blank, prefetch};
-    pub use crate::port::{Cached, LastPage, Port, Uncached};
+    pub use crate::bins::{Bins, Ran, Workers};
+    pub use crate::port::{Cached, InOrder, LastPage, Port, Uncached};
+    pub use crate::tlb::{Blank, prefetch};
     pub use crate::width::Width;
 }

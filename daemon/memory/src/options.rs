@@ -1,6 +1,7 @@
 //! How a memory is set up.
 
 use std::fs::File;
+use std::ops::Range;
 
 use faultline_mapping::{Mapper, Thp};
 
@@ -33,10 +34,17 @@ pub struct Options {
     /// An empty file, open for reading and writing, that takes the compressed pages for which the budget has no
     /// room. With it, uncompressed pages get at most half of the budget.
     pub spill: Option<File>,
+    /// The whole pages of the guest's dense RAM, if it has any. They lie side by side in one host mapping, where a load
+    /// or fetch takes one comparison. All of the window is charged to the budget at once, and its pages are never
+    /// compressed. Empty by default.
+    pub window: Range<u64>,
+    /// Whether the first MiB of pages goes without huge pages, so that a memory which stays small takes little.
+    #[doc(hidden)]
+    pub starts_small: bool,
 }
 
 impl Options {
-    /// The defaults, but with `mapper`. Making the default one reads the machine's memory limits.
+    /// The defaults, but with `mapper`.
     #[doc(hidden)]
     pub fn with_mapper(mapper: Mapper) -> Self {
         Self {
@@ -46,6 +54,8 @@ impl Options {
             prefault: false,
             resident_bytes: None,
             spill: None,
+            window: 0..0,
+            starts_small: true,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Pages: their numbers, their bytes and their share of the digest.
 
-use std::ops::Range;
+use std::ops::{Bound, Range, RangeBounds};
 
 use crate::Error;
 
@@ -12,7 +12,10 @@ pub(crate) type PageBytes = [u8; PAGE_SIZE];
 /// What every unwritten page reads as.
 pub(crate) static ZEROS: PageBytes = [0; PAGE_SIZE];
 
-/// The upper 52 bits of an address.
+/// The numbers of the guest's pages.
+pub(crate) const ALL_PAGES: Range<u64> = 0..1 << 52;
+
+/// The upper 52 bits of an address. The numbers beyond those are for a checkpoint's copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Page(pub(crate) u64);
 
@@ -24,7 +27,24 @@ impl Page {
 
     #[inline(always)]
     pub(crate) fn address(self) -> u64 {
-        self.0 * PAGE_SIZE as u64
+        self.0 << PAGE_SIZE.ilog2()
+    }
+
+    /// The range of just this page's number.
+    #[inline(always)]
+    pub(crate) fn range(self) -> Range<u64> {
+        self.0..self.0 + 1
+    }
+
+    /// Where a checkpoint keeps its copy of this page. It has the same address, and never enters the TLB.
+    #[inline]
+    pub(crate) fn copy(self) -> Self {
+        Self(self.0 + ALL_PAGES.end)
+    }
+
+    #[inline]
+    pub(crate) fn is_copy(self) -> bool {
+        self.0 >= ALL_PAGES.end
     }
 
     /// What `bytes`, as this page, add to the memory's digest.
@@ -39,21 +59,35 @@ pub(crate) fn offset_of(address: u64) -> usize {
     address as usize % PAGE_SIZE
 }
 
-/// Cuts `len` bytes from `address` at page borders: each piece's page, its place there and its place in the whole.
-pub(crate) fn pieces(
-    address: u64,
-    len: usize,
-) -> Result<impl Iterator<Item = (Page, Range<usize>, Range<usize>)>, Error> {
-    if len > 0 && address.checked_add(len as u64 - 1).is_none() {
-        return Err(Error::PastEnd { address, len: len as u64 });
+/// The numbers of the pages that make up `addresses`.
+pub(crate) fn numbers_of(addresses: impl RangeBounds<u64>) -> Result<Range<u64>, Error> {
+    let start = match addresses.start_bound() {
+        Bound::Included(&first) => u128::from(first),
+        Bound::Excluded(&before) => u128::from(before) + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match addresses.end_bound() {
+        Bound::Included(&last) => u128::from(last) + 1,
+        Bound::Excluded(&end) => u128::from(end),
+        Bound::Unbounded => 1 << 64,
+    };
+    let size = PAGE_SIZE as u128;
+    if start > end || !(start | end).is_multiple_of(size) {
+        return Err(Error::NotWholePages { start: start as u64, end: end as u64 });
     }
+    Ok((start / size) as u64..(end / size) as u64)
+}
+
+/// Cuts `len` bytes from `address`, which end within the address space, at page borders: each piece's page, its place
+/// there and its place in the whole.
+pub(crate) fn pieces(address: u64, len: usize) -> impl Iterator<Item = (Page, Range<usize>, Range<usize>)> {
     let mut done = 0;
-    Ok(std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let at = (done < len).then(|| address + done as u64)?;
         let (offset, start) = (offset_of(at), done);
         done = len.min(done + PAGE_SIZE - offset);
         Some((Page::of(at), offset..offset + (done - start), start..done))
-    }))
+    })
 }
 
 /// The index and value of each aligned 8-byte word that is not zero. Zero cache lines are passed over whole.

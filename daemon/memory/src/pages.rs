@@ -1,76 +1,98 @@
-//! Everything behind the page cache: finds a page's bytes in whichever tier has them, and makes pages writable.
+//! The parts of a memory, and its pages: finds a page's bytes in whichever tier has them, and makes pages writable.
 //!
 //! A page is looked for in the table, then among the zero pages, then in the snapshot; otherwise it is unwritten.
-//! A pointer that this module returns is valid until its next call with `&mut self`, or for as long as the page
-//! cache holds it. A call that fails has lost nothing.
+//! A pointer that this module returns is valid until its next call with `&mut self`, or for as long as the TLB holds
+//! it. A call that fails has lost nothing. Nothing here checks a right or tells the checkpoint: `access` does that.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use faultline_mapping::MapError;
 use faultline_mapping::observe::{self, Activity};
-use faultline_mapping::registry::Range;
+use faultline_mapping::{Mapper, registry};
 
 use crate::arena::Arena;
-use crate::page::{PAGE_SIZE, Page, PageBytes, ZEROS};
-use crate::page_cache::PageCache;
+use crate::checkpoint::Checkpoint;
+use crate::page::{self, PAGE_SIZE, Page, PageBytes, ZEROS};
+use crate::rights::RightsMap;
 use crate::table::{Entry, Place, Table};
 use crate::tier::Tiers;
+use crate::tlb::Tlb;
+use crate::window::Window;
 use crate::zero_map::ZeroMap;
-use crate::{Error, Options, Snapshot, Usage};
+use crate::{Error, Operation, Options, Snapshot, Thp, Usage};
+
+/// What a memory has of a page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Unwritten,
+    /// A bit in the zero map.
+    Zero,
+    /// Its bytes, in any tier or in the snapshot.
+    Held,
+}
 
 #[derive(Debug)]
 pub(crate) struct Pages {
+    pub(crate) window: Window,
+    pub(crate) tlb: Tlb,
+    pub(crate) rights: RightsMap,
+    pub(crate) checkpoint: Option<Checkpoint>,
     pub(crate) table: Table,
     pub(crate) arena: Arena,
     pub(crate) zeros: ZeroMap,
     pub(crate) tiers: Option<Box<Tiers>>,
     pub(crate) snapshot: Option<Arc<Snapshot>>,
-    /// Pages that have a frame.
+    /// Pages that have a frame of the arena.
     pub(crate) resident: u64,
-    /// Pages of the snapshot that were written, and so live here now.
-    copied: u64,
-    /// Look-ups that the page cache could not serve.
-    pub(crate) misses: u64,
+    /// Pages of the snapshot that were written or unmapped, and so live here now.
+    replaced: u64,
+    /// Whether a new frame's first touch is left to the caller.
+    pub(crate) defers_touch: bool,
+    pub(crate) mapper: Mapper,
+    pub(crate) thp: Thp,
 }
 
 impl Pages {
-    pub(crate) fn new(options: Options) -> Result<Self, MapError> {
-        let Options { mapper, hasher, thp, prefault, resident_bytes, spill } = options;
-        let beside_spill = spill.as_ref().map(|_| mapper.budget().limit() / 2);
+    pub(crate) fn new(options: Options) -> Result<Self, Error> {
+        let Options { mapper, hasher, thp, prefault, resident_bytes, spill, window, starts_small } = options;
+        let window = Window::new(page::numbers_of(window)?, &mapper, thp, prefault)?;
+        let beside_window = |limit: u64| limit.saturating_sub(Page(window.pages().count() as u64).address());
+        let beside_spill = spill.as_ref().map(|_| beside_window(mapper.budget().limit()) / 2);
         let resident_bytes = resident_bytes.into_iter().chain(beside_spill).min();
         Ok(Self {
+            window,
+            tlb: Tlb::new(&mapper, thp)?,
+            rights: RightsMap::default(),
+            checkpoint: None,
             table: Table::new(hasher, &mapper, thp)?,
-            arena: Arena::new(&mapper, thp, prefault, resident_bytes),
+            arena: Arena::new(&mapper, thp, prefault, starts_small, resident_bytes),
             zeros: ZeroMap::new(&mapper),
             tiers: resident_bytes.map(|bytes| Box::new(Tiers::new(bytes / PAGE_SIZE as u64, spill, &mapper))),
             snapshot: None,
             resident: 0,
-            copied: 0,
-            misses: 0,
+            replaced: 0,
+            defers_touch: false,
+            mapper,
+            thp,
         })
     }
 
     /// The bytes of `page`, to read.
     #[inline(always)]
-    pub(crate) fn readable(&mut self, page: Page, cache: &PageCache) -> Result<*const PageBytes, Error> {
+    pub(crate) fn readable(&mut self, page: Page) -> Result<*const PageBytes, Error> {
         let entry = self.table.get(page);
         match entry.map(Entry::ready) {
             Some(Some(frame)) => Ok(frame),
             None if self.snapshot.is_none() => Ok(&ZEROS),
-            _ => self.fetch_readable(page, entry, cache),
+            _ => self.fetch_readable(page, entry),
         }
     }
 
     #[cold]
-    fn fetch_readable(
-        &mut self,
-        page: Page,
-        entry: Option<Entry>,
-        cache: &PageCache,
-    ) -> Result<*const PageBytes, Error> {
+    fn fetch_readable(&mut self, page: Page, entry: Option<Entry>) -> Result<*const PageBytes, Error> {
         match entry.map(Entry::place) {
             Some(Place::Snapshot(bytes)) => Ok(bytes),
-            Some(_) => self.fetch_writable(page, entry, cache).map(<*mut PageBytes>::cast_const),
+            Some(_) => self.fetch_writable(page, entry).map(<*mut PageBytes>::cast_const),
             None => {
                 let Some(bytes) = self.in_snapshot(page)? else { return Ok(&ZEROS) };
                 // The entry only saves checking the page again, so a full budget is no reason to fail a read.
@@ -85,22 +107,24 @@ impl Pages {
     /// The bytes of `page`, to write. `None` if only zeros are to be written and the page reads as zeros without a
     /// frame: it is then noted as touched, and nothing is left to do.
     #[inline(always)]
-    pub(crate) fn writable(
-        &mut self,
-        page: Page,
-        only_zeros: bool,
-        cache: &PageCache,
-    ) -> Result<Option<*mut PageBytes>, Error> {
+    pub(crate) fn writable(&mut self, page: Page, only_zeros: bool) -> Result<Option<*mut PageBytes>, Error> {
         let entry = self.table.get(page);
         match entry.map(Entry::ready) {
             Some(Some(frame)) => Ok(Some(frame)),
             None if only_zeros && self.absorb_zeros(page)? => Ok(None),
-            _ => self.fetch_writable(page, entry, cache).map(Some),
+            _ => self.fetch_writable(page, entry).map(Some),
         }
     }
 
+    /// The bytes of `page`, to write anything.
+    #[inline]
+    pub(crate) fn frame_to_write(&mut self, page: Page) -> Result<*mut PageBytes, Error> {
+        let entry = self.table.get(page);
+        entry.and_then(Entry::ready).map_or_else(|| self.fetch_writable(page, entry), Ok)
+    }
+
     fn absorb_zeros(&mut self, page: Page) -> Result<bool, Error> {
-        let absorbed = self.in_snapshot(page)?.is_none();
+        let absorbed = self.window.frame(page).is_none() && self.in_snapshot(page)?.is_none();
         if absorbed {
             self.with_room(|pages| pages.zeros.insert(page))?;
         }
@@ -108,7 +132,7 @@ impl Pages {
     }
 
     #[inline(never)]
-    fn fetch_writable(&mut self, page: Page, entry: Option<Entry>, cache: &PageCache) -> Result<*mut PageBytes, Error> {
+    fn fetch_writable(&mut self, page: Page, entry: Option<Entry>) -> Result<*mut PageBytes, Error> {
         let original = match entry.map(Entry::place) {
             Some(Place::Frame(frame)) => {
                 // The clock hand had marked it cold.
@@ -116,7 +140,7 @@ impl Pages {
                 return Ok(frame);
             }
             Some(Place::Compressed(_) | Place::Spilled(_)) => {
-                return observe::during(Activity::Tier, || self.bring_back(page, cache));
+                return observe::during(Activity::Tier, || self.bring_back(page));
             }
             Some(Place::Snapshot(bytes)) => Some(bytes),
             None => {
@@ -124,26 +148,109 @@ impl Pages {
                 self.in_snapshot(page)?
             }
         };
-        let frame = self.new_frame(cache)?;
+        let frame = self.window.frame(page).map_or_else(|| self.new_frame(), Ok)?;
         if let Some(original) = original {
-            // SAFETY: the snapshot lives as long as `self`, and the frame is a fresh one of the arena's.
+            // SAFETY: the snapshot lives as long as `self`, and no other page has the frame.
             unsafe { frame.copy_from_nonoverlapping(original, 1) };
-            self.copied += 1;
+            self.replaced += 1;
+        } else if !self.defers_touch {
+            // SAFETY: the frame holds zeros, and no other page has it.
+            unsafe { touch(frame) };
         }
         self.zeros.remove(page);
-        self.install(page, frame, cache);
+        self.install(page, frame);
         Ok(frame)
     }
 
     /// Makes `frame` the home of `page`, for which the table has room.
-    pub(crate) fn install(&mut self, page: Page, frame: *mut PageBytes, cache: &PageCache) {
-        observe::page_placed(page.address(), frame.addr());
+    pub(crate) fn install(&mut self, page: Page, frame: *mut PageBytes) {
+        if !page.is_copy() {
+            observe::page_placed(page.address(), frame.addr());
+        }
         self.table.set(page, Entry::new(Place::Frame(frame)));
-        cache.invalidate(page);
+        self.tlb.invalidate(page);
+        if self.window.frame(page).is_some() {
+            self.window.written += 1;
+            return;
+        }
         self.resident += 1;
         if let Some(tiers) = &mut self.tiers {
             tiers.admit(page);
         }
+    }
+
+    /// Makes the next store to `page` miss.
+    #[inline]
+    pub(crate) fn close(&mut self, page: Page) {
+        self.tlb.invalidate_for(Operation::Store, page);
+        self.window.set_open(page.range(), false);
+    }
+
+    /// Takes the pages with these numbers out of the TLB, and makes their next stores miss the window.
+    pub(crate) fn invalidate_range(&mut self, pages: Range<u64>) {
+        self.tlb.invalidate_range(pages.clone());
+        self.window.set_open(pages, false);
+    }
+
+    #[inline]
+    pub(crate) fn state(&self, page: Page) -> Result<State, Error> {
+        Ok(match self.table.get(page) {
+            Some(_) => State::Held,
+            None if self.zeros.contains(page) => State::Zero,
+            None if self.snapshot_has(page)? => State::Held,
+            None => State::Unwritten,
+        })
+    }
+
+    /// Frees what the table and the zero map have of `page`.
+    pub(crate) fn discard(&mut self, page: Page) {
+        self.zeros.remove(page);
+        let Some(place) = self.table.get(page).map(Entry::place) else { return };
+        self.table.remove(page);
+        self.invalidate_range(page.range());
+        match place {
+            Place::Frame(frame) if self.window.frame(page).is_some() => {
+                // SAFETY: the frame is this page's, and no reference to it is live.
+                unsafe { frame.write_bytes(0, 1) };
+                self.window.written -= 1;
+            }
+            Place::Frame(frame) => {
+                // SAFETY: neither the table nor the TLB names the frame any more.
+                unsafe { self.arena.free(frame) };
+                self.resident -= 1;
+                self.tidy_clock();
+            }
+            Place::Compressed(_) | Place::Spilled(_) => self.free_encoded(place),
+            Place::Snapshot(_) => {}
+        }
+    }
+
+    /// Takes `page` back to a state in which it held no bytes.
+    pub(crate) fn revert(&mut self, page: Page, state: State) -> Result<(), Error> {
+        self.discard(page);
+        // The page's bit was set before, so the map has its line and needs no memory.
+        Ok(if state == State::Zero { self.zeros.insert(page) } else { Ok(()) }?)
+    }
+
+    /// Makes `page` read as zeros, and frees what it held.
+    pub(crate) fn erase(&mut self, page: Page) -> Result<(), Error> {
+        if !self.snapshot_has(page)? {
+            return self.revert(page, State::Unwritten);
+        }
+        // Only a bit in the zero map hides the snapshot's page. Setting it is the one step that can fail.
+        let was_replaced = self.is_replaced(page);
+        self.with_room(|pages| pages.zeros.insert(page))?;
+        self.replaced += u64::from(!was_replaced);
+        self.revert(page, State::Zero)
+    }
+
+    /// Whether `page` is this memory's own, and hides any that the snapshot has.
+    fn is_replaced(&self, page: Page) -> bool {
+        self.zeros.contains(page) || self.table.get(page).is_some_and(|entry| !entry.is_in_snapshot())
+    }
+
+    fn snapshot_has(&self, page: Page) -> Result<bool, Error> {
+        Ok(self.snapshot.as_ref().map_or(Ok(false), |snapshot| snapshot.has(page))?)
     }
 
     /// The snapshot's bytes of a page that has no entry, unless zeros have been written over them.
@@ -155,14 +262,14 @@ impl Pages {
         }
     }
 
-    /// Shows `visit` every page that may hold anything but zeros, moving none. They come in order if `sorted`, which
-    /// takes 16 bytes a page.
+    /// Shows `visit` every page of the guest that may hold anything but zeros, moving none. They come in order if
+    /// `sorted`, which takes 16 bytes a page.
     pub(crate) fn for_each(
         &self,
         sorted: bool,
         mut visit: impl FnMut(Page, &PageBytes) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let own = self.table.iter().filter(|(_, entry)| !matches!(entry.place(), Place::Snapshot(_)));
+        let own = self.table.iter().filter(|(page, entry)| !page.is_copy() && !entry.is_in_snapshot());
         let own: Box<dyn Iterator<Item = (Page, Entry)>> = if sorted {
             let mut own: Vec<_> = own.collect();
             own.sort_unstable_by_key(|&(page, _)| page);
@@ -177,8 +284,7 @@ impl Pages {
             while let Some((earlier, entry)) = own.next_if(|&(other, _)| other < page) {
                 visit(earlier, self.peek(entry, &mut scratch)?)?;
             }
-            let rewritten = self.table.get(page).is_some_and(|entry| !matches!(entry.place(), Place::Snapshot(_)));
-            if !rewritten && !self.zeros.contains(page) {
+            if !self.is_replaced(page) {
                 visit(page, bytes)?;
             }
         }
@@ -201,25 +307,60 @@ impl Pages {
         }
     }
 
+    /// Fills `bytes` with `page`, which is not in the snapshot, and moves no page.
+    pub(crate) fn copy_out(&self, page: Page, bytes: &mut PageBytes) -> Result<(), Error> {
+        match self.table.get(page).map(|entry| (entry, entry.place())) {
+            // SAFETY: the frame lives as long as `self`, and is not the one that `bytes` borrows.
+            Some((_, Place::Frame(frame))) => bytes.copy_from_slice(unsafe { &*frame }),
+            Some((encoded, _)) => _ = self.peek(encoded, bytes)?,
+            None => bytes.fill(0),
+        }
+        Ok(())
+    }
+
     pub(crate) fn check_snapshot(&self) -> Result<(), Error> {
         Ok(self.snapshot.as_ref().map_or(Ok(()), |snapshot| snapshot.check_unchanged())?)
+    }
+
+    fn snapshot_pages(&self) -> u64 {
+        self.snapshot.as_ref().map_or(0, |snapshot| snapshot.page_count() - self.replaced)
+    }
+
+    /// The pages that a line of the TLB can name as they are now.
+    #[inline]
+    pub(crate) fn uncompressed(&self) -> u64 {
+        self.resident + self.window.written + self.snapshot_pages()
     }
 
     pub(crate) fn usage(&self) -> Usage {
         Usage {
             resident_pages: self.resident,
+            window_pages: self.window.written,
             zero_pages: self.zeros.pages(),
             zero_bytes: self.zeros.bytes(),
-            snapshot_pages: self.snapshot.as_ref().map_or(0, |snapshot| snapshot.page_count() - self.copied),
+            snapshot_pages: self.snapshot_pages(),
+            checkpoint_pages: self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.copies),
             table_bytes: self.table.bytes(),
             ..self.tiers.as_ref().map(|tiers| tiers.usage()).unwrap_or_default()
         }
     }
 
-    pub(crate) fn ranges(&self) -> Vec<Range> {
+    pub(crate) fn ranges(&self) -> Vec<registry::Range> {
         let pool = self.tiers.iter().flat_map(|tiers| tiers.blocks());
-        let blocks = self.arena.blocks().iter().chain(self.zeros.blocks()).chain(pool);
+        let blocks = self.arena.blocks().iter().chain(pool).map(|block| block.range());
+        let tables = self.table.ranges().into_iter().chain(self.zeros.ranges()).chain(self.tlb.range());
         let snapshot = self.snapshot.as_ref().map(|snapshot| snapshot.range());
-        blocks.map(|block| block.range()).chain(self.table.ranges()).chain(snapshot).collect()
+        blocks.chain(self.window.ranges()).chain(tables).chain(snapshot).collect()
     }
+}
+
+/// Takes the fault of a new frame. A store reads the word that it changes: as the first touch, that read would map the
+/// zero page, and the write would fault again.
+///
+/// # Safety
+/// The frame holds zeros, and is the caller's to write.
+#[inline]
+pub(crate) unsafe fn touch(frame: *mut PageBytes) {
+    // SAFETY: the caller's promise.
+    unsafe { frame.cast::<u8>().write_volatile(0) };
 }

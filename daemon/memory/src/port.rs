@@ -1,13 +1,13 @@
-//! Three ways to find the page of an access. They give the same results, and differ only in speed.
+//! Four ways to find the page of an access. They give the same results, and differ only in speed.
 //!
-//! All three move a whole word and mask it, when one fits in the page. The last seven bytes of a page, and so every
-//! straddle, go the way of byte ranges.
+//! All but [`InOrder`] move a whole word and mask it, when one fits in the page. The last seven bytes of a page, and so
+//! every straddle, take the slow path.
 
 use crate::page::{self, Page, PageBytes, ZEROS};
-use crate::page_cache::{Blank, LAST_WORD, Line, PageCache};
 use crate::pages::Pages;
+use crate::tlb::{Blank, LAST_WORD, Line, Lines, USUAL_LINES};
 use crate::width::Width;
-use crate::{Error, Memory};
+use crate::{Error, Memory, Operation};
 
 /// Loads and stores whose width is known only when running.
 pub trait Port {
@@ -39,118 +39,96 @@ pub(crate) unsafe fn store_word(word: *mut [u8; 8], width: Width, value: u64) {
 }
 
 #[inline(always)]
-fn word_in(bytes: *const PageBytes, address: u64) -> *mut [u8; 8] {
+pub(crate) fn word_in(bytes: *const PageBytes, address: u64) -> *mut [u8; 8] {
     bytes.cast_mut().wrapping_byte_add(page::offset_of(address)).cast()
 }
 
-/// Looks in the page cache first. This is the way of [`Memory`]'s own methods.
+/// Calls [`Memory::load`] and [`Memory::store`], as an emulator does.
+pub struct InOrder<'a>(&'a mut Memory);
+
+impl<'a> InOrder<'a> {
+    /// A port to `memory`.
+    pub fn new(memory: &'a mut Memory) -> Self {
+        Self(memory)
+    }
+}
+
+impl Port for InOrder<'_> {
+    #[inline(always)]
+    fn load(&mut self, address: u64, width: Width) -> Result<u64, Error> {
+        match width.bytes() {
+            1 => self.0.load::<u8>(address).map(u64::from),
+            2 => self.0.load::<u16>(address).map(u64::from),
+            4 => self.0.load::<u32>(address).map(u64::from),
+            _ => self.0.load(address),
+        }
+    }
+
+    #[inline(always)]
+    fn store(&mut self, address: u64, width: Width, value: u64) -> Result<(), Error> {
+        match width.bytes() {
+            1 => self.0.store(address, value as u8),
+            2 => self.0.store(address, value as u16),
+            4 => self.0.store(address, value as u32),
+            _ => self.0.store(address, value),
+        }
+    }
+}
+
+/// Looks in the TLB first, with no branch on the width, and remembers the latest unwritten page.
 pub struct Cached<'a> {
-    pub(crate) cache: &'a PageCache,
+    /// Valid for as long as the port lives, since nothing that it calls resizes the TLB.
+    lines: Lines,
     pub(crate) pages: &'a mut Pages,
     blank: Blank,
 }
 
 impl<'a> Cached<'a> {
-    /// A port to `memory`. A loop that keeps one keeps the cache's address in a register.
+    /// A port to `memory`. A loop that keeps one keeps the TLB's address in a register.
+    ///
+    /// The TLB gets its usual size, whatever the guest's. Its misses then tell when the host's caches miss too.
     #[inline(always)]
     pub fn new(memory: &'a mut Memory) -> Self {
-        Self { cache: memory.cache.get(), pages: &mut memory.pages, blank: Blank::NONE }
+        let pages = &mut memory.pages;
+        if !pages.tlb.is_usual() {
+            pages.tlb.resize(USUAL_LINES);
+        }
+        Self { lines: pages.tlb.lines(), pages, blank: Blank::NONE }
     }
 
-    /// A copy to pass by value, so that a slow path does not force `self` out of its registers.
-    #[inline(always)]
-    pub(crate) fn reborrow(&mut self) -> Cached<'_> {
-        Cached { cache: self.cache, pages: self.pages, blank: Blank::NONE }
-    }
-
-    /// How many look-ups the page cache could not serve.
+    /// How many look-ups the TLB could not serve.
     pub fn misses(&self) -> u64 {
-        self.pages.misses
+        self.pages.tlb.misses
     }
 
     /// Whether the page of `address` reads as zeros and has no frame. A page that cannot be read does not.
     pub fn is_unwritten(&mut self, address: u64) -> bool {
-        self.readable(Page::of(address)).is_ok_and(|bytes| std::ptr::eq(bytes, &ZEROS))
+        self.pages.rights.check(Operation::Load, address, 1).is_ok()
+            && self.pages.readable(Page::of(address)).is_ok_and(|bytes| std::ptr::eq(bytes, &ZEROS))
     }
 
-    /// Does the store if the page cache holds its page for writing, and says whether it did.
+    /// Does the store if the TLB holds its page for writing, and says whether it did.
     #[inline(always)]
     pub fn store_if_cached(&mut self, address: u64, width: Width, value: u64) -> bool {
-        let word = self.cache.for_write(Page::of(address)).word(address);
-        // SAFETY: the page cache's invariant.
+        let word = self.line(Operation::Store, address).find(address);
+        // SAFETY: the TLB's invariant.
         word.map(|word| unsafe { store_word(word, width, value) }).is_some()
     }
 
     #[inline(always)]
-    fn readable(&mut self, page: Page) -> Result<*const PageBytes, Error> {
-        if let Some(bytes) = self.cache.for_read(page).holding(page) {
-            return Ok(bytes);
-        }
-        self.pages.misses += 1;
-        self.pages.readable(page, self.cache).inspect(|&bytes| self.cache.fill_read(page, bytes))
-    }
-
-    #[inline(always)]
-    fn writable(&mut self, page: Page, only_zeros: bool) -> Result<Option<*mut PageBytes>, Error> {
-        if let Some(bytes) = self.cache.for_write(page).holding(page) {
-            return Ok(Some(bytes));
-        }
-        self.pages.misses += 1;
-        Ok(self.pages.writable(page, only_zeros, self.cache)?.inspect(|&bytes| self.cache.fill_write(page, bytes)))
-    }
-
-    pub(crate) fn read(mut self, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
-        for (page, inside, part) in page::pieces(address, buffer.len())? {
-            // SAFETY: the page was just found, and nothing else touches the memory while it is borrowed.
-            buffer[part].copy_from_slice(&unsafe { &*self.readable(page)? }[inside]);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn write(mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
-        for (page, inside, part) in page::pieces(address, bytes.len())? {
-            let bytes = &bytes[part];
-            if let Some(frame) = self.writable(page, *bytes == ZEROS[inside.clone()])? {
-                // SAFETY: as in `read`, and the page is writable.
-                (unsafe { &mut *frame })[inside].copy_from_slice(bytes);
-            }
-        }
-        Ok(())
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn load_slowly(mut self, address: u64, width: Width) -> Result<u64, Error> {
-        if page::offset_of(address) <= LAST_WORD {
-            // SAFETY: the page was just found, and the word lies in it.
-            return Ok(unsafe { load_word(word_in(self.readable(Page::of(address))?, address), width) });
-        }
-        let mut word = [0; 8];
-        self.read(address, &mut word[..width.bytes()])?;
-        Ok(u64::from_le_bytes(word))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn store_slowly(mut self, address: u64, width: Width, value: u64) -> Result<(), Error> {
-        if page::offset_of(address) > LAST_WORD {
-            return self.write(address, &value.to_le_bytes()[..width.bytes()]);
-        }
-        if let Some(bytes) = self.writable(Page::of(address), width.low(value) == 0)? {
-            // SAFETY: the page was just made writable, and the word lies in it.
-            unsafe { store_word(word_in(bytes, address), width, value) };
-        }
-        Ok(())
+    fn line(&self, operation: Operation, address: u64) -> Line {
+        // SAFETY: see `lines`.
+        unsafe { self.lines.get(operation, address) }
     }
 }
 
 impl Port for Cached<'_> {
     #[inline(always)]
     fn load(&mut self, address: u64, width: Width) -> Result<u64, Error> {
-        let line = self.cache.for_read(Page::of(address));
-        let Some(word) = line.word(address) else { return self.reborrow().load_slowly(address, width) };
+        let line = self.line(Operation::Load, address);
+        let Some(word) = line.find(address) else { return self.pages.load_slowly(Operation::Load, address, width) };
         self.blank = self.blank.or_newer(line);
-        // SAFETY: the page cache's invariant.
+        // SAFETY: the TLB's invariant.
         Ok(unsafe { load_word(word, width) })
     }
 
@@ -166,27 +144,32 @@ impl Port for Cached<'_> {
         }
         // A page's first store always comes this way.
         self.blank = Blank::NONE;
-        self.reborrow().store_slowly(address, width, value)
+        self.pages.store_slowly(address, width, value)
     }
 }
 
 /// Looks in the table on every access.
-pub struct Uncached<'a>(Cached<'a>);
+pub struct Uncached<'a> {
+    pages: &'a mut Pages,
+    /// Accesses from this offset in a page on take the slow path. In a guarded memory, that is all of them.
+    slow_from: usize,
+}
 
 impl<'a> Uncached<'a> {
     /// A port to `memory`.
     pub fn new(memory: &'a mut Memory) -> Self {
-        Self(Cached::new(memory))
+        let slow_from = if memory.pages.is_guarded() { 0 } else { LAST_WORD + 1 };
+        Self { pages: &mut memory.pages, slow_from }
     }
 
     /// Loads, and gives the page that it found unless it went the slow way.
     #[inline(always)]
     fn load_finding(&mut self, address: u64, width: Width) -> Result<(u64, Option<Line>), Error> {
-        if page::offset_of(address) > LAST_WORD {
-            return Ok((self.0.reborrow().load_slowly(address, width)?, None));
+        if page::offset_of(address) >= self.slow_from {
+            return Ok((self.pages.load_slowly(Operation::Load, address, width)?, None));
         }
         let page = Page::of(address);
-        let bytes = self.0.pages.readable(page, self.0.cache)?;
+        let bytes = self.pages.readable(page)?;
         // SAFETY: the page was just found, and the word lies in it.
         Ok((unsafe { load_word(word_in(bytes, address), width) }, Some(Line::new(page, bytes))))
     }
@@ -194,11 +177,11 @@ impl<'a> Uncached<'a> {
     /// Stores, and gives the writable page that it found, if any.
     #[inline(always)]
     fn store_finding(&mut self, address: u64, width: Width, value: u64) -> Result<Option<Line>, Error> {
-        if page::offset_of(address) > LAST_WORD {
-            return self.0.reborrow().store_slowly(address, width, value).map(|()| None);
+        if page::offset_of(address) >= self.slow_from {
+            return self.pages.store_slowly(address, width, value).map(|()| None);
         }
         let page = Page::of(address);
-        let Some(bytes) = self.0.pages.writable(page, width.low(value) == 0, self.0.cache)? else { return Ok(None) };
+        let Some(bytes) = self.pages.writable(page, width.low(value) == 0)? else { return Ok(None) };
         // SAFETY: the page was just made writable, and the word lies in it.
         unsafe { store_word(word_in(bytes, address), width, value) };
         Ok(Some(Line::new(page, bytes)))
@@ -235,7 +218,7 @@ impl<'a> LastPage<'a> {
 impl Port for LastPage<'_> {
     #[inline(always)]
     fn load(&mut self, address: u64, width: Width) -> Result<u64, Error> {
-        if let Some(word) = self.last.and_then(|line| line.word(address)) {
+        if let Some(word) = self.last.and_then(|line| line.find(address)) {
             // SAFETY: no look-up has happened since the page was found.
             return Ok(unsafe { load_word(word, width) });
         }
@@ -247,7 +230,7 @@ impl Port for LastPage<'_> {
 
     #[inline(always)]
     fn store(&mut self, address: u64, width: Width, value: u64) -> Result<(), Error> {
-        if let Some(word) = self.last.filter(|_| self.writable).and_then(|line| line.word(address)) {
+        if let Some(word) = self.last.filter(|_| self.writable).and_then(|line| line.find(address)) {
             // SAFETY: no look-up has happened since the page was made writable.
             unsafe { store_word(word, width, value) };
             return Ok(());

@@ -8,6 +8,8 @@ use crate::PAGE_SIZE;
 pub struct Usage {
     /// Uncompressed pages in the arena.
     pub resident_pages: u64,
+    /// Written pages in the [window](crate::Options::window).
+    pub window_pages: u64,
     /// Pages that were written but hold only zeros. Each is one bit.
     pub zero_pages: u64,
     /// The bytes of the bitmap of those.
@@ -22,6 +24,8 @@ pub struct Usage {
     pub spilled_bytes: u64,
     /// Pages that are still only in the snapshot behind the memory.
     pub snapshot_pages: u64,
+    /// How many of all those pages are not the guest's, but copies that a reset restores.
+    pub checkpoint_pages: u64,
     /// The bytes of the page table.
     pub table_bytes: u64,
     /// How often a page left the arena.
@@ -33,8 +37,8 @@ pub struct Usage {
 impl Usage {
     /// The bytes of all written pages, as the guest sees them.
     pub fn touched_bytes(&self) -> u64 {
-        let pages =
-            self.resident_pages + self.zero_pages + self.compressed_pages + self.spilled_pages + self.snapshot_pages;
-        pages * PAGE_SIZE as u64
+        let uncompressed = self.resident_pages + self.window_pages + self.snapshot_pages;
+        let pages = uncompressed + self.zero_pages + self.compressed_pages + self.spilled_pages;
+        pages.saturating_sub(self.checkpoint_pages) * PAGE_SIZE as u64
     }
 }

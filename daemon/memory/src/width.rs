@@ -57,6 +57,8 @@ pub trait Word: Copy + Into<u64> + sealed::Narrow {}
 pub(crate) mod sealed {
     pub trait Narrow {
         fn narrow(word: u64) -> Self;
+        /// Converts between the host's byte order and the guest's.
+        fn little_endian(self) -> Self;
     }
 }
 
@@ -68,6 +70,11 @@ macro_rules! words {
             #[inline(always)]
             fn narrow(word: u64) -> Self {
                 word as Self
+            }
+
+            #[inline(always)]
+            fn little_endian(self) -> Self {
+                self.to_le()
             }
         }
     )*};

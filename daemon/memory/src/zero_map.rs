@@ -1,6 +1,6 @@
 //! The pages that were written but hold only zeros: a sparse bitmap, one cache line for 512 neighbouring pages.
 
-use faultline_mapping::{Block, Charge, MapError, Mapper, Purpose, Thp};
+use faultline_mapping::{Block, Charge, MapError, Mapper, Purpose, Thp, registry};
 
 use crate::page::Page;
 use crate::table::Linear;
@@ -46,9 +46,14 @@ impl ZeroMap {
     }
 
     #[inline]
+    fn is_set(&self, line: usize, page: Page) -> bool {
+        let (block, byte, bit) = Self::locate(line, page);
+        self.blocks[block][byte] & bit != 0
+    }
+
+    #[inline]
     pub(crate) fn contains(&self, page: Page) -> bool {
-        let place = self.line(page).map(|line| Self::locate(line, page));
-        place.is_some_and(|(block, byte, bit)| self.blocks[block][byte] & bit != 0)
+        self.line(page).is_some_and(|line| self.is_set(line, page))
     }
 
     #[inline]
@@ -98,11 +103,20 @@ impl ZeroMap {
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.charge.bytes() + self.index.as_ref().map_or(0, |index| index.block().size() as u64)
+        self.charge.bytes() + self.index.as_ref().map_or(0, |index| index.storage().size() as u64)
     }
 
-    pub(crate) fn blocks(&self) -> impl Iterator<Item = &Block> {
-        self.blocks.iter().chain(self.index.as_ref().map(Linear::block))
+    /// Every page in the map, in no particular order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Page> {
+        self.index.iter().flat_map(Linear::iter).flat_map(move |(group, line)| {
+            (group * LINE_PAGES..(group + 1) * LINE_PAGES)
+                .map(Page)
+                .filter(move |&page| self.is_set(line as usize - 1, page))
+        })
+    }
+
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = registry::Range> {
+        self.blocks.iter().map(Block::range).chain(self.index.as_ref().and_then(|index| index.storage().range()))
     }
 }
 

@@ -4,12 +4,13 @@
 //! the code that is measured is the code that runs. Its caller does such things between steps.
 
 mod batched;
+mod binned;
 mod decode;
 mod fused;
 mod lockstep;
 mod packed;
+mod pool;
 mod replay;
-mod shared;
 mod totals;
 mod tuned;
 

@@ -1,23 +1,32 @@
 //! One trace against one memory, a step at a time.
 
-use faultline_memory::engine::{LastPage, Port, Uncached, Width};
+use std::time::Duration;
+
+use faultline_memory::engine::{InOrder, LastPage, Port, Uncached, Width};
 use faultline_memory::{Error, Memory};
 use faultline_trace::{MAX_RECORD, Reader, TraceError};
 use serde::{Deserialize, Serialize};
 
+use crate::binned::Binned;
 use crate::decode::{self, Cursor};
 use crate::fused;
 use crate::packed::Packed;
 use crate::totals::{Halt, Totals};
-use crate::tuned::Tuned;
+use crate::tuned::{STEP_BYTES, Tuned};
+
+/// Accesses that wait in bins are done before the replay waits longer than this for a pipe, or more often.
+const PATIENCE: Duration = Duration::from_millis(2);
+const MOST_WAITS: u32 = 64;
 
 /// How an access finds its page. All but [`Backend::Noop`] give the same results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Backend {
-    /// A page cache, and batches where it misses.
+    /// The software TLB, and batches or bins where it misses.
     #[default]
     Fast,
+    /// The software TLB alone, one access at a time and in order: what a user of the library gets.
+    Tlb,
     /// A look-up in the hash table on every access.
     Map,
     /// The page of the access before, or else the table.
@@ -49,6 +58,8 @@ pub struct Replay {
     tuned: Tuned,
     packed: Packed,
     totals: Totals,
+    /// How often it has waited for input while the same accesses waited in bins.
+    waits: u32,
 }
 
 impl Replay {
@@ -57,15 +68,15 @@ impl Replay {
         Self { backend, ..Self::default() }
     }
 
-    /// Lets up to `helpers` more threads share the accesses where they miss every cache.
-    ///
-    /// If the memory then fails at an access, later ones may have been done. So this is not for a memory that outlives
-    /// a failure.
-    pub fn with_helpers(self, helpers: usize) -> Self {
-        Self { tuned: Tuned::with_helpers(helpers), ..self }
+    /// Lets the accesses to a large guest wait in bins for many steps, and `helpers` more threads share them. One step
+    /// in some hundred then takes as long as all of those would have.
+    pub fn with_bins(mut self, helpers: usize) -> Self {
+        self.tuned.binned = Some(Binned::new(helpers));
+        self
     }
 
-    /// What has been done so far. After an error, `accesses` counts those before the one that failed.
+    /// What has been done so far. After an error, `accesses` counts those before the one that failed, and the
+    /// memory holds just what they wrote.
     pub fn totals(&self) -> Totals {
         self.totals
     }
@@ -75,11 +86,43 @@ impl Replay {
         if let (Backend::Fast, Some(runs)) = (self.backend, reader.runs()) {
             return self.packed.step(runs, memory, &mut self.totals);
         }
+        if self.would_hold_back(reader) {
+            return self.flush(memory).map(|()| true);
+        }
+        let result = self.read_and_run(reader, memory);
+        if !matches!(result, Ok(true)) {
+            self.flush(memory)?;
+        }
+        result
+    }
+
+    /// Does the accesses that were read and still wait in bins. Call it after stopping before the end.
+    pub fn flush(&mut self, memory: &mut Memory) -> Result<(), ReplayError> {
+        match self.tuned.binned.as_mut().map(|binned| binned.flush(memory, &mut self.totals)) {
+            Some(Err(Halt::Memory(cause))) => Err(ReplayError::Memory { position: self.totals.accesses + 1, cause }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether accesses wait in bins, and input is too slow in coming to let them wait for more.
+    fn would_hold_back(&mut self, reader: &mut Reader) -> bool {
+        if !self.tuned.binned.as_ref().is_some_and(Binned::is_waiting) {
+            self.waits = 0;
+            return false;
+        }
+        if reader.is_ready(Duration::ZERO) {
+            return false;
+        }
+        self.waits += 1;
+        self.waits > MOST_WAITS || !reader.is_ready(PATIENCE)
+    }
+
+    fn read_and_run(&mut self, reader: &mut Reader, memory: &mut Memory) -> Result<bool, ReplayError> {
         let chunk = reader.fill()?;
         let padded;
         let records = match chunk.len() {
             0 => return Ok(false),
-            MAX_RECORD.. => &chunk[..chunk.len().min(self.tuned.step_bytes())],
+            MAX_RECORD.. => &chunk[..chunk.len().min(STEP_BYTES)],
             _ => {
                 let Some(last) = decode::pad_last(chunk) else { return Err(reader.reject(0).into()) };
                 padded = last;
@@ -89,6 +132,7 @@ impl Replay {
         let (cursor, totals) = (&mut Cursor::new(records), &mut self.totals);
         let result = match self.backend {
             Backend::Fast => self.tuned.run(memory, cursor, totals),
+            Backend::Tlb => run_plainly(InOrder::new(memory), cursor, totals),
             Backend::Map => run_plainly(Uncached::new(memory), cursor, totals),
             Backend::LastPage => run_plainly(LastPage::new(memory), cursor, totals),
             Backend::Noop => run_plainly(Noop, cursor, totals),

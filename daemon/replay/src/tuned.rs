@@ -1,29 +1,28 @@
 //! The `fast` backend: picks the loop that suits the trace just now, by what the last steps met.
 //!
-//! It runs the fused loop until that misses the page cache often, then batches, and tries the fused loop again at
+//! It runs the fused loop until that misses the TLB often, then batches, and tries the fused loop again at
 //! growing intervals. Between stretches of the fused loop it looks for a run of loads from one unwritten page, which
-//! add nothing to the checksum and can be validated with vector instructions. Where batches go on over a large guest
-//! and seldom meet a new page, it shares them among threads.
+//! add nothing to the checksum and can be validated with vector instructions. Where batches go on over a large guest,
+//! bins take their place.
 
 use faultline_memory::Memory;
-use faultline_memory::engine::{Cached, Port};
+use faultline_memory::engine::{Bins, Cached, Port};
+use faultline_trace::RECORD_HEAD;
 
+use crate::binned::Binned;
 use crate::decode::Cursor;
-use crate::shared::Crew;
 use crate::totals::{Halt, Totals};
 use crate::{batched, fused};
 
-/// The bytes of raw records in a step, and in one that must repay waking the helpers.
-const STEP_BYTES: usize = 64 << 10;
-const SHARED_STEP_BYTES: usize = 256 << 10;
-/// Sharing pays when the guest is too large for a core's caches and TLB, and at most one access in this many is left
-/// to the replay's own thread.
-const SHARED_FROM_PAGES: u64 = 8192;
-const ACCESSES_PER_LEFT: u64 = 8;
-/// Batching pays when more than one access in this many misses the page cache.
+/// The bytes of raw records in a step.
+pub(crate) const STEP_BYTES: usize = 64 << 10;
+const _: () = assert!(STEP_BYTES / RECORD_HEAD <= Bins::STEP);
+/// Batching pays when more than one access in this many misses the TLB.
 const ACCESSES_PER_MISS: u64 = 6;
 /// The steps that are batched before the fused loop is tried again. They double for as long as it keeps missing.
 const BATCHED_STEPS: [u32; 2] = [2, 256];
+/// Once they have doubled to this many, the misses are no passing burst, and bins may take over.
+const BINNED_FROM_STEPS: u32 = 8;
 /// The bytes of the fused loop between looks for a run. They grow for as long as none is found that is
 /// long enough to repay the look.
 const FIRST_STRETCH: usize = 256;
@@ -33,28 +32,11 @@ const WORTHWHILE_RUN: u64 = 64;
 pub(crate) struct Tuned {
     batched_steps_left: u32,
     last_batched_steps: u32,
-    helpers: usize,
-    /// Started when first needed.
-    crew: Option<Crew>,
-    /// Whether the last batched step would have paid to share, and whether a straddle ended a shared one early.
-    is_worth_sharing: bool,
-    met_straddles: bool,
+    /// `None` if every access must be done within its own step.
+    pub(crate) binned: Option<Binned>,
 }
 
 impl Tuned {
-    pub(crate) fn with_helpers(helpers: usize) -> Self {
-        Self { helpers, ..Self::default() }
-    }
-
-    /// The most bytes that the next step should have.
-    pub(crate) fn step_bytes(&self) -> usize {
-        if self.shares_next() { SHARED_STEP_BYTES } else { STEP_BYTES }
-    }
-
-    fn shares_next(&self) -> bool {
-        self.batched_steps_left > 0 && self.is_worth_sharing && !self.met_straddles
-    }
-
     /// Replays while the cursor holds a record, with the widest instructions that this processor has.
     pub(crate) fn run(
         &mut self,
@@ -83,21 +65,22 @@ impl Tuned {
         cursor: &mut Cursor<'_>,
         totals: &mut Totals,
     ) -> Result<(), Halt> {
-        let may_share = self.helpers > 0 && memory.usage().resident_pages >= SHARED_FROM_PAGES;
-        let port = &mut Cached::new(memory);
-        let (misses, accesses) = (port.misses(), totals.accesses);
-        if self.batched_steps_left > 0 {
-            if self.shares_next() {
-                let bytes = cursor.left();
-                self.crew.get_or_insert_with(|| Crew::start(self.helpers)).run(port, cursor, totals)?;
-                self.met_straddles = cursor.left() > bytes / 2;
+        let is_batching = self.batched_steps_left > 0;
+        self.batched_steps_left -= u32::from(is_batching);
+        if let Some(binned) = &mut self.binned {
+            let keeps_missing = self.last_batched_steps >= BINNED_FROM_STEPS;
+            if binned.is_waiting() || (is_batching && keeps_missing && binned.prepare(memory)) {
+                return binned.run(memory, cursor, totals);
             }
-            self.batched_steps_left -= 1;
-            batched::run(port, cursor, totals)?;
-            let are_few_left = (port.misses() - misses) * ACCESSES_PER_LEFT < totals.accesses - accesses;
-            self.is_worth_sharing = may_share && port.frames().is_some() && are_few_left;
-            return Ok(());
+            if !keeps_missing {
+                binned.release();
+            }
         }
+        let port = &mut Cached::new(memory);
+        if is_batching {
+            return batched::run(port, cursor, totals);
+        }
+        let (misses, accesses) = (port.misses(), totals.accesses);
         let mut stretch_bytes = FIRST_STRETCH;
         while cursor.holds(1) {
             let mut stretch = cursor.at_most(stretch_bytes);
@@ -111,7 +94,7 @@ impl Tuned {
         let is_missing = (port.misses() - misses) * ACCESSES_PER_MISS > totals.accesses - accesses;
         let [fewest, most] = BATCHED_STEPS;
         self.last_batched_steps = if is_missing { (2 * self.last_batched_steps).clamp(fewest, most) } else { 0 };
-        (self.batched_steps_left, self.met_straddles) = (self.last_batched_steps, false);
+        self.batched_steps_left = self.last_batched_steps;
         Ok(())
     }
 }

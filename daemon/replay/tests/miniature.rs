@@ -10,7 +10,7 @@ use faultline_memory::{Budget, Hasher, Mapper, Memory, Options, RestoreMode, Sna
 use faultline_replay::{Backend, Replay, ReplayError};
 use faultline_trace::{Access, Format, ReadOptions, Reader};
 
-/// Pages this far apart share a line of the page cache.
+/// Pages this far apart share a line of the TLB.
 const RIVALS: u64 = 1 << 24;
 
 fn accesses() -> Vec<Access> {
@@ -75,6 +75,7 @@ fn each_loop_and_table_gives_the_models_checksum() {
         (Backend::Fast, Hasher::Fold, None),
         (Backend::Fast, Hasher::Fold, Some(701)),
         (Backend::Fast, Hasher::Fx, Some(701)),
+        (Backend::Tlb, Hasher::Fold, None),
         (Backend::Map, Hasher::Fx, None),
         (Backend::LastPage, Hasher::Fold, Some(701)),
     ] {

@@ -9,6 +9,7 @@ mod error;
 mod folder;
 mod formats;
 pub mod generate;
+mod guest;
 mod options;
 // For faultline's own capture and replay. Of it, only `Writer` is promised.
 #[doc(hidden)]
@@ -25,6 +26,7 @@ pub use error::{Flaw, Result, TraceError};
 pub use faultline_mapping::{MapError, Mapper};
 pub use folder::open_path;
 pub use formats::Format;
+pub use guest::{Guest, Replayed, replay};
 pub use options::{Input, ReadOptions, Values};
 pub use packed::Writer;
 pub use reader::Reader;

@@ -103,6 +103,15 @@ impl Reader {
         Ok(self.chunk())
     }
 
+    /// Whether [`fill`](Self::fill) surely has records, or the end, without waiting for a pipe. This waits up to
+    /// `patience` for that. For a pipe that must be decoded, it can tell only while records are at hand.
+    #[doc(hidden)]
+    pub fn is_ready(&self, patience: std::time::Duration) -> bool {
+        self.bytes_total.is_some()
+            || self.chunk().len() >= MAX_RECORD
+            || matches!(&self.engine, Engine::Raw(source) if source.pipe_holds(MAX_RECORD, patience))
+    }
+
     fn chunk(&self) -> &[u8] {
         match &self.engine {
             Engine::Raw(source) => source.bytes(),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use faultline_account::text::{bytes, count, printable};
 use faultline_job::Spec;
+use faultline_memory::PAGE_SIZE;
 use faultline_server::api::{MAX_BODY_BYTES, MemoryList, check_memory_name};
 use faultline_server::{Client, MemoryInfo, MemoryName};
 use serde::Serialize;
@@ -21,8 +22,10 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   faultline replay --memory guest boot.bin        keep the memory
   faultline memory write guest 0x1000 'de ad be ef'
+  faultline memory checkpoint guest
   faultline replay --memory guest work.bin        continue in it
   faultline memory read guest 0x1000 64
+  faultline memory reset guest                    undo that job
   faultline memory save guest guest.snap
   faultline memory drop guest";
 
@@ -63,6 +66,20 @@ enum Action {
     },
     /// Print the digest of one, as replay --digest would
     Digest {
+        #[command(flatten)]
+        memory: Which,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Make the present bytes of one those that reset returns to
+    Checkpoint {
+        #[command(flatten)]
+        memory: Which,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Undo all that was written to one since its checkpoint
+    Reset {
         #[command(flatten)]
         memory: Which,
         #[command(flatten)]
@@ -157,6 +174,17 @@ impl Args {
                 let digest = client.digest_memory(&memory.named())?;
                 format.print(&digest, digest.memory_digest.to_string())
             }
+            Action::Checkpoint { memory, format } => {
+                let info = client.checkpoint_memory(&memory.named())?;
+                format.print(
+                    &info,
+                    format!("{0} has a checkpoint; return to it with: faultline memory reset {0}", info.name),
+                )
+            }
+            Action::Reset { memory, format } => {
+                let info = client.reset_memory(&memory.named())?;
+                format.print(&info, format!("{} is back at its checkpoint", info.name))
+            }
             Action::Drop { memory, format } => {
                 let info = client.drop_memory(&memory.named())?;
                 format.print(&info, format!("dropped {}", info.name))
@@ -213,8 +241,8 @@ fn table(memories: &[MemoryInfo]) -> String {
     let Some(width) = memories.iter().map(|memory| memory.name.len().max(4)).max() else {
         return "no named memories".to_owned();
     };
-    let line = |[name, uid, touched, resident, state]: [&str; 5]| {
-        format!("{name:<width$}  {uid:>5}  {touched:>9}  {resident:>9}  {state}")
+    let line = |[name, uid, touched, resident, dirty, state]: [&str; 6]| {
+        format!("{name:<width$}  {uid:>5}  {touched:>9}  {resident:>9}  {dirty:>9}  {state}")
     };
     let row = |memory: &MemoryInfo| {
         let state = match memory.jobs.first() {
@@ -223,8 +251,9 @@ fn table(memories: &[MemoryInfo]) -> String {
             None => "idle".to_owned(),
         };
         let [touched, resident] = [memory.tiers.touched_bytes, memory.tiers.resident.bytes].map(bytes);
-        line([&printable(&memory.name), &memory.uid.to_string(), &touched, &resident, &state])
+        let dirty = memory.dirty_pages.map_or("-".to_owned(), |pages| bytes(pages.saturating_mul(PAGE_SIZE as u64)));
+        line([&printable(&memory.name), &memory.uid.to_string(), &touched, &resident, &dirty, &state])
     };
-    let header = line(["NAME", "UID", "TOUCHED", "RESIDENT", "STATE"]);
+    let header = line(["NAME", "UID", "TOUCHED", "RESIDENT", "DIRTY", "STATE"]);
     std::iter::once(header).chain(memories.iter().map(row)).collect::<Vec<_>>().join("\n")
 }

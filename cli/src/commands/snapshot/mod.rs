@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use faultline_account::text::{bytes, count, printable};
 use faultline_job::outcome::Hex;
-use faultline_memory::{Memory, Options, PAGE_SIZE, Snapshot};
+use faultline_memory::{Memory, Options, PAGE_SIZE, Rights, Snapshot};
 use serde_json::json;
 
 use crate::dump::DumpArgs;
@@ -97,6 +97,8 @@ fn info(subject: &Subject) -> Result<()> {
 fn read(path: &Path, dump: &DumpArgs) -> Result<()> {
     let (snapshot, name) = open(path)?;
     let mut memory = Memory::restore(Arc::new(snapshot), Options::default())?;
+    // The snapshot's rights bind its guest, and not whoever looks inside it.
+    memory.protect(.., Rights::ALL)?;
     dump.print(|address, buffer| {
         memory.read(address, buffer).and_then(|()| memory.check_snapshot()).context(name.clone())
     })

@@ -97,6 +97,44 @@ fn a_failure_leaves_no_empty_name_and_marks_a_half_written_memory() {
 }
 
 #[test]
+fn a_reset_undoes_the_jobs_since_the_checkpoint_also_one_that_failed() {
+    let scratch = Scratch::new();
+    let (daemon, trace) = (Daemon::start(&scratch, ""), Known::small(&scratch));
+    assert!(refused(&scratch, "checkpoint m").contains("no memory m"));
+    memory(&scratch, "write m 0x1000 c0ffee");
+    assert!(refused(&scratch, "reset m").contains("first: faultline memory checkpoint m"));
+    let state = || daemon.client.memories().unwrap().remove(0);
+    assert_eq!((state().dirty_pages, state().partial), (None, false));
+    memory(&scratch, "checkpoint m");
+    let (digest, touched_bytes) = (memory(&scratch, "digest m"), state().tiers.touched_bytes);
+
+    scratch.write("bad.bin", [&trace.bytes[..], &[9; 18]].concat());
+    for (file, is_partial) in [("small.bin", false), ("bad.bin", true)] {
+        memory(&scratch, "write m 0x1000 00");
+        daemon.run(in_memory("m", job(&scratch, file)));
+        assert!(state().dirty_pages > Some(1) && state().partial == is_partial);
+        memory(&scratch, "reset m");
+        assert_eq!(
+            (state().dirty_pages, state().partial, state().tiers.touched_bytes),
+            (Some(0), false, touched_bytes)
+        );
+        assert_eq!(memory(&scratch, "digest m"), digest);
+    }
+}
+
+#[test]
+fn a_tiny_memory_takes_little_of_the_budget() {
+    let scratch = Scratch::new();
+    let daemon = Daemon::start(&scratch, "");
+    let mut trace = Vec::new();
+    Access::store(0, 8, 1).encode(&mut trace);
+    scratch.write("word.bin", trace);
+    memory(&scratch, "write written 0 01");
+    daemon.run(in_memory("replayed", job(&scratch, "word.bin")));
+    assert!(daemon.client.status().unwrap().memory.used_bytes < 2 * (256 << 10));
+}
+
+#[test]
 fn a_later_job_is_told_which_of_its_options_came_too_late() {
     let scratch = Scratch::new();
     let (_daemon, _trace) = (Daemon::start(&scratch, ""), Known::small(&scratch));

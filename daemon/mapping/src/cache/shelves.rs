@@ -55,21 +55,17 @@ impl Spare {
 }
 
 /// The spare blocks of one purpose. Each shelf is in order of arrival, and there is a fixed number of shelves.
-#[derive(Debug)]
+/// They are put up when the first block arrives.
+#[derive(Debug, Default)]
 pub(super) struct Shelves {
     shelves: Vec<VecDeque<(Instant, Spare)>>,
     pub(super) bytes: u64,
     pub(super) blocks: usize,
 }
 
-impl Default for Shelves {
-    fn default() -> Self {
-        Self { shelves: vec![VecDeque::new(); THP_SETTINGS * CLASSES], bytes: 0, blocks: 0 }
-    }
-}
-
 impl Shelves {
     pub(super) fn put(&mut self, spare: Spare, now: Instant) {
+        self.shelves.resize_with(THP_SETTINGS * CLASSES, VecDeque::new);
         self.bytes += spare.bytes();
         self.blocks += 1;
         self.shelves[spare.kind.shelf()].push_back((now, spare));
@@ -78,7 +74,8 @@ impl Shelves {
     /// The newest of the smallest blocks that can serve `kind`. Taking the newest lets a surplus grow old.
     pub(super) fn take(&mut self, kind: Kind) -> Option<Spare> {
         let reach = REACH.min(CLASSES - 1 - kind.class);
-        let (_, spare) = self.shelves[kind.shelf()..=kind.shelf() + reach].iter_mut().find_map(VecDeque::pop_back)?;
+        let (_, spare) =
+            self.shelves.get_mut(kind.shelf()..=kind.shelf() + reach)?.iter_mut().find_map(VecDeque::pop_back)?;
         Some(self.leaving(spare))
     }
 

@@ -2,21 +2,29 @@
 //!
 //! | part | bytes | holds |
 //! | --- | --- | --- |
-//! | header | 4096 | magic (8), version (4), zeros |
+//! | header | 4096 | magic (8), version (4), number of borders (8), zeros |
 //! | pages | 4096 each | every page that is not all zeros, by ascending number |
 //! | index | 16 each | page number (8), CRC-32 of the page (4), seal (4) |
+//! | borders | 16 each | page number (8), the rights from that page on (4), seal (4) |
 //! | footer | 16 | number of pages (8), `FEND` (4), seal (4) |
 //!
-//! A seal is the CRC-32 of the 12 bytes before it and of the entry's position as 8 bytes; the footer's position is
-//! the number of pages. So each entry can be checked alone, and none passes in another's place.
+//! A seal is the CRC-32 of the 12 bytes before it and of the entry's position as 8 bytes; positions run on
+//! through the borders to the footer. So each entry can be checked alone, and none passes in another's place.
+//!
+//! A file with borders has version 2. One without has version 1, so that earlier releases open it.
 
 use std::io::{BufWriter, Write};
 
 use super::SnapshotError;
-use crate::page::{PAGE_SIZE, Page, PageBytes, ZEROS};
+use crate::Rights;
+use crate::page::{ALL_PAGES, PAGE_SIZE, Page, PageBytes, ZEROS};
+use crate::rights::{Border, RightsMap};
 
 pub(super) const MAGIC: [u8; 8] = *b"FLTSNAP\0";
-pub(super) const VERSION: u32 = 1;
+/// The bytes of the header that are in use.
+pub(super) const HEADER: usize = 20;
+/// In place of a border's rights.
+const UNMAPPED: u32 = 8;
 pub(super) const FOOTER_MARK: u32 = u32::from_le_bytes(*b"FEND");
 
 /// An index entry or the footer.
@@ -44,21 +52,34 @@ pub(super) fn unseal(sealed: Sealed, position: u64) -> Option<(u64, u32)> {
     (seal(number, check, position) == sealed).then_some((number, check))
 }
 
+/// The version of a file with this many borders.
+pub(super) fn version(borders: u64) -> u32 {
+    if borders == 0 { 1 } else { 2 }
+}
+
+/// The border at `position`, if it is sound.
+pub(super) fn border(sealed: Sealed, position: u64) -> Option<Border> {
+    let (page, bits) = unseal(sealed, position).filter(|(page, _)| ALL_PAGES.contains(page))?;
+    Some((Page(page), if bits == UNMAPPED { None } else { Some(Rights::from_bits(bits)?) }))
+}
+
 /// Writes a snapshot from pages that come in ascending order.
-pub(crate) struct Writer<W: Write> {
+pub(crate) struct Writer<'a, W: Write> {
     out: BufWriter<W>,
+    borders: &'a [Border],
     index: Vec<Sealed>,
 }
 
-impl<W: Write> Writer<W> {
-    pub(crate) fn new(out: W) -> Result<Self, SnapshotError> {
+impl<'a, W: Write> Writer<'a, W> {
+    pub(crate) fn new(out: W, RightsMap(borders): &'a RightsMap) -> Result<Self, SnapshotError> {
         let mut header = [0; PAGE_SIZE];
         header[..8].copy_from_slice(&MAGIC);
-        header[8..12].copy_from_slice(&VERSION.to_le_bytes());
+        header[8..12].copy_from_slice(&version(borders.len() as u64).to_le_bytes());
+        header[12..HEADER].copy_from_slice(&(borders.len() as u64).to_le_bytes());
         // Writes of whole huge pages let the page cache keep the file in them.
         let mut out = BufWriter::with_capacity(2 << 20, out);
         out.write_all(&header).map_err(SnapshotError::Write)?;
-        Ok(Self { out, index: Vec::new() })
+        Ok(Self { out, borders, index: Vec::new() })
     }
 
     pub(crate) fn add(&mut self, page: Page, bytes: &PageBytes) -> Result<(), SnapshotError> {
@@ -72,7 +93,10 @@ impl<W: Write> Writer<W> {
     /// Gives the number of pages written.
     pub(crate) fn finish(mut self) -> Result<u64, SnapshotError> {
         let pages = self.index.len() as u64;
-        self.index.push(seal(pages, FOOTER_MARK, pages));
+        let borders = self.borders.iter().map(|(page, rights)| (page.0, rights.map_or(UNMAPPED, Rights::bits)));
+        for (number, check) in borders.chain([(pages, FOOTER_MARK)]) {
+            self.index.push(seal(number, check, self.index.len() as u64));
+        }
         self.out.write_all(self.index.as_flattened()).and_then(|()| self.out.flush()).map_err(SnapshotError::Write)?;
         Ok(pages)
     }

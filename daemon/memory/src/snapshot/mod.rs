@@ -1,6 +1,6 @@
 //! Snapshots: a memory in a file that is used where it lies.
 //!
-//! Opening reads the header and the footer. A page is found by binary search in the index, and checked when it is
+//! Opening reads the header, the footer and the rights. A page is found by binary search in the index, and checked when it is
 //! reached, so untouched pages are never read.
 
 mod format;
@@ -13,10 +13,11 @@ use std::time::SystemTime;
 use faultline_mapping::registry::Range;
 use faultline_mapping::{Block, FileMap, MapError, Mapper, Purpose, Thp};
 pub(crate) use format::Writer;
-use format::{FOOTER_MARK, MAGIC, Sealed, VERSION};
+use format::{FOOTER_MARK, HEADER, MAGIC, Sealed};
 use serde::{Deserialize, Serialize};
 
 use crate::page::{PAGE_SIZE, Page, PageBytes};
+use crate::rights::RightsMap;
 
 /// How a snapshot comes to stand behind a memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +41,7 @@ pub enum SnapshotError {
     #[error("not a faultline snapshot: {0}")]
     Foreign(&'static str),
     /// The file's format is not one that this release reads.
-    #[error("the snapshot has format version {0}, and this release reads version {VERSION}; use a newer faultline")]
+    #[error("the snapshot has format version {0}, and this release reads version 1 or 2; use a newer faultline")]
     Version(u32),
     /// The file's end is missing or damaged.
     #[error("the snapshot is cut short or its end is damaged: {0} bytes, with no valid footer")]
@@ -87,6 +88,7 @@ pub struct Snapshot {
     source: Source,
     mode: RestoreMode,
     pages: usize,
+    rights: RightsMap,
 }
 
 impl Snapshot {
@@ -109,7 +111,7 @@ impl Snapshot {
                 "it is no regular file"
             }));
         }
-        let pages = count_pages(&file, metadata.len())?;
+        let (pages, borders) = count_entries(&file, metadata.len())?;
         let len = metadata.len() as usize;
         let source = if mode == RestoreMode::Read {
             let mut block = mapper.block(Purpose::Snapshot, len, Thp::Madvise)?;
@@ -120,12 +122,18 @@ impl Snapshot {
             map.expect_random();
             Source::Mapped { map, file, modified: metadata.modified().ok() }
         };
-        Ok(Self { source, mode, pages })
+        let mut this = Self { source, mode, pages, rights: RightsMap::default() };
+        for position in pages..pages + borders {
+            let border = format::border(this.sealed()[position], position as u64);
+            let ascending = border.filter(|(page, _)| this.rights.0.last().is_none_or(|(before, _)| before < page));
+            this.rights.0.push(ascending.ok_or_else(|| this.bad_entry(position))?);
+        }
+        Ok(this)
     }
 
-    /// The version of the file's format.
+    /// The version of the file's format: 2 if it holds rights, and otherwise 1.
     pub fn version(&self) -> u32 {
-        VERSION
+        format::version(self.rights.0.len() as u64)
     }
 
     /// The number of pages in it. Pages of zeros are not stored.
@@ -146,7 +154,7 @@ impl Snapshot {
 
     /// Checks every byte of the file, and gives the digest of the memory in it.
     pub fn verify(&self) -> Result<u64, SnapshotError> {
-        if self.bytes()[12..PAGE_SIZE].iter().any(|&byte| byte != 0) {
+        if self.bytes()[HEADER..PAGE_SIZE].iter().any(|&byte| byte != 0) {
             return Err(SnapshotError::Foreign("the unused part of its header is not zero"));
         }
         let digest =
@@ -156,6 +164,10 @@ impl Snapshot {
 
     pub(crate) fn mode(&self) -> RestoreMode {
         self.mode
+    }
+
+    pub(crate) fn rights(&self) -> &RightsMap {
+        &self.rights
     }
 
     pub(crate) fn range(&self) -> Range {
@@ -172,24 +184,45 @@ impl Snapshot {
         if same { Ok(()) } else { Err(SnapshotError::Changed) }
     }
 
-    /// The checked bytes of `page`, if it is stored.
+    /// The position of the first stored page whose number is at least `number`.
     ///
     /// The search itself trusts no entry. If the two between which it ends are sound, they prove its answer; and if
-    /// a damaged entry misled it, that entry is one of the two.
-    pub(crate) fn find(&self, page: Page) -> Result<Option<&PageBytes>, SnapshotError> {
-        let index = self.index();
+    /// a damaged entry misled it, that entry is one of the two. It gives the second of them, if there is one.
+    fn search(&self, number: u64) -> Result<(usize, Option<(Page, u32)>), SnapshotError> {
+        let index = &self.sealed()[..self.pages];
         let (mut low, mut high) = (0, index.len());
         while low < high {
             let middle = low.midpoint(high);
-            if format::fields(index[middle]).0 < page.0 { low = middle + 1 } else { high = middle }
+            if format::fields(index[middle]).0 < number { low = middle + 1 } else { high = middle }
         }
-        if low < index.len() {
-            let (found, checksum) = self.entry(low)?;
-            if found == page {
-                return self.page(low, page, checksum).map(Some);
-            }
+        let entry = (low < index.len()).then(|| self.entry(low)).transpose()?;
+        if low > 0 && entry.is_none_or(|(found, _)| found.0 != number) {
+            self.entry(low - 1)?;
         }
-        low.checked_sub(1).map(|before| self.entry(before)).transpose().map(|_| None)
+        Ok((low, entry))
+    }
+
+    /// Whether `page` is stored. Its bytes are not read.
+    pub(crate) fn has(&self, page: Page) -> Result<bool, SnapshotError> {
+        Ok(self.search(page.0)?.1.is_some_and(|(found, _)| found == page))
+    }
+
+    /// The checked bytes of `page`, if it is stored.
+    pub(crate) fn find(&self, page: Page) -> Result<Option<&PageBytes>, SnapshotError> {
+        let (position, entry) = self.search(page.0)?;
+        entry.filter(|&(found, _)| found == page).map(|(_, checksum)| self.page(position, page, checksum)).transpose()
+    }
+
+    /// The stored pages among those with these numbers. Their bytes are not read.
+    pub(crate) fn numbers_in(&self, numbers: std::ops::Range<u64>) -> Result<Vec<Page>, SnapshotError> {
+        if numbers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let checked = |position| match self.entry(position)? {
+            (page, _) if numbers.contains(&page.0) => Ok(page),
+            _ => Err(self.bad_entry(position)),
+        };
+        (self.search(numbers.start)?.0..self.search(numbers.end)?.0).map(checked).collect()
     }
 
     /// Every page in ascending order, checked.
@@ -214,12 +247,13 @@ impl Snapshot {
         }
     }
 
-    fn index(&self) -> &[Sealed] {
-        &self.bytes()[PAGE_SIZE * (1 + self.pages)..].as_chunks().0[..self.pages]
+    /// The index, the borders and the footer.
+    fn sealed(&self) -> &[Sealed] {
+        self.bytes()[PAGE_SIZE * (1 + self.pages)..].as_chunks().0
     }
 
     fn entry(&self, position: usize) -> Result<(Page, u32), SnapshotError> {
-        match format::unseal(self.index()[position], position as u64) {
+        match format::unseal(self.sealed()[position], position as u64) {
             Some((number, checksum)) if number <= Page::of(u64::MAX).0 => Ok((Page(number), checksum)),
             _ => Err(self.bad_entry(position)),
         }
@@ -244,26 +278,30 @@ impl Snapshot {
     }
 }
 
-/// Checks the header and the footer against each other and the file's length.
-fn count_pages(file: &File, len: u64) -> Result<usize, SnapshotError> {
-    let mut header = [0; 12];
-    file.read_exact_at(&mut header[..len.min(12) as usize], 0).map_err(SnapshotError::Read)?;
-    let [magic @ .., a, b, c, d] = header;
-    if magic != MAGIC {
+/// The numbers of pages and of borders. Checks the header and the footer against each other and the file's length.
+fn count_entries(file: &File, len: u64) -> Result<(usize, usize), SnapshotError> {
+    let mut header = [0; HEADER];
+    file.read_exact_at(&mut header[..len.min(HEADER as u64) as usize], 0).map_err(SnapshotError::Read)?;
+    if header[..8] != MAGIC {
         return Err(SnapshotError::Foreign(if len == 0 { "it is empty" } else { "it does not start with FLTSNAP" }));
     }
-    let version = u32::from_le_bytes([a, b, c, d]);
-    if version != VERSION && len >= 12 {
+    let [_, _, _, _, _, _, _, _, a, b, c, d, borders @ ..] = header;
+    let (version, borders) = (u32::from_le_bytes([a, b, c, d]), u64::from_le_bytes(borders));
+    if !(1..=2).contains(&version) && len >= 12 {
         return Err(SnapshotError::Version(version));
+    }
+    if version != format::version(borders) && len >= HEADER as u64 {
+        return Err(SnapshotError::Foreign("its header does not fit its version"));
     }
     // The header and the footer together take as much as a page and its entry.
     let stride = (PAGE_SIZE + size_of::<Sealed>()) as u64;
-    let pages =
-        (len / stride).checked_sub(1).filter(|_| len.is_multiple_of(stride)).ok_or(SnapshotError::Footer(len))?;
+    let rest = len.checked_sub(borders.saturating_mul(size_of::<Sealed>() as u64));
+    let pages = rest.filter(|rest| rest.is_multiple_of(stride)).and_then(|rest| (rest / stride).checked_sub(1));
+    let pages = pages.ok_or(SnapshotError::Footer(len))?;
     let mut footer = Sealed::default();
     file.read_exact_at(&mut footer, len - size_of::<Sealed>() as u64).map_err(SnapshotError::Read)?;
-    match format::unseal(footer, pages) {
-        Some(fields) if fields == (pages, FOOTER_MARK) => Ok(pages as usize),
+    match format::unseal(footer, pages + borders) {
+        Some(fields) if fields == (pages, FOOTER_MARK) => Ok((pages as usize, borders as usize)),
         _ => Err(SnapshotError::Footer(len)),
     }
 }

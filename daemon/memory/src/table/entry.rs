@@ -57,6 +57,10 @@ impl Entry {
         (self.0 & TAG == FRAME).then_some(std::ptr::with_exposed_provenance_mut(self.0 as usize))
     }
 
+    pub(crate) fn is_in_snapshot(self) -> bool {
+        self.0 & TAG == SNAPSHOT
+    }
+
     pub(crate) fn place(self) -> Place {
         let pointer = std::ptr::with_exposed_provenance_mut((self.0 & !TAG) as usize);
         let slot = Slot { class: (self.0 >> 3) as u8, position: self.0 >> 11 };

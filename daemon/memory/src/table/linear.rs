@@ -5,24 +5,25 @@
 
 use std::hint::select_unpredictable;
 
-use faultline_mapping::{Block, MapError, Mapper, Purpose, Thp};
+use faultline_mapping::{MapError, Mapper, Thp};
 
 use crate::batch::BATCH;
 use crate::hasher::Fold;
-use crate::page_cache::prefetch;
+use crate::storage::Storage;
+use crate::tlb::prefetch;
 
 /// The key plus one, so that zeroed memory is an empty table, and the value.
 type Slot = [u64; 2];
 
 const LINE: usize = 4;
-const FIRST_SLOTS: usize = 1024;
+const FIRST_SLOTS: usize = 64;
 /// A line is asked for again this many probes before its own. In a long burst of prefetches, not every one arrives.
 const FETCH_AGAIN: usize = 20;
 
 /// A map from keys below 2^64 − 1 to words that are not zero.
 #[derive(Debug)]
 pub(crate) struct Linear {
-    block: Block,
+    storage: Storage,
     /// Takes a hash to its upper bits, the first slot to probe.
     shift: u32,
     len: usize,
@@ -37,22 +38,23 @@ impl Linear {
     }
 
     fn with_slots(slots: usize, hasher: Fold, mapper: &Mapper, thp: Thp) -> Result<Self, MapError> {
-        let block = mapper.block(Purpose::Table, slots * size_of::<Slot>(), thp)?;
-        Ok(Self { block, shift: 64 - slots.ilog2(), len: 0, hasher, mapper: mapper.clone(), thp })
+        let storage = Storage::new(slots * size_of::<Slot>(), mapper, thp)?;
+        Ok(Self { storage, shift: 64 - slots.ilog2(), len: 0, hasher, mapper: mapper.clone(), thp })
     }
 
-    pub(crate) fn block(&self) -> &Block {
-        &self.block
+    pub(crate) fn storage(&self) -> &Storage {
+        &self.storage
     }
 
     #[inline(always)]
     fn slots(&self) -> &[Slot] {
-        // SAFETY: the block is aligned, initialised and borrowed with `self`, and any bytes are a valid `Slot`.
-        unsafe { std::slice::from_raw_parts(self.block.as_raw().cast(), self.block.size() / size_of::<Slot>()) }
+        // SAFETY: the storage is aligned, initialised and borrowed with `self`, and any bytes are a valid `Slot`.
+        unsafe { std::slice::from_raw_parts(self.storage.as_raw().cast(), self.storage.size() / size_of::<Slot>()) }
     }
 
     fn slots_mut(&mut self) -> &mut [Slot] {
-        bytemuck::cast_slice_mut(&mut self.block)
+        // SAFETY: as in `slots`, and the borrow is the only one.
+        unsafe { std::slice::from_raw_parts_mut(self.storage.as_raw().cast(), self.slots().len()) }
     }
 
     #[inline(always)]

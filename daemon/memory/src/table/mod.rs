@@ -79,14 +79,14 @@ impl Table {
 
     pub(crate) fn bytes(&self) -> u64 {
         match self {
-            Self::Linear(table) => table.block().size() as u64,
+            Self::Linear(table) => table.storage().size() as u64,
             Self::Swiss(table) => table.bytes() as u64,
         }
     }
 
     pub(crate) fn ranges(&self) -> Vec<Range> {
         match self {
-            Self::Linear(table) => vec![table.block().range()],
+            Self::Linear(table) => table.storage().range().into_iter().collect(),
             Self::Swiss(table) => table.ranges(),
         }
     }

@@ -1,6 +1,6 @@
 //! Keeps the uncompressed pages within a bound, by moving cold ones to the zero map, the pool or the spill file.
 //!
-//! The order is that of a clock with two hands. The first marks a page cold and drops it from the page cache; its next
+//! The order is that of a clock with two hands. The first marks a page cold and drops it from the TLB; its next
 //! use misses, and clears the mark. So the hit path does no bookkeeping. A page that is still cold when the second
 //! hand comes, half a turn later, leaves. A page is always stored in its new place before its old one is freed.
 
@@ -8,7 +8,7 @@ mod codec;
 mod pool;
 mod spill;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 
 use faultline_mapping::observe::{self, Activity};
@@ -17,9 +17,8 @@ use pool::Pool;
 use spill::Spill;
 
 use crate::page::{Page, PageBytes};
-use crate::page_cache::PageCache;
 use crate::pages::Pages;
-use crate::table::{Entry, Place};
+use crate::table::{Entry, Place, Table};
 use crate::{Error, Usage};
 
 const FEWEST_FRAMES: u64 = 2;
@@ -29,7 +28,8 @@ const MOST_EVICTED: u64 = 64;
 #[derive(Debug)]
 pub(crate) struct Tiers {
     frames: u64,
-    /// The resident pages before the first hand, and those between the two.
+    /// The resident pages before the first hand, and those between the two. A page that is discarded stays until a
+    /// hand reaches it, so it may be here although it has no frame, or twice.
     warm: VecDeque<Page>,
     marked: VecDeque<Page>,
     pool: Pool,
@@ -96,6 +96,13 @@ impl Tiers {
     }
 }
 
+/// The frame of a resident page, and whether it was used since it was marked.
+fn frame_of(table: &Table, page: Page) -> Option<(*mut PageBytes, bool)> {
+    let entry = table.get(page)?;
+    let Place::Frame(frame) = entry.place() else { return None };
+    Some((frame, entry.ready().is_some()))
+}
+
 impl Pages {
     fn tiers(&mut self) -> &mut Tiers {
         self.tiers.as_mut().expect("only a memory with tiers moves pages")
@@ -109,45 +116,53 @@ impl Pages {
 
     /// A zeroed frame, for which cold pages leave if they must.
     #[inline]
-    pub(crate) fn new_frame(&mut self, cache: &PageCache) -> Result<*mut PageBytes, Error> {
+    pub(crate) fn new_frame(&mut self) -> Result<*mut PageBytes, Error> {
         if self.tiers.as_ref().is_some_and(|tiers| self.resident >= tiers.frames) {
-            observe::during(Activity::Tier, || self.evict_some(cache))?;
+            observe::during(Activity::Tier, || self.evict_some())?;
         }
         match self.with_room(|pages| pages.arena.allocate()) {
             // Others have spent a shared budget. This memory makes do with the frames that it has.
             Err(Error::Map(MapError::OverBudget { .. })) if self.tiers.is_some() && self.resident >= FEWEST_FRAMES => {
-                observe::during(Activity::Tier, || self.evict_some(cache))?;
+                observe::during(Activity::Tier, || self.evict_some())?;
                 Ok(self.arena.allocate()?)
             }
             result => result,
         }
     }
 
-    /// The frame of a resident page, and whether it was used since it was marked.
-    fn frame_of(&self, page: Page) -> (*mut PageBytes, bool) {
-        let entry = self.table.get(page).expect("a resident page has an entry");
-        let Place::Frame(frame) = entry.place() else { unreachable!("a resident page has a frame") };
-        (frame, entry.ready().is_some())
+    /// Drops the discarded pages from the clock, once they are the greater part of it.
+    pub(crate) fn tidy_clock(&mut self) {
+        let Some(Tiers { warm, marked, .. }) = self.tiers.as_deref_mut() else { return };
+        if (warm.len() + marked.len()) as u64 > 2 * self.resident + MOST_EVICTED {
+            let mut seen = HashSet::new();
+            for pages in [warm, marked] {
+                pages.retain(|&page| frame_of(&self.table, page).is_some() && seen.insert(page.0));
+            }
+        }
     }
 
     /// Moves the first hand until half of the resident pages lie behind it.
-    fn mark_cold(&mut self, cache: &PageCache) {
+    fn mark_cold(&mut self) {
         while self.tiers().marked.len() < self.tiers().warm.len()
             && let Some(page) = self.tiers().warm.pop_front()
         {
-            self.table.set(page, Entry::cold(self.frame_of(page).0));
-            cache.invalidate(page);
+            let Some((frame, _)) = frame_of(&self.table, page) else { continue };
+            self.table.set(page, Entry::cold(frame));
+            self.tlb.invalidate(page);
             self.tiers().marked.push_back(page);
         }
     }
 
-    fn evict_some(&mut self, cache: &PageCache) -> Result<(), Error> {
+    fn evict_some(&mut self) -> Result<(), Error> {
         let goal = self.resident - (self.resident / 16).clamp(1, MOST_EVICTED);
         let mut scratch = [0; size_of::<codec::Scratch>()];
         while self.resident > goal {
-            self.mark_cold(cache);
+            self.mark_cold();
             let page = self.tiers().marked[0];
-            let (frame, used) = self.frame_of(page);
+            let Some((frame, used)) = frame_of(&self.table, page) else {
+                self.tiers().marked.pop_front();
+                continue;
+            };
             if used {
                 self.tiers().marked.pop_front();
                 self.tiers().admit(page);
@@ -164,7 +179,7 @@ impl Pages {
                     self.table.remove(page);
                 }
             }
-            // SAFETY: the table no longer names the frame, and the page cache dropped it when it was marked cold.
+            // SAFETY: the table no longer names the frame, and the TLB dropped it when it was marked cold.
             unsafe { self.arena.free(frame) };
             self.resident -= 1;
             let tiers = self.tiers();
@@ -175,8 +190,8 @@ impl Pages {
     }
 
     /// Gives a frame to a page that is in the pool or the spill file.
-    pub(crate) fn bring_back(&mut self, page: Page, cache: &PageCache) -> Result<*mut PageBytes, Error> {
-        let frame = self.new_frame(cache)?;
+    pub(crate) fn bring_back(&mut self, page: Page) -> Result<*mut PageBytes, Error> {
+        let frame = self.new_frame()?;
         // Making room may have moved the page, so its place is read only now.
         let place = self.table.get(page).expect("an encoded page has an entry").place();
         // SAFETY: the frame is a fresh one of the arena's.
@@ -185,8 +200,15 @@ impl Pages {
             unsafe { self.arena.free(frame) };
             return Err(error);
         }
+        self.tiers().returns += 1;
+        self.free_encoded(place);
+        self.install(page, frame);
+        Ok(frame)
+    }
+
+    /// Frees a place in the pool or the spill file.
+    pub(crate) fn free_encoded(&mut self, place: Place) {
         let tiers = self.tiers();
-        tiers.returns += 1;
         if let (Place::Spilled(slot), Some(spill)) = (place, &mut tiers.spill) {
             spill.remove(slot);
         } else if let Place::Compressed(slot) = place
@@ -194,8 +216,6 @@ impl Pages {
         {
             self.table.set(moved, Entry::new(place));
         }
-        self.install(page, frame, cache);
-        Ok(frame)
     }
 
     /// Runs `grow`. While the budget refuses it, compressed pages go to the spill file, if there is one.

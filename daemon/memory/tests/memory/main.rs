@@ -1,6 +1,8 @@
 //! The memory against a model, in every arrangement, and what each tier and snapshots promise.
 
+mod checkpoints;
 mod model;
+mod sizes;
 mod snapshots;
 mod tiers;
 

@@ -1,59 +1,164 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use faultline_memory::{Error, Hasher, Mapper, Memory, RestoreMode, Snapshot};
+use faultline_memory::{Error, Hasher, Mapper, Memory, Operation, Options, RestoreMode, Rights, Snapshot};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use crate::{PAGE, bounded, noise, read, saved};
+use crate::{PAGE, bounded, noise, saved};
+
+const LAST_PAGE: u64 = u64::MAX / PAGE;
 
 #[derive(Clone, Debug)]
 enum Step {
     Load(u64, usize),
-    Store(u64, usize, u64),
+    Fetch(u64, usize),
+    /// This many stores, each a little further on.
+    Store(u64, usize, u64, u64),
     Read(u64, usize),
     /// Noise from the seed, or the seed's low byte over and over if that is 0 or 1.
     Write(u64, usize, u64),
+    /// Borrows the page, and sets this byte of it.
+    Lend(u64, u8),
+    /// Rights for the pages with these numbers. `None` unmaps them.
+    Protect(RangeInclusive<u64>, Option<Rights>),
+    Checkpoint,
+    Reset,
     SaveAndRestore(RestoreMode),
 }
 
-/// Addresses that crowd page borders, pages that share a line of the page cache, and both ends of the space.
+/// Neighbours, pages that share a line of the TLB, and both ends of the space.
+fn page() -> impl Strategy<Value = u64> {
+    prop_oneof![3 => 0..12u64, 1 => (0..4u64).prop_map(|n| n << 12), 1 => (0..3u64).prop_map(|n| LAST_PAGE - n)]
+}
+
+/// Addresses that crowd page borders.
 fn address() -> impl Strategy<Value = u64> {
-    let page = prop_oneof![0..24u64, (0..4u64).prop_map(|n| n << 12), (0..3u64).prop_map(|n| (1 << 52) - 1 - n)];
-    let offset = prop_oneof![0..16u64, 4080..4096u64, 0..4096u64];
-    (page, offset).prop_map(|(page, offset)| page * PAGE + offset)
+    (page(), prop_oneof![0..16u64, 4080..4096u64, 0..4096u64]).prop_map(|(page, offset)| page * PAGE + offset)
+}
+
+fn pages() -> impl Strategy<Value = RangeInclusive<u64>> {
+    prop_oneof![3 => page().prop_map(|page| page..=page), 1 => (page(), page()).prop_map(|(a, b)| a.min(b)..=a.max(b))]
+}
+
+fn rights() -> impl Strategy<Value = Rights> {
+    let maybe = |right| select(vec![right, right, Rights::NONE]);
+    (maybe(Rights::READ), maybe(Rights::WRITE), maybe(Rights::EXECUTE)).prop_map(|(r, w, x)| r | w | x)
 }
 
 fn step() -> impl Strategy<Value = Step> {
     let width = || select(vec![1, 2, 4, 8]);
     let value = || prop_oneof![0..2u64, any::<u64>()];
+    let times = select(vec![1, 1, 2, 7]);
     prop_oneof![
-        30 => (address(), width()).prop_map(|(at, width)| Step::Load(at, width)),
-        30 => (address(), width(), value()).prop_map(|(at, width, value)| Step::Store(at, width, value)),
+        25 => (address(), width()).prop_map(|(at, width)| Step::Load(at, width)),
+        10 => (address(), width()).prop_map(|(at, width)| Step::Fetch(at, width)),
+        30 => (address(), width(), value(), times).prop_map(|(at, width, value, n)| Step::Store(at, width, value, n)),
         5 => (address(), 0..9000usize).prop_map(|(at, len)| Step::Read(at, len)),
         10 => (address(), 0..9000usize, value()).prop_map(|(at, len, seed)| Step::Write(at, len, seed)),
+        2 => (address(), any::<u8>()).prop_map(|(at, byte)| Step::Lend(at, byte)),
+        5 => (pages(), prop::option::weighted(0.7, rights())).prop_map(|(pages, rights)| Step::Protect(pages, rights)),
+        1 => Just(Step::Protect(0..=LAST_PAGE, Some(Rights::ALL))),
+        3 => Just(Step::Checkpoint),
+        5 => Just(Step::Reset),
         1 => select(vec![RestoreMode::Mmap, RestoreMode::Read, RestoreMode::Owned]).prop_map(Step::SaveAndRestore),
     ]
 }
 
-/// Whole pages in an ordered map.
-#[derive(Default)]
-struct Model(BTreeMap<u64, Vec<u8>>);
+/// The errors that a guest can cause, in a form that can be compared.
+#[derive(Debug, PartialEq)]
+enum Refusal {
+    PastEnd,
+    Fault(u64, Operation, Option<Rights>),
+    NoCheckpoint,
+}
+
+fn refusal(error: Error) -> Refusal {
+    match error {
+        Error::PastEnd { .. } => Refusal::PastEnd,
+        Error::Unmapped { address, operation } => Refusal::Fault(address, operation, None),
+        Error::Forbidden { address, operation, rights } => Refusal::Fault(address, operation, Some(rights)),
+        Error::NoCheckpoint => Refusal::NoCheckpoint,
+        other => panic!("{other}"),
+    }
+}
+
+/// Whole pages in an ordered map, and every change of rights in the order of their making.
+#[derive(Clone, Default)]
+struct Model {
+    pages: BTreeMap<u64, Vec<u8>>,
+    rights: Vec<(RangeInclusive<u64>, Option<Rights>)>,
+    /// The pages of the snapshot behind the memory. One that is unmapped still counts as touched.
+    in_snapshot: BTreeSet<u64>,
+    checkpoint: Option<Box<Model>>,
+    dirty: BTreeSet<u64>,
+}
 
 impl Model {
-    fn read(&self, address: u64, len: usize) -> Option<Vec<u8>> {
-        let byte = |at: u64| self.0.get(&(at / PAGE)).map_or(0, |page| page[(at % PAGE) as usize]);
-        (0..len as u64).map(|index| address.checked_add(index).map(byte)).collect()
+    fn rights(&self, page: u64) -> Option<Rights> {
+        self.rights.iter().rfind(|(pages, _)| pages.contains(&page)).map_or(Some(Rights::ALL), |(_, rights)| *rights)
     }
 
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
-        address.checked_add((bytes.len() as u64).saturating_sub(1))?;
-        for (index, &byte) in bytes.iter().enumerate() {
-            let at = address + index as u64;
-            self.0.entry(at / PAGE).or_insert_with(|| vec![0; PAGE as usize])[(at % PAGE) as usize] = byte;
+    /// The pieces of an access in each page: its number, where they start in it, and their length.
+    fn pieces(&self, operation: Operation, mut at: u64, mut len: usize) -> Result<Vec<(u64, usize, usize)>, Refusal> {
+        at.checked_add((len as u64).saturating_sub(1)).ok_or(Refusal::PastEnd)?;
+        let needed = match operation {
+            Operation::Load => Rights::READ,
+            Operation::Store => Rights::WRITE,
+            Operation::Fetch => Rights::EXECUTE,
+        };
+        let mut pieces = Vec::new();
+        while len > 0 {
+            let (rights, piece) = (self.rights(at / PAGE), len.min((PAGE - at % PAGE) as usize));
+            if !rights.is_some_and(|rights| rights.contains(needed)) {
+                return Err(Refusal::Fault(at, operation, rights));
+            }
+            pieces.push((at / PAGE, (at % PAGE) as usize, piece));
+            (at, len) = (at.wrapping_add(piece as u64), len - piece);
         }
-        Some(())
+        Ok(pieces)
+    }
+
+    fn page(&self, page: u64) -> &[u8] {
+        self.pages.get(&page).map_or(&[0; PAGE as usize], Vec::as_slice)
+    }
+
+    fn page_mut(&mut self, page: u64) -> &mut [u8] {
+        self.dirty.insert(page);
+        self.pages.entry(page).or_insert_with(|| vec![0; PAGE as usize])
+    }
+
+    fn read(&self, operation: Operation, address: u64, len: usize) -> Result<Vec<u8>, Refusal> {
+        let pieces = self.pieces(operation, address, len)?;
+        Ok(pieces.iter().map(|&(page, start, len)| &self.page(page)[start..][..len]).collect::<Vec<_>>().concat())
+    }
+
+    fn write(&mut self, address: u64, mut bytes: &[u8]) -> Result<(), Refusal> {
+        for (page, start, len) in self.pieces(Operation::Store, address, bytes.len())? {
+            self.page_mut(page)[start..][..len].copy_from_slice(bytes.split_off(..len).unwrap());
+        }
+        Ok(())
+    }
+
+    fn protect(&mut self, pages: RangeInclusive<u64>, rights: Option<Rights>) {
+        let written: Vec<u64> = self.pages.range(pages.clone()).map(|(page, _)| *page).collect();
+        for page in written.into_iter().filter(|_| rights.is_none()) {
+            self.page_mut(page).fill(0);
+            self.pages.retain(|other, _| *other != page || self.in_snapshot.contains(other));
+        }
+        self.rights.push((pages, rights));
+    }
+
+    fn reset(&mut self) -> Result<(), Refusal> {
+        let checkpoint = self.checkpoint.take().ok_or(Refusal::NoCheckpoint)?;
+        *self = Self { checkpoint: Some(checkpoint.clone()), ..*checkpoint };
+        Ok(())
+    }
+
+    fn nonzero_pages(&self) -> impl Iterator<Item = (u64, Vec<u8>)> {
+        self.pages.clone().into_iter().filter(|(_, bytes)| *bytes != [0; PAGE as usize])
     }
 
     fn digest(&self) -> u64 {
@@ -64,7 +169,7 @@ impl Model {
             z ^ (z >> 31)
         };
         let mut sum = 0u64;
-        for (page, bytes) in &self.0 {
+        for (page, bytes) in &self.pages {
             for (index, word) in bytes.as_chunks().0.iter().enumerate().filter(|(_, word)| **word != [0; 8]) {
                 sum = sum.wrapping_add(mix(mix(page * PAGE + 8 * index as u64) ^ u64::from_le_bytes(*word)));
             }
@@ -73,17 +178,21 @@ impl Model {
     }
 }
 
-/// `None` for an access past the end, which is the only error allowed.
-fn allowed<T>(result: Result<T, Error>) -> Option<T> {
-    result.inspect_err(|error| assert!(matches!(error, Error::PastEnd { .. }), "{error}")).ok()
-}
-
 fn load(memory: &mut Memory, at: u64, width: usize) -> Result<Vec<u8>, Error> {
     Ok(match width {
         1 => memory.load::<u8>(at)?.to_le_bytes().to_vec(),
         2 => memory.load::<u16>(at)?.to_le_bytes().to_vec(),
         4 => memory.load::<u32>(at)?.to_le_bytes().to_vec(),
         _ => memory.load::<u64>(at)?.to_le_bytes().to_vec(),
+    })
+}
+
+fn fetch(memory: &mut Memory, at: u64, width: usize) -> Result<Vec<u8>, Error> {
+    Ok(match width {
+        1 => memory.fetch::<u8>(at)?.to_le_bytes().to_vec(),
+        2 => memory.fetch::<u16>(at)?.to_le_bytes().to_vec(),
+        4 => memory.fetch::<u32>(at)?.to_le_bytes().to_vec(),
+        _ => memory.fetch::<u64>(at)?.to_le_bytes().to_vec(),
     })
 }
 
@@ -96,53 +205,93 @@ fn store(memory: &mut Memory, at: u64, width: usize, value: u64) -> Result<(), E
     }
 }
 
+/// Does `step` in both, and compares what they say.
+fn take_step(step: Step, memory: &mut Memory, model: &mut Model, options: impl Fn() -> Options) {
+    match step {
+        Step::Load(at, len) => assert_eq!(load(memory, at, len).map_err(refusal), model.read(Operation::Load, at, len)),
+        Step::Fetch(at, len) => {
+            assert_eq!(fetch(memory, at, len).map_err(refusal), model.read(Operation::Fetch, at, len));
+        }
+        Step::Store(first, width, value, times) => {
+            for at in (0..times).map(|index| first.wrapping_add(3 * index)) {
+                let expected = model.write(at, &value.to_le_bytes()[..width]);
+                assert_eq!(store(memory, at, width, value).map_err(refusal), expected);
+            }
+        }
+        Step::Read(at, len) => {
+            let mut bytes = vec![0xEE; len];
+            let found = memory.read(at, &mut bytes).map(|()| bytes).map_err(refusal);
+            assert_eq!(found, model.read(Operation::Load, at, len));
+        }
+        Step::Write(at, len, seed) => {
+            let bytes = if seed < 2 { vec![seed as u8; len] } else { noise(seed, len) };
+            assert_eq!(memory.write(at, &bytes).map_err(refusal), model.write(at, &bytes));
+        }
+        Step::Lend(at, byte) => {
+            assert_eq!(memory.page(at).unwrap(), model.page(at / PAGE));
+            assert_eq!(memory.rights(at), model.rights(at / PAGE));
+            let found = memory.page_mut(at).map(|page| page[(at % PAGE) as usize] = byte);
+            let expected = model.rights(at / PAGE).map(|_| model.page_mut(at / PAGE)[(at % PAGE) as usize] = byte);
+            assert_eq!(found.map_err(refusal), expected.ok_or(Refusal::Fault(at, Operation::Store, None)));
+        }
+        Step::Protect(pages, rights) => {
+            let addresses = pages.start() * PAGE..=pages.end() * PAGE + (PAGE - 1);
+            match rights {
+                Some(rights) => memory.protect(addresses, rights).unwrap(),
+                None => memory.unmap(addresses).unwrap(),
+            }
+            model.protect(pages, rights);
+        }
+        Step::Checkpoint => {
+            memory.checkpoint();
+            (model.checkpoint, model.dirty) = (None, BTreeSet::new());
+            model.checkpoint = Some(Box::new(model.clone()));
+        }
+        Step::Reset => assert_eq!(memory.reset().map_err(refusal), model.reset()),
+        Step::SaveAndRestore(mode) => {
+            let snapshot = Snapshot::open_as(saved(memory), mode, &Mapper::default()).unwrap();
+            assert_eq!(snapshot.verify().unwrap(), model.digest());
+            *memory = Memory::restore(Arc::new(snapshot), options()).unwrap();
+            (model.pages, model.checkpoint) = (model.nonzero_pages().collect(), None);
+            model.in_snapshot = model.pages.keys().copied().filter(|_| mode != RestoreMode::Owned).collect();
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 96, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default()
+        cases: if cfg!(miri) { 6 } else { 256 },
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        ..ProptestConfig::default()
     })]
 
     #[test]
-    fn every_arrangement_reads_as_the_model(
-        hasher in select(vec![Hasher::Fold, Hasher::Fx, Hasher::Ahash, Hasher::Nohash, Hasher::Sip]),
-        resident in prop::option::weighted(0.7, 0..12u64),
-        spill_within in prop::option::of(select(vec![320u64 << 10, 512 << 10])),
-        steps in prop::collection::vec(step(), 0..200),
+    fn every_arrangement_behaves_as_the_model(
+        hasher in select(vec![Hasher::Fold, Hasher::Fold, Hasher::Fx, Hasher::Ahash, Hasher::Nohash, Hasher::Sip]),
+        resident in prop::option::of(0..12u64),
+        spill_within in prop::option::weighted(0.3, select(vec![256u64 << 10, 512 << 10])),
+        window in select(vec![0..0, 0..0, 0..6 * PAGE, 3 * PAGE..10 * PAGE, (LAST_PAGE - 2) * PAGE..LAST_PAGE * PAGE]),
+        steps in prop::collection::vec(step(), 0..if cfg!(miri) { 80 } else { 250 }),
     ) {
         let options = || {
-            let mut options = bounded(spill_within.unwrap_or(u64::MAX), resident.or(spill_within.map(|_| 8)), spill_within.is_some());
-            options.hasher = hasher;
+            let limit = spill_within.unwrap_or(u64::MAX);
+            let mut options = bounded(limit, resident.or(spill_within.map(|_| 8)), spill_within.is_some());
+            (options.hasher, options.window) = (hasher, window.clone());
             options
         };
         let (mut memory, mut model) = (Memory::with_options(options()).unwrap(), Model::default());
         for step in steps {
-            match step {
-                Step::Load(at, width) => prop_assert_eq!(allowed(load(&mut memory, at, width)), model.read(at, width)),
-                Step::Store(at, width, value) => {
-                    let expected = model.write(at, &value.to_le_bytes()[..width]);
-                    prop_assert_eq!(allowed(store(&mut memory, at, width, value)), expected);
-                }
-                Step::Read(at, len) => {
-                    let mut bytes = vec![0xEE; len];
-                    prop_assert_eq!(allowed(memory.read(at, &mut bytes)).map(|()| bytes), model.read(at, len));
-                }
-                Step::Write(at, len, seed) => {
-                    let bytes = if seed < 2 { vec![seed as u8; len] } else { noise(seed, len) };
-                    prop_assert_eq!(allowed(memory.write(at, &bytes)), model.write(at, &bytes));
-                }
-                Step::SaveAndRestore(mode) => {
-                    let snapshot = Snapshot::open_as(saved(&memory), mode, &Mapper::default()).unwrap();
-                    prop_assert_eq!(snapshot.verify().unwrap(), model.digest());
-                    memory = Memory::restore(Arc::new(snapshot), options()).unwrap();
-                    model.0.retain(|_, page| page.iter().any(|&byte| byte != 0));
-                }
-            }
-            prop_assert_eq!(memory.usage().touched_bytes(), model.0.len() as u64 * PAGE);
+            take_step(step, &mut memory, &mut model, options);
+            let dirty = model.dirty.iter().filter(|_| model.checkpoint.is_some()).map(|page| page * PAGE);
+            prop_assert_eq!(memory.dirty_pages().collect::<Vec<_>>(), dirty.collect::<Vec<_>>());
+            prop_assert_eq!(memory.usage().touched_bytes(), model.pages.len() as u64 * PAGE);
             prop_assert!(memory.usage().resident_pages <= resident.map_or(u64::MAX, |pages| pages.max(2)));
         }
         prop_assert_eq!(memory.digest().unwrap(), model.digest());
-        for (page, bytes) in &model.0 {
-            prop_assert_eq!(&read(&mut memory, page * PAGE, bytes.len()), bytes);
-        }
+        let mut visited = Vec::new();
+        memory.for_each_page(|address, bytes| visited.push((address / PAGE, bytes.to_vec()))).unwrap();
+        prop_assert!(visited.into_iter().eq(model.nonzero_pages()));
     }
 }
 

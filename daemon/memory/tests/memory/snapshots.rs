@@ -2,11 +2,12 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use faultline_memory::{Error, Memory, Options, Snapshot, SnapshotError};
+use faultline_memory::{Error, Memory, Options, Rights, Snapshot, SnapshotError};
 
 use crate::{PAGE, read, saved};
 
 const VERSION_1: &[u8] = include_bytes!("version1.snapshot");
+const VERSION_2: &[u8] = include_bytes!("version2.snapshot");
 
 fn file_of(bytes: &[u8]) -> File {
     let file = tempfile::tempfile().unwrap();
@@ -35,6 +36,36 @@ fn version_1_opens_whole() {
     expected.store(u64::MAX, 0xABu8).unwrap();
     assert_eq!(snapshot.verify().unwrap(), expected.digest().unwrap());
     assert_eq!(read(&mut restored(file_of(VERSION_1)).unwrap(), 0x1008, 8), b"faultlin");
+}
+
+#[test]
+fn version_2_opens_with_its_rights() {
+    assert_eq!(Snapshot::open(file_of(VERSION_2)).unwrap().version(), 2);
+    let mut memory = restored(file_of(VERSION_2)).unwrap();
+    let rights = [0, 0x1000, 0x2000, 0x3000, u64::MAX].map(|address| memory.rights(address));
+    assert_eq!(rights, [None, Some(Rights::READ | Rights::EXECUTE), Some(Rights::NONE), None, Some(Rights::WRITE)]);
+    assert_eq!(read(&mut memory, 0x1008, 8), b"faultlin");
+}
+
+#[test]
+fn a_memory_without_rights_is_saved_as_version_1() {
+    let mut memory = restored(file_of(VERSION_1)).unwrap();
+    memory.protect(..PAGE, Rights::READ).unwrap();
+    assert_eq!(Snapshot::open(saved(&memory)).unwrap().version(), 2);
+    memory.protect(..PAGE, Rights::ALL).unwrap();
+    let mut bytes = Vec::new();
+    memory.save(&mut bytes).unwrap();
+    assert!(bytes == VERSION_1);
+}
+
+#[test]
+fn damaged_rights_are_refused_at_once() {
+    let borders = 2 * PAGE as usize + 16..VERSION_2.len();
+    for (offset, flip) in (8..20).chain(borders).flat_map(|offset| [(offset, 0x01), (offset, 0x03)]) {
+        let mut damaged = VERSION_2.to_vec();
+        damaged[offset] ^= flip;
+        assert!(Snapshot::open(file_of(&damaged)).is_err(), "byte {offset} can change unnoticed");
+    }
 }
 
 #[test]
@@ -83,7 +114,7 @@ fn other_files_are_refused_by_name() {
     }
     let mut newer = VERSION_1.to_vec();
     newer[8] = 9;
-    assert!(refusal(&newer).contains("version 9, and this release reads version 1"));
+    assert!(refusal(&newer).contains("version 9, and this release reads version 1 or 2"));
 }
 
 #[test]

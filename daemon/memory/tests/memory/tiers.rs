@@ -78,6 +78,14 @@ fn past_the_budget_a_store_fails_and_loses_nothing() {
 }
 
 #[test]
+fn a_straddle_into_a_page_that_does_not_fit_changes_nothing() {
+    let mut memory = Memory::with_options(bounded(MIB, None, false)).unwrap();
+    let border = (1..).map(|page| page * PAGE).find(|&border| memory.store(border, 1u8).is_err()).unwrap();
+    assert!(matches!(memory.store(border - 4, u64::MAX), Err(Error::Map(_))));
+    assert_eq!(memory.load::<u64>(border - 4).unwrap(), 0);
+}
+
+#[test]
 fn a_full_disk_fails_a_store_and_loses_nothing() {
     let mut options = bounded(MIB, None, false);
     options.spill = Some(File::options().write(true).open("/dev/full").unwrap());

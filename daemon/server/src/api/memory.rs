@@ -30,6 +30,8 @@ pub struct MemoryInfo {
     pub jobs: Vec<u64>,
     /// Whether a job or a write failed or was stopped in it, so that it holds only part of that work.
     pub partial: bool,
+    /// The pages written since its checkpoint or its last reset. `None` if it has no checkpoint.
+    pub dirty_pages: Option<u64>,
     /// Where its pages were after its last use.
     pub tiers: Tiers,
 }

@@ -159,6 +159,16 @@ impl Client {
         self.ask(memory.call(Method::GET, "/digest", &[])?)
     }
 
+    /// Makes a memory's present bytes those to which it is reset.
+    pub fn checkpoint_memory(&self, memory: &MemoryName) -> Result<MemoryInfo> {
+        self.ask(memory.call(Method::POST, "/checkpoint", &[])?)
+    }
+
+    /// Takes a memory back to its checkpoint.
+    pub fn reset_memory(&self, memory: &MemoryName) -> Result<MemoryInfo> {
+        self.ask(memory.call(Method::POST, "/reset", &[])?)
+    }
+
     /// Frees a memory, and gives what it was.
     pub fn drop_memory(&self, memory: &MemoryName) -> Result<MemoryInfo> {
         self.ask(memory.call(Method::DELETE, "", &[])?)

@@ -32,7 +32,9 @@ struct Name {
     changing: bool,
     /// As of the last change; `None` while there is no memory.
     tiers: Option<Tiers>,
+    dirty_pages: Option<u64>,
     partial: bool,
+    partial_at_checkpoint: bool,
     /// The options that it was made with.
     spec: Spec,
 }
@@ -40,7 +42,8 @@ struct Name {
 impl Name {
     fn info(&self, (uid, name): &Key) -> MemoryInfo {
         let tiers = self.tiers.unwrap_or_default();
-        MemoryInfo { name: name.clone(), uid: *uid, jobs: self.jobs.clone(), partial: self.partial, tiers }
+        let Self { partial, dirty_pages, .. } = *self;
+        MemoryInfo { name: name.clone(), uid: *uid, jobs: self.jobs.clone(), partial, dirty_pages, tiers }
     }
 }
 
@@ -154,6 +157,30 @@ impl Claim {
         result
     }
 
+    pub(super) fn checkpoint(&self) -> Result<()> {
+        let set = |slot: &mut Option<Memory>| {
+            slot.as_mut().ok_or_else(|| self.missing())?.checkpoint();
+            self.name(|name| name.partial_at_checkpoint = name.partial);
+            Ok(())
+        };
+        self.change(set, |()| false)
+    }
+
+    /// Goes back to the checkpoint, and so also undoes a job that failed since.
+    pub(super) fn reset(&self) -> Result<()> {
+        if self.read(|memory| Ok(memory.dirty_count()))?.is_none() {
+            let name = &self.key.1;
+            let reason = format!("memory {name} has no checkpoint; first: faultline memory checkpoint {name}");
+            return Err(Refusal::conflict(reason));
+        }
+        let reset = |slot: &mut Option<Memory>| {
+            slot.as_mut().ok_or_else(|| self.missing())?.reset().map_err(Refusal::failed)?;
+            self.name(|name| name.partial = name.partial_at_checkpoint);
+            Ok(())
+        };
+        self.change(reset, |()| false)
+    }
+
     fn name<T>(&self, with: impl FnOnce(&mut Name) -> T) -> T {
         with(lock(&self.memories.0).get_mut(&self.key).expect("a claimed name stays"))
     }
@@ -172,6 +199,7 @@ impl Drop for Taken<'_> {
         *self.slot = self.memory.take().filter(|_| !std::thread::panicking());
         let tiers = self.slot.as_ref().map(|memory| faultline_job::tiers([memory.usage()]));
         self.claim.name(|name| {
+            name.dirty_pages = self.slot.as_ref().and_then(Memory::dirty_count);
             (name.changing, name.tiers, name.partial) =
                 (false, tiers, tiers.is_some() && (name.partial || self.partial));
         });

@@ -109,6 +109,12 @@ impl Descriptor {
     }
 }
 
+/// The bytes that can be read from `pipe` at once, after waiting up to `patience` for any. 0 if it cannot tell.
+pub(super) fn waiting_bytes(pipe: &File, patience: std::time::Duration) -> u64 {
+    let ready = poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&patience.try_into().unwrap_or(POLL_INTERVAL)));
+    ready.and_then(|_| rustix::io::ioctl_fionread(pipe)).unwrap_or(0)
+}
+
 /// Reads from `position` within `extent`. The descriptor's own position stays, since other jobs may share it.
 pub(super) fn read_file(file: &File, extent: Extent, position: u64, buffer: &mut [u8], stop: &Stop) -> Result<usize> {
     let offset = extent.start + position;

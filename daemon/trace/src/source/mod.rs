@@ -48,6 +48,8 @@ pub(crate) struct Source {
     stored_bytes: Option<u64>,
     /// How much of the file has been read, where that is not `offset`.
     tally: Option<Tally>,
+    /// The pipe or socket that the feed reads as it is, if it does.
+    pipe: Option<File>,
 }
 
 impl Source {
@@ -75,9 +77,11 @@ impl Source {
             }
             _ => {}
         }
+        let pipe = extent.is_none().then(|| file.try_clone().ok()).flatten();
         let mut descriptor = Descriptor::new(file, extent, stop.clone());
         let read_size = options.buffer.unwrap_or(READ_SIZE) as usize;
-        Ok(Self::new(Buffered::new(Box::new(move |buffer| descriptor.read(buffer)), read_size, mapper)?, stored_bytes))
+        let feed = Buffered::new(Box::new(move |buffer| descriptor.read(buffer)), read_size, mapper)?;
+        Ok(Self { pipe, ..Self::new(feed, stored_bytes) })
     }
 
     /// What `input` gives, read on a helper thread if one is allowed. `input` keeps `tally` of the `stored_bytes`
@@ -100,7 +104,7 @@ impl Source {
     }
 
     fn new(feed: impl Feed + 'static, stored_bytes: Option<u64>) -> Self {
-        Self { feed: Box::new(feed), used: 0, offset: 0, ended: false, stored_bytes, tally: None }
+        Self { feed: Box::new(feed), used: 0, offset: 0, ended: false, stored_bytes, tally: None, pipe: None }
     }
 
     /// The unconsumed bytes at hand.
@@ -138,6 +142,11 @@ impl Source {
     pub(crate) fn want(&mut self, count: usize) -> Result<()> {
         while self.bytes().len() < count && self.refill()? {}
         Ok(())
+    }
+
+    /// Whether `count` bytes wait in the pipe behind it, now or within `patience`.
+    pub(crate) fn pipe_holds(&self, count: usize, patience: std::time::Duration) -> bool {
+        self.pipe.as_ref().is_some_and(|pipe| descriptor::waiting_bytes(pipe, patience) >= count as u64)
     }
 
     /// The offset of the first unconsumed byte.

@@ -96,6 +96,14 @@ pub(super) async fn digest(target: Target) -> Result<Json<Digest>> {
     Ok(Json(Digest { memory_digest: Hex(digest) }))
 }
 
+pub(super) async fn checkpoint(Target { claim, .. }: Target) -> Result<Json<MemoryInfo>> {
+    blocking(move || claim.checkpoint().map(|()| Json(claim.info()))).await
+}
+
+pub(super) async fn reset(Target { claim, .. }: Target) -> Result<Json<MemoryInfo>> {
+    blocking(move || claim.reset().map(|()| Json(claim.info()))).await
+}
+
 pub(super) async fn free(Target { claim, .. }: Target) -> Result<Json<MemoryInfo>> {
     let info = claim.info();
     blocking(move || claim.change(|slot| slot.take().map(|_| Json(info)).ok_or_else(|| claim.missing()), |_| false))

@@ -36,6 +36,8 @@ pub(super) fn router(daemon: Arc<Daemon>) -> Router {
         .route("/memories/{name}", delete(memories::free))
         .route("/memories/{name}/bytes", get(memories::read).put(memories::write))
         .route("/memories/{name}/digest", get(memories::digest))
+        .route("/memories/{name}/checkpoint", post(memories::checkpoint))
+        .route("/memories/{name}/reset", post(memories::reset))
         .route("/memories/{name}/save", post(memories::save))
         .route("/memories/{name}/load", post(memories::load));
     Router::new()

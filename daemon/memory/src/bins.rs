@@ -1,0 +1,418 @@
+//! Accesses that wait in bins by address and are then done bin by bin, for guests far larger than the host's caches.
+//!
+//! In trace order, nearly every access of such a guest waits for a page walk. A bin's accesses lie in a few regions of
+//! 2 MiB, so their walks share cache lines. A page always falls in the same bin, which keeps the order within each
+//! page, and the results depend on nothing else. For the same reason, bins can go to different threads.
+//!
+//! A run has three passes. The first finds the frames that exist, and the last does the accesses: both go bin by bin on
+//! any thread. Between them, one thread makes the missing pages. Only that can fail, and no byte has changed by then, so
+//! a failure leaves an exact prefix of the accesses.
+
+use std::hint::select_unpredictable;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+
+use bytemuck::{Pod, Zeroable};
+use faultline_mapping::{Block, Charge, Purpose};
+
+use crate::batch::{Access, BATCH};
+use crate::page::{self, PAGE_SIZE, Page, PageBytes, ZEROS};
+use crate::pages::{self, Pages, State};
+use crate::table::{Entry, Table};
+use crate::tlb::{LAST_WORD, prefetch};
+use crate::{Error, Memory};
+
+const BINS: usize = 256;
+/// Addresses that differ only in this many low bits share a bin.
+const REGION_BITS: u32 = 21;
+/// The parts of a bin are kept in chunks of one batch each. All come from one block, so a bin may take any share.
+const CHUNK: usize = BATCH;
+/// What a chunk is charged: its parts, and their places in the lists of those that found no frame.
+const CHUNK_CHARGE: u64 = (CHUNK * (size_of::<Part>() + size_of::<u32>())) as u64;
+/// The most that a new page takes: its frame and its share of the table, which may be doubling.
+const NEW_PAGE_BYTES: u64 = PAGE_SIZE as u64 + 256;
+
+/// An access, or what a straddle has in one page. It lies within a word that lies within the page.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed(4))]
+struct Part {
+    /// The word's address: the guest's, and the host's once its page is found.
+    address: u64,
+    /// What a store writes, or what the value of a load is multiplied by.
+    operand: u64,
+    /// From the lowest bit: the bytes less one (3), the bytes of the word before them (3), whether it stores (1), and
+    /// the number of accesses before it in the run.
+    tag: u32,
+}
+
+/// By the low six bits of a part's tag, its bytes of the word.
+static MASKS: [u64; 64] = {
+    let mut masks = [0; 64];
+    let mut shape = 0;
+    while shape < 64 {
+        masks[shape] = u64::MAX >> (56 - 8 * (shape % 8)) << (shape / 8 * 8);
+        shape += 1;
+    }
+    masks
+};
+
+impl Part {
+    const STORE: u32 = 1 << 6;
+    const ORDINAL_SHIFT: u32 = 7;
+
+    fn is_store(self) -> bool {
+        self.tag & Self::STORE != 0
+    }
+
+    fn ordinal(self) -> u32 {
+        self.tag >> Self::ORDINAL_SHIFT
+    }
+
+    #[inline(always)]
+    fn mask(self) -> u64 {
+        MASKS[self.tag as usize % 64]
+    }
+
+    #[inline(always)]
+    fn skipped_bits(self) -> u32 {
+        self.tag & 0b111_000
+    }
+
+    #[inline(always)]
+    fn point_into(&mut self, bytes: *const PageBytes) {
+        self.address = (bytes.expose_provenance() + page::offset_of(self.address)) as u64;
+    }
+
+    /// Turns it into a load that adds nothing.
+    fn cancel(&mut self) {
+        (self.address, self.tag) = (ZEROS.as_ptr().expose_provenance() as u64, self.tag & !Self::STORE);
+    }
+}
+
+/// Runs a function on each of some items, on any threads.
+///
+/// # Safety
+/// `for_each` returns only if it has run `work` to its end on each item exactly once.
+pub unsafe trait Workers {
+    /// Items that are neighbours should mostly go to the same thread.
+    fn for_each<T: Send>(&mut self, items: &mut [T], work: impl Fn(&mut T) + Sync);
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Bin {
+    /// The index of each chunk's first part, and the end of the last chunk's parts.
+    chunks: Vec<u32>,
+    end: u32,
+    /// The indexes of the parts that found no frame, in order.
+    missing: Vec<u32>,
+    /// The addresses of the frames that were made for it, and have not been touched.
+    new_frames: Vec<usize>,
+    sum: u64,
+}
+
+/// What the threads of a pass share.
+#[derive(Clone, Copy)]
+struct Shared<'a> {
+    parts: *mut Part,
+    table: &'a Table,
+    has_snapshot: bool,
+}
+
+// SAFETY: a pass only looks pages up in the table, which reads its slots and its hasher. It reaches parts only through
+// `Bin::parts`, and no two bins have the same chunk.
+unsafe impl Sync for Shared<'_> {}
+
+impl Bin {
+    /// The parts of the bin's chunk that starts at index `first`.
+    ///
+    /// # Safety
+    /// `parts` are those of this bin's [`Bins`], and no other reference to that chunk is live.
+    #[inline(always)]
+    unsafe fn parts<'a>(&self, parts: *mut Part, first: u32) -> &'a mut [Part] {
+        // Each chunk of a bin lies after the one before, so all but the last are full.
+        let len = CHUNK.min((self.end - first) as usize);
+        // SAFETY: the chunk lies in the block, and the rest is the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(parts.add(first as usize), len) }
+    }
+
+    /// The first pass: points each part into its frame, or lists it as missing.
+    fn find_frames(&mut self, shared: &Shared<'_>) {
+        let mut any_store = false;
+        for &first in &self.chunks {
+            // SAFETY: this thread has the bin, and takes one chunk at a time.
+            let parts = unsafe { self.parts(shared.parts, first) };
+            let entries = &mut [0; CHUNK][..parts.len()];
+            entries.iter_mut().zip(&*parts).for_each(|(entry, part)| *entry = Page::of(part.address).0);
+            shared.table.get_many(entries);
+            let (mut missing, mut count) = ([0; CHUNK], 0);
+            for ((part, &entry), index) in parts.iter_mut().zip(&*entries).zip(first..) {
+                let is_missing = Entry(entry).ready().is_none_or(|frame| frame.is_null());
+                let in_frame = entry + page::offset_of(part.address) as u64;
+                part.address = select_unpredictable(is_missing, part.address, in_frame);
+                any_store |= is_missing & part.is_store();
+                missing[count % CHUNK] = index;
+                count += usize::from(is_missing);
+            }
+            self.missing.extend_from_slice(&missing[..count]);
+        }
+        if !any_store && !shared.has_snapshot {
+            // All are loads from pages that stay unwritten.
+            // SAFETY: the parts are this bin's.
+            self.missing.drain(..).for_each(|index| unsafe { &mut *shared.parts.add(index as usize) }.cancel());
+        }
+    }
+
+    /// The last pass. Loads and stores alternate at random, so both are done and no branch asks which: a load stores
+    /// to `unused`.
+    ///
+    /// # Safety
+    /// Each part points to a word that is readable, and writable if it is a store, in a page that no other bin has.
+    unsafe fn access(&mut self, shared: &Shared<'_>) {
+        // SAFETY: the frames are new, so they hold zeros and are this bin's.
+        self.new_frames.iter().for_each(|&frame| unsafe { pages::touch(with_exposed_provenance_mut(frame)) });
+        let (mut sum, mut unused) = (0u64, [0; 8]);
+        for &first in &self.chunks {
+            // SAFETY: this thread has the bin, and takes one chunk at a time.
+            let parts = unsafe { self.parts(shared.parts, first) };
+            parts.iter().for_each(|part| prefetch(with_exposed_provenance(part.address as usize)));
+            for &part in &*parts {
+                let word = with_exposed_provenance_mut::<[u8; 8]>(part.address as usize);
+                // SAFETY: the caller's promise.
+                let old = u64::from_le_bytes(unsafe { word.read() });
+                let new = old ^ ((old ^ (part.operand << part.skipped_bits())) & part.mask());
+                // SAFETY: the caller's promise, and `unused` is a local.
+                unsafe { select_unpredictable(part.is_store(), word, &raw mut unused).write(new.to_le_bytes()) };
+                let weight = select_unpredictable(part.is_store(), 0, part.operand);
+                sum = sum.wrapping_add(((old & part.mask()) >> part.skipped_bits()).wrapping_mul(weight));
+            }
+        }
+        self.sum = sum;
+    }
+}
+
+/// What a run of the bins did.
+pub struct Ran {
+    /// The sum, wrapping, over the loads that were done of the value times the load's weight.
+    pub sum: u64,
+    /// The pages that were written for the first time.
+    pub new_pages: u64,
+    /// The ordinal of the access that failed, and why. Those before it were done, and no others.
+    pub failure: Option<(u32, Error)>,
+}
+
+/// Accesses that have not been done yet, and the memory that holds them.
+pub struct Bins {
+    block: Block,
+    charge: Charge,
+    /// For each bin, where its next part goes. On a chunk's border, it needs a new chunk first.
+    next: Box<[u32; BINS]>,
+    bins: Box<[Bin]>,
+    /// The parts that wait, and how many make the bins full.
+    parts: usize,
+    most_parts: usize,
+    /// The chunks in use.
+    chunks: usize,
+}
+
+impl Bins {
+    /// The most accesses that can wait.
+    pub const MOST_ACCESSES: usize = 4 << 20;
+    /// The most accesses that may be added between two calls of [`Bins::is_full`].
+    pub const STEP: usize = 8192;
+
+    /// Whether the order of accesses to different pages makes no difference to `memory`. With tiers it decides which
+    /// page leaves next. Rights and checkpoints are seen to only by the TLB's slow path.
+    pub fn suit(memory: &Memory) -> bool {
+        memory.pages.tiers.is_none() && !memory.pages.is_guarded()
+    }
+
+    /// Bins that can come to hold `most_accesses`, and hold none until [`Bins::allow`]. They are charged to the budget
+    /// of `memory`. `None` if the kernel refuses the mapping.
+    pub fn new(memory: &Memory, most_accesses: usize) -> Option<Self> {
+        let Pages { mapper, thp, .. } = &memory.pages;
+        let bytes = Self::chunks_for(most_accesses.min(Self::MOST_ACCESSES)) * CHUNK * size_of::<Part>();
+        Some(Self {
+            block: mapper.reserve(Purpose::Buffer, bytes, *thp).ok()?,
+            charge: mapper.budget().empty_charge(),
+            next: Box::new([0; BINS]),
+            bins: (0..BINS).map(|_| Bin::default()).collect(),
+            parts: 0,
+            most_parts: 0,
+            chunks: 0,
+        })
+    }
+
+    /// The last step may be all straddles, and each bin's last chunk nearly empty.
+    fn chunks_for(parts: usize) -> usize {
+        (parts + 2 * Self::STEP) / CHUNK + BINS
+    }
+
+    /// Makes room for about `accesses`, or for fewer if the budget would not let each of them write a new page.
+    /// So the bins never cause a failure that the accesses would not meet in order. Gives whether a step fits.
+    pub fn allow(&mut self, memory: &Memory, accesses: usize) -> bool {
+        let Pages { mapper, table, .. } = &memory.pages;
+        // The table may double at once, the arena takes a huge page at a time, and the bins need their slack.
+        let slack =
+            2 * table.bytes() + faultline_host::huge_page_size() as u64 + Self::chunks_for(0) as u64 * CHUNK_CHARGE;
+        let affordable = mapper.budget().available().saturating_sub(slack) / NEW_PAGE_BYTES;
+        let fitting = (self.block.size() / size_of::<Part>() / CHUNK - Self::chunks_for(0)) * CHUNK;
+        self.most_parts = (accesses.min(fitting) as u64).min(affordable.saturating_sub(2 * Self::STEP as u64)) as usize;
+        let more = (Self::chunks_for(self.most_parts) as u64 * CHUNK_CHARGE).saturating_sub(self.charge.bytes());
+        self.most_parts > 0 && self.charge.grow(more).is_ok()
+    }
+
+    /// Whether they must run before another step is added.
+    pub fn is_full(&self) -> bool {
+        self.parts >= self.most_parts
+    }
+
+    /// Adds `access`, whose ordinal counts the accesses that wait already. A load's `value` is its weight.
+    /// Gives false, and adds nothing, if it runs past the end of the address space.
+    #[inline(always)]
+    pub fn add(&mut self, access: Access) -> bool {
+        let tag = access.ordinal << Part::ORDINAL_SHIFT | (u32::from(access.store) * Part::STORE);
+        if page::offset_of(access.address) > LAST_WORD {
+            return self.add_at_border(access.address, access.width.bytes(), access.value, tag);
+        }
+        self.push(Part {
+            address: access.address,
+            operand: access.value,
+            tag: tag | (access.width.bytes() as u32 - 1),
+        });
+        true
+    }
+
+    #[cold]
+    fn add_at_border(&mut self, address: u64, bytes: usize, operand: u64, tag: u32) -> bool {
+        if address.checked_add(bytes as u64 - 1).is_none() {
+            return false;
+        }
+        for (page, inside, part) in page::pieces(address, bytes) {
+            let word = inside.start.min(LAST_WORD);
+            let shape = ((inside.start - word) << 3 | (inside.len() - 1)) as u32;
+            // The second part of a load weighs as much more as its bytes stand higher.
+            let operand =
+                if tag & Part::STORE != 0 { operand >> (8 * part.start) } else { operand << (8 * part.start) };
+            self.push(Part { address: page.address() + word as u64, operand, tag: tag | shape });
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn push(&mut self, part: Part) {
+        let bin = ((part.address >> REGION_BITS).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - BINS.ilog2())) as usize;
+        let mut index = self.next[bin];
+        if (index as usize).is_multiple_of(CHUNK) {
+            index = self.begin_chunk(bin);
+        }
+        let place = self.block.as_raw().cast::<Part>().wrapping_add(index as usize);
+        // The processor's own prefetcher cannot follow this many streams.
+        prefetch(place.wrapping_add(6).cast());
+        // SAFETY: the place is in a chunk, which `begin_chunk` checked to lie in the block.
+        unsafe { place.write(part) };
+        self.next[bin] = index + 1;
+        self.parts += 1;
+    }
+
+    #[cold]
+    fn begin_chunk(&mut self, bin: usize) -> u32 {
+        assert!(self.chunks < Self::chunks_for(self.most_parts), "the bins are full");
+        let first = (self.chunks * CHUNK) as u32;
+        self.bins[bin].chunks.push(first);
+        self.chunks += 1;
+        first
+    }
+
+    /// Does the accesses that wait, in a memory that the bins [suit](Bins::suit).
+    pub fn run(&mut self, memory: &mut Memory, workers: &mut impl Workers) -> Ran {
+        assert!(Self::suit(memory), "the memory has changed its kind while accesses waited");
+        // Taken out, so that a panic leaves no part behind to be used again.
+        let mut bins = std::mem::take(&mut self.bins);
+        bins.iter_mut().zip(std::mem::replace(&mut *self.next, [0; BINS])).for_each(|(bin, end)| bin.end = end);
+        (self.chunks, self.parts) = (0, 0);
+        let (pages, parts) = (&mut memory.pages, self.block.as_raw().cast::<Part>());
+
+        let shared = Shared { parts, table: &pages.table, has_snapshot: pages.snapshot.is_some() };
+        workers.for_each(&mut bins, |bin| bin.find_frames(&shared));
+        let before = pages.resident;
+        let failure = make_pages(pages, &mut bins, bytemuck::cast_slice_mut(&mut self.block));
+        let shared = Shared { parts, table: &pages.table, has_snapshot: pages.snapshot.is_some() };
+        // SAFETY: the passes above have pointed each part into its page or cancelled it, and without tiers no page has
+        // moved since. A page's parts are all in one bin.
+        workers.for_each(&mut bins, |bin| unsafe { bin.access(&shared) });
+
+        let sum = bins.iter().map(|bin| bin.sum).fold(0, u64::wrapping_add);
+        for bin in &mut bins {
+            bin.chunks.clear();
+            (bin.missing, bin.new_frames) = (Vec::new(), Vec::new());
+        }
+        self.bins = bins;
+        Ran { sum, new_pages: pages.resident - before, failure }
+    }
+}
+
+/// The second pass: finds or makes the page of each missing part. Gives the earliest access whose page could not be
+/// had; it and all later ones are then cancelled.
+fn make_pages(pages: &mut Pages, bins: &mut [Bin], parts: &mut [Part]) -> Option<(u32, Error)> {
+    let mut failure: Option<(u32, Error)> = None;
+    // Each page that a store changed the state of, with that store's ordinal and the state before.
+    let mut begun = Vec::new();
+    // The thread that runs a bin takes the faults of its frames.
+    pages.defers_touch = true;
+    for bin in bins.iter_mut() {
+        for indexes in bin.missing.chunks(BATCH) {
+            let entries = &mut [0; BATCH][..indexes.len()];
+            entries.iter_mut().zip(indexes).for_each(|(entry, &at)| *entry = Page::of(parts[at as usize].address).0);
+            // This only brings the table's lines into the cache, all at once.
+            pages.table.get_many(entries);
+            for &index in indexes {
+                let part = &mut parts[index as usize];
+                if failure.as_ref().is_none_or(|(failed, _)| part.ordinal() < *failed)
+                    && let Err(error) = place(pages, part, &mut begun, &mut bin.new_frames)
+                {
+                    failure = Some((part.ordinal(), error));
+                }
+            }
+        }
+    }
+    pages.defers_touch = false;
+    let (failed, _) = failure.as_ref()?;
+    for bin in bins {
+        bin.new_frames.clear();
+        for &first in &bin.chunks {
+            let chunk = &mut parts[first as usize..][..CHUNK];
+            chunk.iter_mut().filter(|part| part.ordinal() >= *failed).for_each(Part::cancel);
+        }
+    }
+    for &(page, _, state) in begun.iter().rev().filter(|(_, ordinal, _)| ordinal >= failed) {
+        // The page reads as zeros either way.
+        let _ = pages.revert(page, state);
+    }
+    failure
+}
+
+/// Points `part` into its page as that is now. Parts come in their order, so a load sees the stores before it.
+#[inline]
+fn place(
+    pages: &mut Pages,
+    part: &mut Part,
+    begun: &mut Vec<(Page, u32, State)>,
+    new_frames: &mut Vec<usize>,
+) -> Result<(), Error> {
+    let page = Page::of(part.address);
+    if !part.is_store() {
+        part.point_into(pages.readable(page)?);
+        return Ok(());
+    }
+    let before = pages.state(page)?;
+    let frame = pages.writable(page, (part.operand << part.skipped_bits()) & part.mask() == 0)?;
+    if before != State::Held {
+        begun.push((page, part.ordinal(), before));
+        new_frames.extend(frame.map(<*mut PageBytes>::expose_provenance));
+    }
+    match frame {
+        Some(frame) => part.point_into(frame),
+        None => part.cancel(),
+    }
+    Ok(())
+}

@@ -1,0 +1,41 @@
+use faultline_mapping::{calls, smaps};
+use faultline_memory::{Error, Memory};
+
+use crate::{PAGE, bounded};
+
+#[test]
+fn a_memory_of_one_word_takes_one_small_mapping() {
+    let options = bounded(u64::MAX, None, false);
+    let (budget, before) = (options.mapper.budget().clone(), calls::thread_counts());
+    let mut memory = Memory::with_options(options).unwrap();
+    memory.store(1 << 40, 7u64).unwrap();
+    assert_eq!(calls::thread_counts().since(before).mmap.count, 1);
+    assert!(budget.used() < 100 << 10, "{}", budget.used());
+    let resident: u64 = smaps::usage(&memory.ranges()).unwrap().iter().map(|usage| usage.resident_bytes).sum();
+    assert_eq!(resident, faultline_host::page_size() as u64);
+}
+
+#[test]
+fn a_guest_reads_the_same_while_the_tlb_grows_with_it() {
+    let mut memory = Memory::new().unwrap();
+    for page in 0..10_000 {
+        memory.store(page * PAGE, page + 1).unwrap();
+        assert_eq!(memory.load::<u64>(page / 2 * PAGE).unwrap(), page / 2 + 1);
+    }
+    memory.unmap(5000 * PAGE..).unwrap();
+    assert!((0..10_000).all(|page| memory.load::<u64>(page * PAGE).ok() == (page < 5000).then_some(page + 1)));
+}
+
+#[test]
+fn a_window_is_charged_at_once() {
+    let with_window = |bytes| {
+        let mut options = bounded(4 << 20, None, false);
+        options.window = PAGE..PAGE + bytes;
+        Memory::with_options(options)
+    };
+    assert!(matches!(with_window(8 << 20), Err(Error::Map(_))));
+    assert!(matches!(with_window(100), Err(Error::NotWholePages { .. })));
+    let mut memory = with_window(3 << 20).unwrap();
+    memory.write(PAGE, &vec![1; 3 << 20]).unwrap();
+    assert_eq!((memory.usage().window_pages, memory.usage().resident_pages), (768, 0));
+}

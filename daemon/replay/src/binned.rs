@@ -1,0 +1,203 @@
+//! A loop that deals a window of many steps into [`Bins`] and then runs them, for guests that wait on the host's page
+//! walks. The checksum is a sum, so it does not depend on the order between pages.
+//!
+//! The totals count an access only once it is done. So they and the memory always stand at the same exact prefix.
+
+use std::hint::select_unpredictable;
+
+use faultline_memory::Memory;
+use faultline_memory::engine::{Access, Bins};
+
+use crate::decode::Cursor;
+use crate::pool::WorkerPool;
+use crate::totals::{Halt, Totals};
+
+/// Bins pay when the guest is too large for a core's caches and TLB.
+const FROM_PAGES: u64 = 8192;
+/// The accesses in a window for each page of the guest. So the bins take a twentieth of what the guest does.
+const ACCESSES_PER_PAGE: u64 = 8;
+/// A window is kept to about this many new pages, since the replay cannot be stopped while it takes their faults.
+const NEW_PAGES: u64 = 128 << 10;
+/// Fewer accesses do not repay waking the helpers.
+const SHARED_FROM_ACCESSES: u32 = if cfg!(miri) { 0 } else { 8192 };
+
+pub(crate) struct Binned {
+    helpers: usize,
+    /// Started when first needed.
+    pool: Option<WorkerPool>,
+    bins: Option<Bins>,
+    /// The accesses that wait in the bins, and the stores among them.
+    waiting: u32,
+    stores: u64,
+    /// The accesses that would meet [`NEW_PAGES`] at the last window's rate.
+    longest: u64,
+}
+
+impl Binned {
+    pub(crate) fn new(helpers: usize) -> Self {
+        Self { helpers, pool: None, bins: None, waiting: 0, stores: 0, longest: NEW_PAGES }
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.waiting > 0
+    }
+
+    /// Makes room for a window, if bins suit `memory` and its budget. Otherwise frees them, and gives false.
+    pub(crate) fn prepare(&mut self, memory: &Memory) -> bool {
+        let usage = memory.usage();
+        let pages = usage.resident_pages + usage.snapshot_pages;
+        let accesses = (ACCESSES_PER_PAGE * pages).min(self.longest) as usize;
+        self.bins = self.bins.take().filter(|_| Bins::suit(memory));
+        if self.bins.is_none() && pages >= FROM_PAGES && Bins::suit(memory) {
+            self.bins = Bins::new(memory, Bins::MOST_ACCESSES);
+        }
+        self.bins.take_if(|bins| !bins.allow(memory, accesses));
+        self.bins.is_some()
+    }
+
+    /// Frees the bins, in which nothing waits.
+    pub(crate) fn release(&mut self) {
+        self.bins = None;
+    }
+
+    /// Deals up to the end of the cursor or a bad record, and runs the bins if they are full or at such a record.
+    #[inline(always)]
+    pub(crate) fn run(
+        &mut self,
+        memory: &mut Memory,
+        cursor: &mut Cursor<'_>,
+        totals: &mut Totals,
+    ) -> Result<(), Halt> {
+        let bins = self.bins.as_mut().expect("the bins were prepared");
+        let (mut at, mut ahead, mut ordinal, mut stores) = (*cursor, *cursor, self.waiting, self.stores);
+        let first_position = totals.accesses + 1;
+        while let Some(access) = ahead.next() {
+            ahead.prefetch();
+            let value = select_unpredictable(access.store, access.value, first_position + u64::from(ordinal));
+            if !bins.add(Access { value, ordinal, ..access }) {
+                break;
+            }
+            (at, ordinal, stores) = (ahead, ordinal + 1, stores + u64::from(access.store));
+        }
+        (*cursor, self.waiting, self.stores) = (at, ordinal, stores);
+        if bins.is_full() || cursor.holds(1) {
+            self.flush(memory, totals)?;
+        }
+        if cursor.holds(1) { Err(Halt::BadRecord) } else { Ok(()) }
+    }
+
+    /// Does the accesses that wait.
+    #[inline(never)]
+    pub(crate) fn flush(&mut self, memory: &mut Memory, totals: &mut Totals) -> Result<(), Halt> {
+        let Some(bins) = self.bins.as_mut().filter(|_| self.waiting > 0) else { return Ok(()) };
+        let (accesses, stores) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.stores));
+        let ran = match accesses >= SHARED_FROM_ACCESSES {
+            true => bins.run(memory, self.pool.get_or_insert_with(|| WorkerPool::start(self.helpers))),
+            false => bins.run(memory, &mut WorkerPool::default()),
+        };
+        totals.load_checksum = totals.load_checksum.wrapping_add(ran.sum);
+        if let Some((failed, error)) = ran.failure {
+            totals.accesses += u64::from(failed);
+            return Err(error.into());
+        }
+        totals.accesses += u64::from(accesses);
+        totals.stores += stores;
+        self.longest = NEW_PAGES * u64::from(accesses) / ran.new_pages.max(1);
+        // Bins that the budget has no more room for must not stand in the way of the next step.
+        self.prepare(memory);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use faultline_memory::engine::Cached;
+    use faultline_memory::{Budget, Options, Snapshot};
+    use faultline_trace::{Access, MAX_RECORD};
+
+    use super::*;
+    use crate::fused;
+
+    const ACCESSES: usize = if cfg!(miri) { 120 } else { 4000 };
+
+    /// Accesses of every width around the borders of `regions` regions, so that many straddle two bins. One store in
+    /// four writes zero.
+    fn accesses(regions: u64) -> Vec<Access> {
+        let mut state = regions;
+        let access = || {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let (width, address) =
+                (1u8 << (state >> 62), ((1 + (state >> 40) % regions) << 21) - 12 + (state >> 20) % 24);
+            match state >> 33 & 7 {
+                0 => Access::store(address, width, 0),
+                1..4 => Access::store(address, width, state),
+                _ => Access::load(address, width),
+            }
+        };
+        std::iter::repeat_with(access).take(ACCESSES).collect()
+    }
+
+    /// The records, and so much of another that a cursor holds the last of them.
+    fn encoded(accesses: &[Access]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        accesses.iter().for_each(|access| access.encode(&mut bytes));
+        bytes.extend([0; MAX_RECORD - 1]);
+        bytes
+    }
+
+    fn in_order(accesses: &[Access], memory: &mut Memory, totals: &mut Totals) {
+        assert!(fused::run(&mut Cached::new(memory), &mut Cursor::new(&encoded(accesses)), totals).is_ok());
+    }
+
+    /// Deals `accesses` into bins of the least size.
+    fn dealt(accesses: &[Access], helpers: usize, memory: &mut Memory, totals: &mut Totals) -> Binned {
+        let mut bins = Bins::new(memory, 2 * Bins::STEP).unwrap();
+        assert!(bins.allow(memory, 2 * Bins::STEP));
+        let mut binned = Binned { bins: Some(bins), ..Binned::new(helpers) };
+        assert!(binned.run(memory, &mut Cursor::new(&encoded(accesses)), totals).is_ok() && binned.is_waiting());
+        binned
+    }
+
+    fn state(memory: &Memory) -> (u64, u64) {
+        (memory.digest().unwrap(), memory.usage().touched_bytes())
+    }
+
+    #[test]
+    fn bins_give_the_fused_loops_results_on_new_pages_on_old_ones_and_over_a_snapshot() {
+        let (few, more, file) = (accesses(3), accesses(6), tempfile::tempfile().unwrap());
+        let mut first = Memory::new().unwrap();
+        in_order(&few, &mut first, &mut Totals::default());
+        first.save(&file).unwrap();
+        let snapshot = Arc::new(Snapshot::open(file).unwrap());
+        let restored = || Memory::restore(snapshot.clone(), Options::default()).unwrap();
+        for [mut expected, mut found] in [[Memory::new().unwrap(), Memory::new().unwrap()], [restored(), restored()]] {
+            let [mut expected_totals, mut totals] = [Totals::default(); 2];
+            for (accesses, helpers) in [(&more[..20], 0), (&more[..], 1), (&few[..], 3)] {
+                in_order(accesses, &mut expected, &mut expected_totals);
+                assert!(dealt(accesses, helpers, &mut found, &mut totals).flush(&mut found, &mut totals).is_ok());
+                assert_eq!((totals, state(&found)), (expected_totals, state(&expected)), "{helpers} helpers");
+            }
+            assert_ne!(totals.load_checksum, 0);
+        }
+    }
+
+    #[test]
+    fn a_budget_that_another_spends_meanwhile_leaves_an_exact_prefix() {
+        let (accesses, budget) = (accesses(40), Budget::new("the test's limit", 1 << 30));
+        let mut options = Options::default();
+        options.mapper = options.mapper.with_budget(budget.clone());
+        let (mut memory, mut totals) = (Memory::with_options(options).unwrap(), Totals::default());
+        in_order(&accesses[..10], &mut memory, &mut totals);
+        let mut binned = dealt(&accesses[10..], 1, &mut memory, &mut totals);
+        let mut other = budget.empty_charge();
+        other.grow(budget.available()).unwrap();
+        assert!(matches!(binned.flush(&mut memory, &mut totals), Err(Halt::Memory(_))));
+
+        let (mut expected, mut expected_totals) = (Memory::new().unwrap(), Totals::default());
+        in_order(&accesses[..totals.accesses as usize], &mut expected, &mut expected_totals);
+        assert_eq!((totals.load_checksum, state(&memory)), (expected_totals.load_checksum, state(&expected)));
+        assert!(accesses[totals.accesses as usize].value.is_some(), "only a store can fail");
+    }
+}
