@@ -4,6 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use faultline_mapping::{Budget, CacheMode, Caches, Mapper};
+use faultline_memory::engine::FirstPages;
 use faultline_memory::{Error, Memory, Options, Snapshot};
 
 use crate::{JobError, Named, Spec};
@@ -61,7 +62,8 @@ impl<'a> Supply<'a> {
             .map_err(|cause| JobError::Snapshot { file: named.name.clone(), cause })
     }
 
-    /// A memory that `is_kept` beyond the job starts small. Any other has huge pages from its first page on.
+    /// A memory that `is_kept` beyond the job starts small. Any other has huge pages from its first page on. None has
+    /// a page on the heap, which its mappings' figures would miss.
     pub(crate) fn memory(
         &self,
         snapshot: Option<Arc<Snapshot>>,
@@ -69,7 +71,7 @@ impl<'a> Supply<'a> {
         is_kept: bool,
     ) -> Result<Memory, Error> {
         let mut options = Options::with_mapper(self.memories.clone());
-        options.starts_small = is_kept;
+        options.first_pages = if is_kept { FirstPages::Small } else { FirstPages::Usual };
         if spill.is_some() && self.cpus > 1 {
             // A memory can spill only its own pages, so each needs a share that the others cannot take.
             let budget = self.memories.budget();

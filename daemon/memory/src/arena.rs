@@ -5,6 +5,7 @@
 use faultline_mapping::{Block, Charge, FaultAhead, MapError, Mapper, Purpose, Thp};
 
 use crate::page::{PAGE_SIZE, PageBytes};
+use crate::storage::Storage;
 
 const LARGEST_BLOCK: usize = 32 << 20;
 /// A helper may fault blocks in once the arena is this large, and while the budget has as much left, since the blocks
@@ -15,6 +16,17 @@ const AHEAD_BLOCK: usize = 8 << 20;
 const SMALL_EXTENT: usize = 64 << 10;
 /// The first block of an arena that starts small. It has no huge pages.
 const SMALL_BLOCK: usize = 1 << 20;
+
+/// Where a memory's first pages go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FirstPages {
+    /// As `Small`, but the very first lies on the heap, so that making the memory takes no system call.
+    Heap,
+    /// In a MiB without huge pages, so that a memory which stays small takes little.
+    Small,
+    /// Where the later ones do.
+    Usual,
+}
 
 #[derive(Debug)]
 pub(crate) struct Arena {
@@ -34,15 +46,24 @@ pub(crate) struct Arena {
     ahead: Option<FaultAhead>,
     /// Freed frames, zeroed.
     free: Vec<*mut PageBytes>,
+    _heap_frame: Option<Storage>,
 }
 
 impl Arena {
-    pub(crate) fn new(mapper: &Mapper, thp: Thp, prefault: bool, starts_small: bool, limit: Option<u64>) -> Self {
-        Self {
+    pub(crate) fn new(
+        mapper: &Mapper,
+        thp: Thp,
+        prefault: bool,
+        first: FirstPages,
+        limit: Option<u64>,
+    ) -> Result<Self, MapError> {
+        let first = if prefault || thp == Thp::Collapse { FirstPages::Usual } else { first };
+        let heap_frame = (first == FirstPages::Heap).then(|| Storage::new(PAGE_SIZE, mapper, thp)).transpose()?;
+        Ok(Self {
             mapper: mapper.clone(),
             thp,
             prefault,
-            starts_small: starts_small && !prefault && thp != Thp::Collapse,
+            starts_small: first != FirstPages::Usual,
             limit: limit.unwrap_or(u64::MAX),
             blocks: Vec::new(),
             used: 0,
@@ -50,8 +71,9 @@ impl Arena {
             charge: mapper.budget().empty_charge(),
             may_fault_ahead: false,
             ahead: None,
-            free: Vec::new(),
-        }
+            free: heap_frame.iter().map(|frame| frame.as_raw().cast()).collect(),
+            _heap_frame: heap_frame,
+        })
     }
 
     /// Allows a helper thread, unless the arena is bounded or is populated in another way.

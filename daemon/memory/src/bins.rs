@@ -26,6 +26,10 @@ const BINS: usize = 256;
 const REGION_BITS: u32 = 21;
 /// The parts of a bin are kept in chunks of one batch each. All come from one block, so a bin may take any share.
 const CHUNK: usize = BATCH;
+/// A word is asked for again this many parts before its own. In a long burst of prefetches, not every one arrives.
+const FETCH_AGAIN: usize = 24;
+/// Multiplying by it spreads neighbouring and strided numbers alike over the upper bits.
+const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 /// What a chunk is charged: its parts, and their places in the lists of those that found no frame.
 const CHUNK_CHARGE: u64 = (CHUNK * (size_of::<Part>() + size_of::<u32>())) as u64;
 /// The most that a new page takes: its frame and its share of the table, which may be doubling.
@@ -122,6 +126,40 @@ struct Shared<'a> {
 // `Bin::parts`, and no two bins have the same chunk.
 unsafe impl Sync for Shared<'_> {}
 
+/// The table's entries for the pages that a bin met lately. A bin has few pages, so this stays in the core's cache.
+struct Recent(Vec<(u64, u64)>);
+
+impl Recent {
+    fn for_parts(parts: usize) -> Self {
+        Self(vec![(u64::MAX, 0); (parts / 4).clamp(2, 4096).next_power_of_two()])
+    }
+
+    #[inline(always)]
+    fn slot(&mut self, page: u64) -> &mut (u64, u64) {
+        let index = (page.wrapping_mul(GOLDEN) >> 52) as usize & (self.0.len() - 1);
+        &mut self.0[index]
+    }
+
+    /// The word of the entry of each part's page, or 0. Meanwhile it prefetches the chunk at `next`.
+    #[inline(always)]
+    fn look_up(&mut self, table: &Table, parts: &[Part], next: *const Part) -> [u64; CHUNK] {
+        let (mut entries, mut unknown, mut keys, mut count) = ([0; CHUNK], [0; CHUNK], [0; CHUNK], 0);
+        for (index, (part, entry)) in parts.iter().zip(&mut entries).enumerate() {
+            prefetch(next.wrapping_add(index).cast());
+            let page = Page::of(part.address).0;
+            let (known, known_entry) = *self.slot(page);
+            (*entry, unknown[count % CHUNK], keys[count % CHUNK]) = (known_entry, index, page);
+            count += usize::from(known != page);
+        }
+        table.get_many(&mut keys[..count]);
+        for (&index, &entry) in unknown[..count].iter().zip(&keys) {
+            let page = Page::of(parts[index].address).0;
+            (entries[index], *self.slot(page)) = (entry, (page, entry));
+        }
+        entries
+    }
+}
+
 impl Bin {
     /// The parts of the bin's chunk that starts at index `first`.
     ///
@@ -135,17 +173,21 @@ impl Bin {
         unsafe { std::slice::from_raw_parts_mut(parts.add(first as usize), len) }
     }
 
+    /// Each chunk's first index, and that of the chunk after it, or its own again.
+    fn chunks_and_next(&self) -> impl Iterator<Item = (u32, u32)> + use<'_> {
+        self.chunks.iter().copied().zip(self.chunks.iter().skip(1).chain(self.chunks.last()).copied())
+    }
+
     /// The first pass: points each part into its frame, or lists it as missing.
     fn find_frames(&mut self, shared: &Shared<'_>) {
-        let mut any_store = false;
-        for &first in &self.chunks {
+        let (mut any_store, mut all_missing) = (false, Vec::new());
+        let mut recent = Recent::for_parts(self.chunks.len() * CHUNK);
+        for (first, next) in self.chunks_and_next() {
             // SAFETY: this thread has the bin, and takes one chunk at a time.
             let parts = unsafe { self.parts(shared.parts, first) };
-            let entries = &mut [0; CHUNK][..parts.len()];
-            entries.iter_mut().zip(&*parts).for_each(|(entry, part)| *entry = Page::of(part.address).0);
-            shared.table.get_many(entries);
+            let entries = recent.look_up(shared.table, parts, shared.parts.wrapping_add(next as usize));
             let (mut missing, mut count) = ([0; CHUNK], 0);
-            for ((part, &entry), index) in parts.iter_mut().zip(&*entries).zip(first..) {
+            for ((part, &entry), index) in parts.iter_mut().zip(&entries).zip(first..) {
                 let is_missing = Entry(entry).ready().is_none_or(|frame| frame.is_null());
                 let in_frame = entry + page::offset_of(part.address) as u64;
                 part.address = select_unpredictable(is_missing, part.address, in_frame);
@@ -153,8 +195,9 @@ impl Bin {
                 missing[count % CHUNK] = index;
                 count += usize::from(is_missing);
             }
-            self.missing.extend_from_slice(&missing[..count]);
+            all_missing.extend_from_slice(&missing[..count]);
         }
+        self.missing = all_missing;
         if !any_store && !shared.has_snapshot {
             // All are loads from pages that stay unwritten.
             // SAFETY: the parts are this bin's.
@@ -171,11 +214,14 @@ impl Bin {
         // SAFETY: the frames are new, so they hold zeros and are this bin's.
         self.new_frames.iter().for_each(|&frame| unsafe { pages::touch(with_exposed_provenance_mut(frame)) });
         let (mut sum, mut unused) = (0u64, [0; 8]);
-        for &first in &self.chunks {
+        let fetch = |part: &Part| prefetch(with_exposed_provenance(part.address as usize));
+        for (first, next) in self.chunks_and_next() {
             // SAFETY: this thread has the bin, and takes one chunk at a time.
             let parts = unsafe { self.parts(shared.parts, first) };
-            parts.iter().for_each(|part| prefetch(with_exposed_provenance(part.address as usize)));
-            for &part in &*parts {
+            parts.iter().for_each(fetch);
+            for (index, &part) in parts.iter().enumerate() {
+                fetch(&parts[(index + FETCH_AGAIN).min(parts.len() - 1)]);
+                prefetch(shared.parts.wrapping_add(next as usize + index).cast());
                 let word = with_exposed_provenance_mut::<[u8; 8]>(part.address as usize);
                 // SAFETY: the caller's promise.
                 let old = u64::from_le_bytes(unsafe { word.read() });
@@ -300,7 +346,7 @@ impl Bins {
 
     #[inline(always)]
     fn push(&mut self, part: Part) {
-        let bin = ((part.address >> REGION_BITS).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - BINS.ilog2())) as usize;
+        let bin = ((part.address >> REGION_BITS).wrapping_mul(GOLDEN) >> (64 - BINS.ilog2())) as usize;
         let mut index = self.next[bin];
         if (index as usize).is_multiple_of(CHUNK) {
             index = self.begin_chunk(bin);

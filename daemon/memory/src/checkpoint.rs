@@ -77,10 +77,19 @@ impl Checkpoint {
         self.places.as_mut().expect("room was reserved").set(change.page.0, self.changes.len() as u64);
     }
 
-    fn pop(&mut self) -> Option<Page> {
-        let page = self.changes.pop()?.page;
-        self.places.as_mut()?.remove(page.0);
-        Some(page)
+    /// Where `page` is in `changes`.
+    #[inline]
+    fn place_of(&self, page: Page) -> Option<usize> {
+        match self.changes.last() {
+            Some(last) if last.page != page => self.places.as_ref()?.get(page.0).map(|place| place as usize - 1),
+            _ => self.changes.len().checked_sub(1),
+        }
+    }
+
+    fn forget_changes(&mut self) {
+        if let Some(places) = &mut self.places {
+            places.remove_all(self.changes.drain(..).map(|change| change.page.0));
+        }
     }
 
     /// Notes that the rights of `pages` are about to differ from `present`.
@@ -103,13 +112,15 @@ impl Pages {
             self.invalidate_range(ALL_PAGES);
         }
         self.noted().rights = None;
-        while let Some(page) = self.noted().pop() {
+        for place in 0..self.noted().changes.len() {
+            let page = self.noted().changes[place].page;
             self.close(page);
             if self.has_copy(page) {
                 self.discard(page.copy());
                 self.noted().copies -= 1;
             }
         }
+        self.noted().forget_changes();
     }
 
     pub(crate) fn reset(&mut self) -> Result<(), Error> {
@@ -119,10 +130,12 @@ impl Pages {
             self.rights = rights;
             self.follow_rights(changed);
         }
-        while let Some(&change) = self.noted().changes.last() {
+        // Undoing a change twice does no harm, so after a failure all stay listed.
+        for place in 0..self.noted().changes.len() {
+            let change = self.noted().changes[place];
             self.undo(&change)?;
-            self.noted().pop();
         }
+        self.noted().forget_changes();
         Ok(())
     }
 
@@ -149,8 +162,8 @@ impl Pages {
     /// Lists `page` as dirty, and gives its place in the list.
     #[inline]
     fn note_dirty(&mut self, page: Page) -> Result<usize, Error> {
-        if let Some(place) = self.noted().places.as_ref().and_then(|places| places.get(page.0)) {
-            return Ok(place as usize - 1);
+        if let Some(place) = self.noted().place_of(page) {
+            return Ok(place);
         }
         let before = self.state(page)?;
         let is_covered = before != State::Held || self.has_copy(page);

@@ -64,6 +64,7 @@ pub use width::Word;
 /// What faultline's own replay loops need beyond the supported API. It may change in any release.
 #[doc(hidden)]
 pub mod engine {
+    pub use crate::arena::FirstPages;
     pub use crate::batch::{Access, BATCH};
     pub use crate::bins::{Bins, Ran, Workers};
     pub use crate::port::{Cached, InOrder, LastPage, Port, Uncached};

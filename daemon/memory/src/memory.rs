@@ -184,7 +184,7 @@ impl Memory {
 
     /// Returns to the bytes and rights of the checkpoint, which stays for the next reset.
     ///
-    /// With tiers, it can fail to bring a page back. The pages that are still dirty then wait for another call.
+    /// With tiers, it can fail to bring a page back. The pages then stay dirty, and some are undone; call it again.
     pub fn reset(&mut self) -> Result<(), Error> {
         self.pages.reset()
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use faultline_mapping::{Mapper, Thp};
 
 use crate::Hasher;
+use crate::arena::FirstPages;
 
 /// How a [`Memory`](crate::Memory) is set up. No choice here changes what it reads as.
 ///
@@ -38,9 +39,8 @@ pub struct Options {
     /// or fetch takes one comparison. All of the window is charged to the budget at once, and its pages are never
     /// compressed. Empty by default.
     pub window: Range<u64>,
-    /// Whether the first MiB of pages goes without huge pages, so that a memory which stays small takes little.
     #[doc(hidden)]
-    pub starts_small: bool,
+    pub first_pages: FirstPages,
 }
 
 impl Options {
@@ -55,7 +55,7 @@ impl Options {
             resident_bytes: None,
             spill: None,
             window: 0..0,
-            starts_small: true,
+            first_pages: FirstPages::Heap,
         }
     }
 }

@@ -54,7 +54,7 @@ pub(crate) struct Pages {
 
 impl Pages {
     pub(crate) fn new(options: Options) -> Result<Self, Error> {
-        let Options { mapper, hasher, thp, prefault, resident_bytes, spill, window, starts_small } = options;
+        let Options { mapper, hasher, thp, prefault, resident_bytes, spill, window, first_pages } = options;
         let window = Window::new(page::numbers_of(window)?, &mapper, thp, prefault)?;
         let beside_window = |limit: u64| limit.saturating_sub(Page(window.pages().count() as u64).address());
         let beside_spill = spill.as_ref().map(|_| beside_window(mapper.budget().limit()) / 2);
@@ -65,7 +65,7 @@ impl Pages {
             rights: RightsMap::default(),
             checkpoint: None,
             table: Table::new(hasher, &mapper, thp)?,
-            arena: Arena::new(&mapper, thp, prefault, starts_small, resident_bytes),
+            arena: Arena::new(&mapper, thp, prefault, first_pages, resident_bytes)?,
             zeros: ZeroMap::new(&mapper),
             tiers: resident_bytes.map(|bytes| Box::new(Tiers::new(bytes / PAGE_SIZE as u64, spill, &mapper))),
             snapshot: None,

@@ -1,4 +1,4 @@
-//! Zeroed bytes for the tables. Small ones lie on the heap, since a mapping takes ten times as long to make.
+//! Zeroed bytes for a table or a first frame. Small ones lie on the heap, since a mapping takes ten times as long to make.
 
 use std::alloc::{self, Layout};
 

@@ -35,7 +35,9 @@ impl Width {
     /// The number of bytes.
     #[inline(always)]
     pub fn bytes(self) -> usize {
-        8 - self.0.leading_zeros() as usize / 8
+        // Adds up one bit of each byte. Counting leading zeros is slow on some processors without a newer instruction.
+        const ONES: u64 = u64::MAX / 0xff;
+        ((self.0.get() & ONES).wrapping_mul(ONES) >> 56) as usize
     }
 
     /// The low bytes of `word`.

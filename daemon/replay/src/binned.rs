@@ -61,7 +61,7 @@ impl Binned {
     }
 
     /// Deals up to the end of the cursor or a bad record, and runs the bins if they are full or at such a record.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn run(
         &mut self,
         memory: &mut Memory,

@@ -17,6 +17,8 @@ type Slot = [u64; 2];
 
 const LINE: usize = 4;
 const FIRST_SLOTS: usize = 64;
+/// Clearing this many slots takes as long as removing one key.
+const SLOTS_PER_REMOVAL: usize = 32;
 /// A line is asked for again this many probes before its own. In a long burst of prefetches, not every one arrives.
 const FETCH_AGAIN: usize = 20;
 
@@ -164,6 +166,15 @@ impl Linear {
         }
         self.slots_mut()[hole] = [0; 2];
         self.len -= 1;
+    }
+
+    /// Empties the table, whose keys are `keys`, in time proportional to their number.
+    pub(crate) fn remove_all(&mut self, keys: impl Iterator<Item = u64>) {
+        if self.slots().len() > SLOTS_PER_REMOVAL * self.len {
+            return keys.for_each(|key| self.remove(key));
+        }
+        self.slots_mut().fill([0; 2]);
+        self.len = 0;
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, u64)> {

@@ -4,15 +4,16 @@ use faultline_memory::{Error, Memory};
 use crate::{PAGE, bounded};
 
 #[test]
-fn a_memory_of_one_word_takes_one_small_mapping() {
+fn a_memory_of_one_word_maps_nothing_and_one_of_a_few_pages_stays_small() {
     let options = bounded(u64::MAX, None, false);
     let (budget, before) = (options.mapper.budget().clone(), calls::thread_counts());
     let mut memory = Memory::with_options(options).unwrap();
     memory.store(1 << 40, 7u64).unwrap();
-    assert_eq!(calls::thread_counts().since(before).mmap.count, 1);
+    assert_eq!(calls::thread_counts().since(before).mmap.count, 0);
+    (0..4).for_each(|page| memory.store(page * PAGE, 7u64).unwrap());
     assert!(budget.used() < 100 << 10, "{}", budget.used());
     let resident: u64 = smaps::usage(&memory.ranges()).unwrap().iter().map(|usage| usage.resident_bytes).sum();
-    assert_eq!(resident, faultline_host::page_size() as u64);
+    assert!((1..=64 << 10).contains(&resident), "{resident}");
 }
 
 #[test]
