@@ -94,38 +94,42 @@ __noinline int fl_uncounted(__u64 counters)
  * One of the running process's counts of pages. A CPU may add its part meanwhile, which `errs_high` then counts twice
  * and otherwise not at all.
  */
-#define PAGES_OF(member, errs_high)                                                                      \
-	({                                                                                               \
-		struct task_struct *task = bpf_get_current_task_btf();                                   \
-		struct task_struct___before_6_2 *old_task = (void *)task;                                \
-		struct mm_struct *mm = task->mm;                                                         \
-		__s64 pages = 0;                                                                         \
-                                                                                                         \
-		if (has_old_counters()) {                                                                \
-			pages = ((struct mm_struct___before_6_2 *)mm)->rss_stat.count[member].counter;   \
-			if (bpf_core_field_exists(old_task->rss_stat))                                   \
-				pages += old_task->rss_stat.count[member];                               \
-		} else if (has_per_cpu_counters()) {                                                     \
-			__s64 before = mm->rss_stat[member].count;                                       \
-                                                                                                         \
-			pages = fl_uncounted((__u64)BPF_CORE_READ(mm, rss_stat[member].counters));       \
-			pages += errs_high ? FRESH(mm->rss_stat[member].count) : before;                 \
-		}                                                                                        \
-		positive(pages);                                                                         \
-	})
+static __always_inline __u64 pages_of(int member, bool errs_high)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct___before_6_2 *old_task = (void *)task;
+	struct mm_struct *mm = task->mm;
+	__s64 pages = 0;
+
+	if (has_old_counters()) {
+		int kept_back = 0;
+
+		bpf_probe_read_kernel(&pages, sizeof(pages), (__s64 *)&((struct mm_struct___before_6_2 *)mm)->rss_stat + member);
+		if (bpf_core_field_exists(old_task->rss_stat))
+			bpf_probe_read_kernel(&kept_back, sizeof(kept_back), (int *)&old_task->rss_stat + member);
+		pages += kept_back;
+	} else if (has_per_cpu_counters()) {
+		struct percpu_counter *counter = (void *)&mm->rss_stat + member * bpf_core_type_size(struct percpu_counter);
+		__s64 before = counter->count;
+
+		pages = fl_uncounted((__u64)BPF_CORE_READ(counter, counters));
+		pages += errs_high ? FRESH(counter->count) : before;
+	}
+	return positive(pages);
+}
 
 /* A page that is swapped out has not been given back. */
 static __always_inline __u64 private_pages(bool errs_high)
 {
-	return PAGES_OF(MM_ANONPAGES, errs_high) + PAGES_OF(MM_SWAPENTS, errs_high);
+	return pages_of(MM_ANONPAGES, errs_high) + pages_of(MM_SWAPENTS, errs_high);
 }
 
 static __always_inline __u64 shared_pages(bool errs_high)
 {
 	struct mm_struct *mm = bpf_get_current_task_btf()->mm;
-	__u64 hugetlb = bpf_core_field_exists(mm->hugetlb_usage) ? mm->hugetlb_usage.counter : 0;
+	__u64 hugetlb = bpf_core_field_exists(mm->hugetlb_usage) ? BPF_CORE_READ(mm, hugetlb_usage.counter) : 0;
 
-	return hugetlb + PAGES_OF(MM_SHMEMPAGES, errs_high);
+	return hugetlb + pages_of(MM_SHMEMPAGES, errs_high);
 }
 
 static __always_inline struct space *space_of(const struct fl_thread *thread)

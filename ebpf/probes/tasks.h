@@ -192,7 +192,7 @@ int fl_fork(struct raw_context *context)
 		return 0;
 	if (!(flags & CLONE_THREAD)) {
 		parent->call.seen |= FL_SEEN_PROCESS;
-		parent->call.extent = flags & CLONE_VM ? 0 : PAGES_OF(MM_ANONPAGES, false) << control->page_bits;
+		parent->call.extent = flags & CLONE_VM ? 0 : pages_of(MM_ANONPAGES, false) << control->page_bits;
 		parent->call.region = FL_REGION_UNKNOWN;
 	}
 	if (!session->foreign)
