@@ -9,6 +9,7 @@
 #pragma once
 
 #include "faults.h"
+#include "sites.h"
 
 static __always_inline __u32 call_kind(__u64 number)
 {
@@ -353,6 +354,8 @@ int fl_call_end(struct raw_context *context)
 		thread->signal_ns += times.charged_ns;
 	else if (kind != FL_KIND_OTHER_CALL)
 		fl_end_event(thread, result, populated, &times);
+	if (is_mapping_call(kind) && result < (__u64)-MAX_ERRNO)
+		fl_note_site(thread, context->args[0], result, thread->call.since_ns, populated);
 	if (task->task_works)
 		open_tail(thread, task);
 	return 0;

@@ -447,3 +447,53 @@ struct fl_mapping_key {
 struct fl_path {
 	__u8 names[FL_PATH_DEPTH][FL_NAME_BYTES];
 };
+
+/* What a call did to anonymous memory. */
+enum fl_effect {
+	FL_EFFECT_MAP,
+	FL_EFFECT_RESERVE,
+	FL_EFFECT_COMMIT,
+	FL_EFFECT_PURGE,
+	FL_EFFECT_UNMAP,
+};
+
+/* What is copied of a stack, from the start of the page that the stack pointer is in. */
+#define FL_SITE_STACK_BYTES 16384
+#define FL_SITE_RING_BYTES (16 << 20)
+/* Calls are sampled apart by the power of two of their size, and by whether they release. */
+#define FL_SITE_CLASSES 128
+
+/* A call that changed anonymous memory. In the ring, the copy of its stack follows it if one was taken. */
+struct fl_site_call {
+	__u64 start_ns;
+	__u64 end_ns;
+	__u64 address;
+	__u64 bytes;
+	/* What mremap moved. */
+	__u64 old_address;
+	__u64 old_bytes;
+	__u64 populated;
+	__u64 ip;
+	__u64 sp;
+	__u64 fp;
+	__u64 lr;
+	__u32 pid;
+	__u32 kind;
+	__u32 effect;
+	__u32 weight;
+	/* The part of the copy that is stack. */
+	__u32 stack_start;
+	__u32 stack_end;
+};
+
+struct fl_site_class {
+	__u64 window;
+	__u64 calls;
+};
+
+struct fl_sites {
+	__u64 is_read;
+	/* Calls that found the ring full. */
+	__u64 lost;
+	struct fl_site_class classes[FL_SITE_CLASSES];
+};

@@ -15,6 +15,8 @@ pub(crate) enum Block {
     Paragraph(String),
     Notes(Vec<String>),
     Table(Table),
+    /// Lines to copy as they are.
+    Code(String),
     /// Finished SVG. Only a page shows it.
     Figure(String),
 }
@@ -37,6 +39,7 @@ pub(crate) fn text(blocks: &[Block], colour: bool) -> String {
         Block::Table(table) => {
             Some(lines(table.padded(printable).iter().map(|row| format!("  {}", row.join("  ").trim_end()))))
         }
+        Block::Code(code) => Some(indented(code)),
         Block::Figure(_) => None,
     });
     parts.collect::<Vec<_>>().join("\n\n") + "\n"
@@ -57,6 +60,7 @@ pub(crate) fn markdown(blocks: &[Block]) -> String {
             rows.insert(1, rule.collect());
             Some(lines(rows.iter().map(|row| format!("| {} |", row.join(" | ")))))
         }
+        Block::Code(code) => Some(indented(code)),
         Block::Figure(_) => None,
     });
     parts.collect::<Vec<_>>().join("\n\n") + "\n"
@@ -79,6 +83,7 @@ pub(crate) fn html(blocks: &[Block]) -> String {
             });
             format!("<table>{}</table>", lines(rows))
         }
+        Block::Code(code) => format!("<pre>{}</pre>", lines(code.lines().map(escape))),
         Block::Figure(svg) => svg.clone(),
     }))
 }
@@ -104,6 +109,10 @@ impl Table {
 
 fn lines(lines: impl Iterator<Item = String>) -> String {
     lines.collect::<Vec<_>>().join("\n")
+}
+
+fn indented(code: &str) -> String {
+    lines(code.lines().map(|line| format!("    {}", printable(line)).trim_end().to_owned()))
 }
 
 fn wrap(text: &str, first_indent: &str, indent: &str) -> String {

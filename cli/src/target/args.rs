@@ -242,13 +242,17 @@ impl TargetArgs {
         ensure!(!is_hopeless, Usage("single events need the eBPF probes; the fallback has only totals".into()));
         let (text, rules) = self.rules_file().map(read_rules).transpose()?.unzip();
         Ok(Measuring {
-            settings: Settings { probes, rules: rules.unwrap_or_default(), frequency_hz },
+            settings: Settings {
+                probes,
+                rules: rules.unwrap_or_default().with_own(&faultline_job::OWN_RULES),
+                frequency_hz,
+            },
             request: Measure { probes, rules: text, frequency_hz },
         })
     }
 }
 
-fn read_rules(path: &Path) -> Result<(String, Rules)> {
+pub(crate) fn read_rules(path: &Path) -> Result<(String, Rules)> {
     let (name, mut bytes) = (path.display(), Vec::new());
     open_named(path)?
         .file

@@ -9,6 +9,8 @@ pub(crate) struct Plan {
     pub(crate) events: Events,
     /// Whether to keep sampled stacks.
     pub(crate) samples: bool,
+    /// Whether the samples bring the stacks of a program's mapping calls, where the probes can take them.
+    pub(crate) sites: bool,
     /// How often to sample, if not at the default rate.
     pub(crate) frequency_hz: Option<u32>,
     /// The time between readings, if any are wanted before the end.

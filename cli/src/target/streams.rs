@@ -34,7 +34,11 @@ impl Streams {
                 subscription => Some(subscription?),
             },
         };
-        let feed = plan.samples.then(|| attachment.samples()).flatten();
+        let feed = match plan.samples {
+            true if plan.sites => attachment.samples_and_sites()?,
+            true => attachment.samples(),
+            false => None,
+        };
         Ok(Self::of(subscription.map(EventSource::Local), feed.map(SampleSource::Local)))
     }
 

@@ -76,8 +76,14 @@ pub(super) mod tests {
         batch.frames.push(Frame { function: "helper".to_owned(), inlined: true, ..Frame::default() });
         for (index, (name, mode, count)) in (0..).zip(functions) {
             batch.frames.push(Frame { function: name.to_string(), ..Frame::default() });
-            batch.stacks.push(Stack { frames: vec![0, index + 1], mode, phase: "user_other".to_owned(), rule: None });
-            batch.samples.push(Sample { time_ns: 0, tid: 1, stack: index, count });
+            batch.stacks.push(Stack {
+                frames: vec![0, index + 1],
+                mode,
+                phase: "user_other".to_owned(),
+                rule: None,
+                site: None,
+            });
+            batch.samples.push(Sample { time_ns: 0, tid: 1, stack: index, count, ip: None });
         }
         batch
     }

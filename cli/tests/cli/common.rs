@@ -50,7 +50,7 @@ impl Scratch {
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(BINARY);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.dir());
-        command.env_remove("FAULTLINE_SOCKET").stdin(Stdio::null());
+        command.env_remove("FAULTLINE_SOCKET").env_remove("DEBUGINFOD_URLS").stdin(Stdio::null());
         command
     }
 

@@ -22,6 +22,6 @@ pub use files::{Files, Named, Trace};
 pub use handle::{Footprint, Handle, Progress};
 pub use job::Job;
 pub use outcome::assemble::tiers;
-pub use profiler::JobProfiler;
+pub use profiler::{JobProfiler, OWN_RULES};
 pub use resources::Resources;
 pub use spec::{MAX_TRACES, Spec};

@@ -10,6 +10,7 @@ mod histogram;
 pub mod machine;
 mod measurement;
 mod row;
+pub mod rules;
 mod samples;
 pub mod text;
 
@@ -21,4 +22,7 @@ pub use measurement::{
     Calls, Counters, Measurement, Probes, Signals, Stall, Stalls, Syscalls, Thread, ThreadRole, VirtualClock, Witness,
 };
 pub use row::{Account, Accuracy, Group, Method, Row};
-pub use samples::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};
+pub use samples::{
+    CallEffect, Change, Frame, MappingChange, MemoryCall, Mode, RuleMatch, Sample, Samples, SiteMatch, Source, Stack,
+    sampling_margin,
+};

@@ -18,6 +18,7 @@ mod reader;
 mod refusal;
 mod session;
 mod shared;
+mod sites;
 
 /// The records that the probes write, generated from `probes/shared.h`.
 #[allow(missing_docs, non_camel_case_types, non_upper_case_globals)]
@@ -34,3 +35,4 @@ pub use perf_event::open_perf_event;
 pub use ranges::RangeTable;
 pub use reader::Reader;
 pub use session::{Session, SessionSettings, Slot, Start};
+pub use sites::SiteReader;

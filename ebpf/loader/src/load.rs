@@ -12,7 +12,7 @@ use crate::ProbeError;
 use crate::hooks::Hooks;
 use crate::mappings::Plain;
 use crate::records::{
-    FL_MAX_SESSIONS, fl_control, fl_mapping_key, fl_path, fl_ranges, fl_session, fl_tally, fl_thread,
+    FL_MAX_SESSIONS, fl_control, fl_mapping_key, fl_path, fl_ranges, fl_session, fl_sites, fl_tally, fl_thread,
 };
 use crate::shared::{Shared, SharedArray};
 use faultline_host::lock;
@@ -28,6 +28,8 @@ pub struct Probes {
     pub(crate) ranges: SharedArray<fl_ranges>,
     pub(crate) free_slots: Mutex<Queue<MapData, u32>>,
     pub(crate) rings: Mutex<HashOfMaps<MapData, u32, MapData>>,
+    pub(crate) sites: SharedArray<fl_sites>,
+    pub(crate) site_rings: Mutex<HashOfMaps<MapData, u32, MapData>>,
     pub(crate) mappings: Mutex<HashMap<MapData, Plain<fl_mapping_key>, Plain<fl_tally>>>,
     pub(crate) paths: Mutex<HashMap<MapData, u64, Plain<fl_path>>>,
     pub(crate) programs: Mutex<Ebpf>,
@@ -98,6 +100,8 @@ impl Probes {
             ranges: shared_array(&ebpf, "fl_ranges")?,
             free_slots: take_map(&mut ebpf, "fl_free_slots")?,
             rings: take_map(&mut ebpf, "fl_rings")?,
+            sites: shared_array(&ebpf, "fl_sites")?,
+            site_rings: take_map(&mut ebpf, "fl_site_rings")?,
             mappings: take_map(&mut ebpf, "fl_mappings")?,
             paths: take_map(&mut ebpf, "fl_paths")?,
             programs: Mutex::new(ebpf),

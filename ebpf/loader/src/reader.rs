@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use aya::maps::{Map, MapData, RingBuf};
+use aya::maps::{HashOfMaps, Map, MapData, RingBuf};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 
 use crate::records::{FL_MAX_READERS, fl_event, fl_reader, fl_session};
@@ -30,12 +30,7 @@ impl Reader {
         if index >= FL_MAX_READERS {
             return Err(ProbeError::TooManyReaders);
         }
-        let shape = aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, RING_BYTES, 0);
-        let ring = MapData::create(shape, "fl_ring", None).and_then(|ring| {
-            lock(&session.probes.rings).insert(session.index * FL_MAX_READERS + index, &ring, 0)?;
-            RingBuf::try_from(Map::RingBuf(ring))
-        });
-        let ring = ring.map_err(ProbeError::trying("create a ring buffer for events"))?;
+        let ring = add_ring(&mut lock(&session.probes.rings), session.index * FL_MAX_READERS + index, RING_BYTES)?;
         *in_use |= 1 << index;
         drop(in_use);
         let reader = Self { session, index, ring, closed: false, times_faults: false };
@@ -76,6 +71,20 @@ impl Reader {
         let reader = offset_of!(fl_session, readers) + self.index as usize * size_of::<fl_reader>();
         self.session.probes.sessions.at(self.session.index).set(reader + field, value);
     }
+}
+
+/// Makes a ring of `bytes`, which the probes find under `key` in `rings`.
+pub(crate) fn add_ring(
+    rings: &mut HashOfMaps<MapData, u32, MapData>,
+    key: u32,
+    bytes: u32,
+) -> Result<RingBuf<MapData>, ProbeError> {
+    let shape = aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, bytes, 0);
+    let ring = MapData::create(shape, "fl_ring", None).and_then(|ring| {
+        rings.insert(key, &ring, 0)?;
+        RingBuf::try_from(Map::RingBuf(ring))
+    });
+    ring.map_err(ProbeError::trying("create a ring buffer for events"))
 }
 
 impl Drop for Reader {

@@ -4,6 +4,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use faultline_account::{EventFilter, Measurement};
+use faultline_ebpf::SiteReader;
 
 use crate::process::Process;
 use crate::stacks::Feed;
@@ -116,6 +117,13 @@ impl Attachment {
     /// The sampled stacks from now on, for a recording. `None` if no sampler could start.
     pub fn samples(&self) -> Option<Feed> {
         self.tools().sampler.as_ref().map(|sampler| sampler.feed())
+    }
+
+    /// Like [`Self::samples`], and for a probed program also the stacks of the calls that change its memory.
+    pub fn samples_and_sites(&self) -> Result<Option<Feed>, ProfileError> {
+        let Some(sampler) = &self.tools().sampler else { return Ok(None) };
+        let reader = self.tools().session().ok().map(SiteReader::open).transpose().map_err(ProfileError::Probes)?;
+        Ok(Some(reader.flatten().map_or_else(|| sampler.feed(), |reader| sampler.feed_with_calls(reader))))
     }
 
     /// Whether the run has ended, so that the measurement is final.

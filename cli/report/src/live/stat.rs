@@ -1,7 +1,6 @@
 //! The result of a run, as `replay` and `stat` print it.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use crate::account::StatText;
 use crate::outcome::OutcomeText;
@@ -33,7 +32,7 @@ pub struct Program {
 }
 
 /// What is known of a daemon's job that was left before its end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunningJob {
     partial: bool,
     job: u64,
@@ -68,15 +67,6 @@ impl Stat {
     /// The accesses, if it was a replay.
     pub fn accesses(&self) -> Option<u64> {
         self.outcome.as_ref().map(|outcome| outcome.accesses).or(self.job.as_ref().map(|job| job.accesses))
-    }
-
-    /// The keys that are not the measurement's.
-    pub fn result(&self) -> Map<String, Value> {
-        let unmeasured = Self { measurement: None, ..self.clone() };
-        match serde_json::to_value(unmeasured) {
-            Ok(Value::Object(keys)) => keys,
-            _ => Map::new(),
-        }
     }
 
     /// The text for a terminal. `subject` is the traces' names or the command's words.

@@ -3,20 +3,26 @@
 //! A recording knows its measuring error, but not how much the same run would differ if it were repeated. So a change
 //! must also clear an allowance for that noise, and the report says where a verdict that survives review comes from.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::layout::plain;
+use super::names::ShortNames;
+use super::overhead::{Overhead, Sort};
 use super::reader::Recording;
+use super::summary::Summary;
 use super::window::Window;
 use crate::document::{self, Block, Table};
-use faultline_account::Row;
 use faultline_account::text::{UNKNOWN, count, known};
+use faultline_account::{Row, sampling_margin};
 
 /// A change smaller than this share of all the time is never called one.
 const LEAST_SHARE: f64 = 0.005;
+/// The functions that changed most are compared, and no others.
+const MOST_FUNCTIONS: usize = 12;
 
 /// How recording B differs from recording A.
 #[derive(Debug, Serialize)]
@@ -26,6 +32,7 @@ pub struct Difference {
     noise_percent: f64,
     wall: Change,
     rows: Vec<Change>,
+    functions: Vec<FunctionChange>,
     counts: Vec<CountChange>,
     /// What else differs between the runs, and so may be the cause.
     warnings: Vec<String>,
@@ -39,6 +46,14 @@ struct Change {
     change_ns: Option<i64>,
     uncertainty_ns: Option<u64>,
     verdict: Verdict,
+}
+
+/// The change of the time in a function's own code and in the kernel on its behalf. Its `row` is the function too.
+#[derive(Debug, Serialize)]
+struct FunctionChange {
+    function: String,
+    #[serde(flatten)]
+    change: Change,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -64,7 +79,7 @@ impl Difference {
         let names = [a.0, b.0];
         let windows = [a.1.all(), b.1.all()];
         let measurements = windows.each_ref().map(|window| &window.measurement);
-        let results = windows.each_ref().map(Window::result);
+        let results = windows.each_ref().map(Window::summary);
         let least_ns =
             LEAST_SHARE * measurements.map(|side| side.account.total_ns()).into_iter().max().unwrap_or(0) as f64;
         let change = |row: &str, [a_ns, b_ns]: [Option<u64>; 2], [a_error, b_error]: [u64; 2], least_ns: f64| {
@@ -89,15 +104,24 @@ impl Difference {
             change(row.key(), measurements.map(|side| side.account.get(row)), errors, least_ns)
         };
         let counted = |name, [a, b]: [Option<u64>; 2]| CountChange { name, a, b };
-        let from_results = |key| results.each_ref().map(|result| result.get(key).and_then(Value::as_u64));
+        let function = |(function, times): (&str, [Option<(u64, u64)>; 2])| {
+            let errors = times.map(|time| time.map_or(0, |(_, error_ns)| error_ns));
+            let change = change(function, times.map(|time| time.map(|(ns, _)| ns)), errors, least_ns);
+            FunctionChange { function: function.to_owned(), change }
+        };
+        let mut functions: Vec<_> = function_times(&windows).into_iter().map(function).collect();
+        functions.retain(|function| function.change.a_ns.max(function.change.b_ns) >= Some(least_ns as u64));
+        functions.sort_by_key(|function| Reverse(function.change.change_ns.map(i64::unsigned_abs)));
+        functions.truncate(MOST_FUNCTIONS);
         Self {
             a: a.0.to_owned(),
             b: b.0.to_owned(),
             noise_percent,
-            wall: change("wall", from_results("wall_ns"), [0, 0], 0.0),
+            wall: change("wall", results.each_ref().map(Summary::wall_ns), [0, 0], 0.0),
             rows: rows.into_iter().map(row).collect(),
+            functions,
             counts: vec![
-                counted("accesses", from_results("accesses")),
+                counted("accesses", results.each_ref().map(Summary::accesses)),
                 counted("faults", measurements.map(|side| side.faults.count)),
                 counted("mmap calls", measurements.map(|side| side.syscalls.mmap.count)),
                 counted("munmap calls", measurements.map(|side| side.syscalls.munmap.count)),
@@ -134,8 +158,7 @@ impl Difference {
         let seconds = |ns: u64| format!("{:.decimals$} s", ns as f64 / 1e9);
         let signed = |ns: i64| format!("{:+.decimals$} s", ns as f64 / 1e9);
         let shown = self.rows.iter().filter(|change| change.a_ns.max(change.b_ns) > Some(0)).chain([&self.wall]);
-        let mut rows = vec![["row", "A", "B", "change", "uncertainty", ""].map(String::from).to_vec()];
-        rows.extend(shown.map(|change| {
+        let cells = |change: &Change| {
             let verdict = match change.verdict {
                 Verdict::Slower => "slower",
                 Verdict::Faster => "faster",
@@ -144,8 +167,19 @@ impl Difference {
             };
             let uncertainty = known(change.uncertainty_ns, |ns| format!("±{}", seconds(ns)));
             let (a, b) = (known(change.a_ns, seconds), known(change.b_ns, seconds));
-            vec![change.row.clone(), a, b, known(change.change_ns, signed), uncertainty, verdict.to_owned()]
-        }));
+            [a, b, known(change.change_ns, signed), uncertainty, verdict.to_owned()]
+        };
+        let mut rows = vec![["row", "A", "B", "change", "uncertainty", ""].map(String::from).to_vec()];
+        rows.extend(shown.map(|change| [change.row.clone()].into_iter().chain(cells(change)).collect()));
+        let names = ShortNames::of(self.functions.iter().map(|function| function.function.as_str()));
+        let mut functions = vec![["A", "B", "change", "uncertainty", "", "function"].map(String::from).to_vec()];
+        functions.extend(
+            self.functions
+                .iter()
+                .map(|function| cells(&function.change).into_iter().chain([names.get(&function.function)]).collect()),
+        );
+        let functions =
+            (functions.len() > 1).then_some(Table { word_columns: 0, last_word_columns: 2, rows: functions });
         let mut counts = vec![["count", "A", "B"].map(String::from).to_vec()];
         let counted = self.counts.iter().filter(|row| row.a.or(row.b).is_some());
         counts.extend(counted.map(|row| vec![row.name.to_owned(), known(row.a, count), known(row.b, count)]));
@@ -166,18 +200,37 @@ impl Difference {
              cannot measure that noise; `faultline compare` does.",
             self.noise_percent
         );
-        let blocks = [
+        let mut blocks = vec![
             Block::Heading(format!("A: {}   B: {}", self.a, self.b)),
             Block::Table(Table { word_columns: 1, last_word_columns: 1, rows }),
             Block::Table(Table { word_columns: 1, last_word_columns: 0, rows: counts }),
-            Block::Verdict(verdict),
-            Block::Paragraph(method),
         ];
+        blocks
+            .extend(functions.map(Block::Table).into_iter().chain([Block::Verdict(verdict), Block::Paragraph(method)]));
         document::text(&blocks, colour)
     }
 }
 
-fn warnings(names: [&str; 2], windows: &[Window<'_>; 2], results: &[Map<String, Value>; 2]) -> Vec<String> {
+/// Each function's sampled time in A and B, with its 95% error. A side without any samples has none.
+fn function_times<'a>(windows: &[Window<'a>; 2]) -> BTreeMap<&'a str, [Option<(u64, u64)>; 2]> {
+    // By name alone, since two builds of a program seldom have the same file name.
+    let mut samples = BTreeMap::<&str, [u64; 2]>::new();
+    let mut totals = [0; 2];
+    for (side, window) in windows.iter().enumerate() {
+        for function in Overhead::of(window).functions(Sort::Own, usize::MAX) {
+            samples.entry(function.function).or_default()[side] += function.own_samples();
+            totals[side] += function.own_samples();
+        }
+    }
+    let time = |side: usize, count: u64| {
+        let (all, period_ns) = (totals[side], windows[side].period_ns());
+        let error_ns = sampling_margin(count, all) * all as f64 * period_ns as f64;
+        (all > 0).then_some((count.saturating_mul(period_ns), error_ns as u64))
+    };
+    samples.into_iter().map(|(function, [a, b])| (function, [time(0, a), time(1, b)])).collect()
+}
+
+fn warnings(names: [&str; 2], windows: &[Window<'_>; 2], results: &[Summary; 2]) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, window) in names.iter().zip(windows) {
         warnings.extend(window.recording.shortfall().map(|shortfall| format!("{name} is partial: {shortfall}")));
@@ -190,7 +243,7 @@ fn warnings(names: [&str; 2], windows: &[Window<'_>; 2], results: &[Map<String, 
     let identities =
         [a, b].map(|side| side.traces.iter().map(|trace| (trace.bytes, &trace.fingerprint)).collect::<Vec<_>>());
     let piped = identities.iter().flatten().any(|(_, fingerprint)| fingerprint.is_none());
-    let result_differs = |key| match results.each_ref().map(|result| result.get(key).filter(|value| !value.is_null())) {
+    let result_differs = |figure: fn(&Summary) -> Option<u64>| match results.each_ref().map(figure) {
         [Some(a), Some(b)] => a != b && windows.iter().all(|window| window.recording.is_whole()),
         _ => false,
     };
@@ -198,9 +251,9 @@ fn warnings(names: [&str; 2], windows: &[Window<'_>; 2], results: &[Map<String, 
         if a_subject != b_subject {
             warnings.push(format!("the programs or traces differ: {a_subject} against {b_subject}"));
         }
-    } else if (identities[0] != identities[1] && !piped) || result_differs("accesses") {
+    } else if (identities[0] != identities[1] && !piped) || result_differs(Summary::accesses) {
         warnings.push(format!("the traces differ: A's {a_subject} and B's {b_subject} are not the same"));
-    } else if result_differs("load_checksum") {
+    } else if result_differs(|result| Some(result.outcome()?.load_checksum.0)) {
         warnings.push("the load checksums differ: the traces differ, or the runs did not do the same work".to_owned());
     }
     let machines =

@@ -3,13 +3,12 @@
 use serde_json::Value;
 
 use super::model::KeptEvent;
-use super::names::{last_names, short_name, short_path};
+use super::names::{ShortNames, last_names, short_name, short_path};
 use super::overhead::{Function, Named};
 use super::report::Report;
 use crate::account::StatText;
 use crate::document::{self, Block, Table};
 use faultline_account::text::{bytes, count, duration, known, shell_word};
-use faultline_job::outcome::Outcome;
 
 /// What is listed under a function or a rule. The JSON has more.
 const MOST_INLINED: usize = 8;
@@ -23,30 +22,31 @@ impl Report<'_> {
     pub fn text(&self, colour: bool) -> String {
         let account = self.with_account(colour, |account| account.to_string());
         let scope = self.scope().map(|scope| document::text(&[Block::Verdict(scope)], colour) + "\n");
-        let blocks =
-            [self.code_blocks(), self.histogram(), self.fault_blocks(), self.rule_blocks(), self.provenance_blocks()];
+        let advice = self.site_advice().map(Block::Verdict).into_iter().collect();
+        let blocks = [
+            advice,
+            self.site_blocks(),
+            self.code_blocks(),
+            self.histogram(),
+            self.fault_blocks(),
+            self.rule_blocks(),
+            self.provenance_blocks(),
+        ];
         let blocks: Vec<Block> = blocks.into_iter().flatten().collect();
         format!("{}{}\n\n{}", scope.unwrap_or_default(), account.trim_end(), document::text(&blocks, colour))
     }
 
     pub(super) fn with_account<T>(&self, colour: bool, show: impl FnOnce(StatText<'_>) -> T) -> T {
-        let (outcome, provenance) = (self.outcome(), &self.recording.provenance);
-        let program = self.result.get("command").and_then(|_| serde_json::from_value(self.result.clone().into()).ok());
+        let provenance = self.recording.provenance;
         show(StatText {
             measurement: self.measurement,
-            outcome: outcome.as_ref(),
-            program: program.as_ref(),
+            outcome: self.result.outcome(),
+            program: self.result.program(),
             subject: &provenance.subject,
             colour,
             is_recorded: true,
             offers_huge_pages: provenance.machine.offers_huge_pages(),
         })
-    }
-
-    /// The replay's result, if this is all of a replay.
-    fn outcome(&self) -> Option<Outcome> {
-        self.result.get("loads").filter(|loads| !loads.is_null())?;
-        serde_json::from_value(Value::Object(self.result.clone())).ok()
     }
 
     /// What this covers, unless it is a whole run.
@@ -74,7 +74,9 @@ impl Report<'_> {
             count(self.samples.count),
             duration(self.samples.period_ns)
         );
-        let functions = self.functions.iter().flat_map(|function| self.function_rows(function));
+        let inlined = self.functions.iter().flat_map(|function| &function.inlined).map(|inlined| inlined.function);
+        let names = ShortNames::of(self.functions.iter().map(|function| function.function).chain(inlined));
+        let functions = self.functions.iter().flat_map(|function| self.function_rows(function, &names));
         let mut blocks = section("Functions", ["self", "kernel", "total", "phase", "function"], 2, functions);
         blocks.insert(blocks.len().min(1), Block::Paragraph(about));
 
@@ -88,17 +90,17 @@ impl Report<'_> {
         let with_callers = self.functions.iter().filter(|function| !function.callers.is_empty());
         let callers = with_callers.take(FUNCTIONS_WITH_CALLERS).flat_map(|function| {
             let chains = function.callers.iter().take(MOST_CHAINS).map(|chain| {
-                let names: Vec<_> = chain.functions.iter().map(|name| last_names(name)).collect();
-                [self.share(chain.samples), format!("  ← {}", names.join(" ← "))]
+                let callers: Vec<_> = chain.functions.iter().map(|name| last_names(name)).collect();
+                [self.share(chain.samples), format!("  ← {}", callers.join(" ← "))]
             });
             let own = self.share(function.own_samples());
-            std::iter::once([own, short_name(function.function)]).chain(chains)
+            std::iter::once([own, names.get(function.function)]).chain(chains)
         });
         blocks.extend(section("Callers", ["self + kernel", "function ← caller"], 1, callers));
         blocks
     }
 
-    fn function_rows(&self, function: &Function<'_>) -> Vec<[String; 5]> {
+    fn function_rows(&self, function: &Function<'_>, names: &ShortNames<'_>) -> Vec<[String; 5]> {
         let phase = match &function.phases[..] {
             [] => "",
             [first, ..] if first.samples * 10 >= function.self_samples * 9 => first.name,
@@ -109,10 +111,10 @@ impl Report<'_> {
         let inlined =
             function.inlined.iter().take(MOST_INLINED).filter(|inlined| inlined.samples * 200 >= self.samples.count);
         let inlined = inlined.map(|inlined| {
-            let name = format!("  ↳ {} (inlined)", short_name(inlined.function));
+            let name = format!("  ↳ {} (inlined)", names.get(inlined.function));
             [self.share(inlined.samples), String::new(), String::new(), inlined.phase.into(), name]
         });
-        std::iter::once([own, kernel, total, phase.into(), short_name(function.function)]).chain(inlined).collect()
+        std::iter::once([own, kernel, total, phase.into(), names.get(function.function)]).chain(inlined).collect()
     }
 
     fn histogram(&self) -> Vec<Block> {
@@ -167,10 +169,16 @@ impl Report<'_> {
             let functions = used.functions.iter().take(shown);
             let functions = functions
                 .map(|named| [self.share(named.samples), String::new(), format!("  ↳ {}", short_name(named.name))]);
-            let rule = used.rule.unwrap_or("no rule (add some with --rules FILE)");
+            let rule = used.rule.unwrap_or("no rule");
             std::iter::once([self.share(used.samples), used.phase.into(), rule.into()]).chain(functions)
         });
-        section("Phase rules", ["self", "phase", "rule ↳ function"], 2, rows)
+        let mut blocks = section("Phase rules", ["self", "phase", "rule ↳ function"], 2, rows);
+        if let Some(rules) = self.first_rules() {
+            let offer = "These rules would give the hottest of the functions under no rule rows of their own. \
+                         `report --first-rules FILE` saves them, and `report --rules FILE` applies them to this recording.";
+            blocks.extend([Block::Paragraph(offer.into()), Block::Code(rules)]);
+        }
+        blocks
     }
 
     pub(super) fn provenance_blocks(&self) -> Vec<Block> {
@@ -212,7 +220,7 @@ impl Report<'_> {
 }
 
 /// A heading and a table whose last `words` columns are words; nothing if there are no rows.
-fn section<const N: usize>(
+pub(super) fn section<const N: usize>(
     title: &str,
     header: [&str; N],
     words: usize,

@@ -7,9 +7,10 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::live::Stat;
 use faultline_account::machine::Machine;
-use faultline_account::{Event, EventKind, Measurement, Region};
-use faultline_account::{Frame, Mode, RuleMatch};
+use faultline_account::{Event, EventKind, Group, Measurement, Region, Row};
+use faultline_account::{Frame, Mode, RuleMatch, SiteMatch};
 
 /// One `Start`, any number of `Slice`s and, unless the recorder was killed, one `End`.
 #[derive(Serialize, Deserialize)]
@@ -77,8 +78,9 @@ impl TraceIdentity {
 pub struct Ending {
     /// The final measurement, with every thread.
     pub measurement: Measurement,
-    /// The keys of `stat --json` that are not the measurement's.
-    pub result: Map<String, Value>,
+    /// What `stat --json` prints, without the measurement.
+    #[serde(deserialize_with = "super::summary::read_stat")]
+    pub result: Stat,
     /// Why the run is not a whole and successful one: it failed, or was interrupted.
     pub shortfall: Option<String>,
 }
@@ -90,6 +92,9 @@ pub(super) struct Tables {
     pub(super) frames: Vec<Frame>,
     pub(super) calls: Vec<Call>,
     pub(super) stacks: Vec<StoredStack>,
+    /// Frames that take the place of earlier ones, by number: generated code that was named after it ran.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) renamed: Vec<(u32, Frame)>,
 }
 
 /// A frame, and the call that it was called from, which comes earlier in the table.
@@ -103,6 +108,15 @@ pub(super) struct StoredStack {
     pub(super) mode: Mode,
     pub(super) phase: String,
     pub(super) rule: Option<RuleMatch>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) site: Option<SiteMatch>,
+}
+
+impl StoredStack {
+    /// The row of user time that a sample of this stack speaks for, if any.
+    pub(super) fn user_row(&self) -> Option<Row> {
+        Some(Row::named(&self.phase)).filter(|row| self.mode == Mode::User && row.group() == Group::User)
+    }
 }
 
 /// What happened from the end of the slice before to `measurement.span_ns`.
@@ -123,6 +137,8 @@ pub(super) struct Slice {
     /// The slowest faults, mapping calls and stalls.
     pub(super) slowest: Vec<KeptEvent>,
     pub(super) heat: Heat,
+    /// `None` without probes, and in what release 0.1 recorded.
+    pub(super) sites: Option<SiteSums>,
     /// What limits the stacks, as of this slice.
     pub(super) remarks: Vec<String>,
 }
@@ -174,3 +190,104 @@ pub(super) struct Heat {
 /// Region, address and time in units of a cell, and the count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct HeatCell(pub(super) Region, pub(super) u64, pub(super) u64, pub(super) u32);
+
+/// A slice's faults by who asked for the memory and who touched it. Stacks are given by their numbers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct SiteSums {
+    pub(super) faults: Vec<FaultSum>,
+    pub(super) requests: Vec<RequestSum>,
+    pub(super) releases: Vec<ReleaseSum>,
+    /// The largest ranges that took faults.
+    pub(super) ranges: Vec<SiteRange>,
+    /// Whether calls came so fast that only some had their stacks taken, which makes the sums estimates.
+    pub(super) is_sampled: bool,
+    /// `None` if calls were not followed, as in a replay.
+    pub(super) lost_calls: Option<u64>,
+}
+
+impl SiteSums {
+    /// Every stack that this names.
+    pub(super) fn stacks(&self) -> impl Iterator<Item = u32> {
+        let faults = self.faults.iter().flat_map(|sum| [sum.origin.stack(), sum.line]);
+        let releases = self.releases.iter().flat_map(|sum| [sum.origin.stack(), Some(sum.stack)]);
+        let requests = self.requests.iter().map(|sum| sum.stack);
+        faults.chain(releases).flatten().chain(requests).chain(self.ranges.iter().map(|range| range.stack))
+    }
+}
+
+/// Who asked for memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Origin {
+    Stack(u32),
+    /// A call whose stack was lost.
+    NoStack,
+    /// The kernel mapped it at `exec`, or the call came before the recording.
+    NoCall,
+    /// It is a file's, or a replay's.
+    NotAnonymous,
+}
+
+impl Origin {
+    pub(super) fn stack(self) -> Option<u32> {
+        if let Self::Stack(stack) = self { Some(stack) } else { None }
+    }
+}
+
+/// Some faults, and the time from the entry of each to its completion.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FaultCost {
+    /// How many there were.
+    pub faults: u64,
+    /// How many of them were repeats.
+    pub repeat_faults: u64,
+    /// How long they took together.
+    pub fault_ns: u64,
+}
+
+impl FaultCost {
+    pub(super) fn add(&mut self, other: Self, times: u32) {
+        let add = |sum: &mut u64, part: u64| *sum = sum.saturating_add(part.saturating_mul(times.into()));
+        add(&mut self.faults, other.faults);
+        add(&mut self.repeat_faults, other.repeat_faults);
+        add(&mut self.fault_ns, other.fault_ns);
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct FaultSum {
+    pub(super) origin: Origin,
+    /// A stack that was sampled at the faults' instruction.
+    pub(super) line: Option<u32>,
+    #[serde(flatten)]
+    pub(super) cost: FaultCost,
+}
+
+/// The calls of one kind by which a stack asked for memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct RequestSum {
+    pub(super) stack: u32,
+    pub(super) call: EventKind,
+    pub(super) count: u64,
+    pub(super) bytes: u64,
+    pub(super) smallest_bytes: u64,
+    pub(super) largest_bytes: u64,
+}
+
+/// What `stack` gave back of what `origin` had asked for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct ReleaseSum {
+    pub(super) origin: Origin,
+    pub(super) stack: u32,
+    pub(super) call: EventKind,
+    pub(super) bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct SiteRange {
+    pub(super) pid: u32,
+    pub(super) start: u64,
+    pub(super) end: u64,
+    pub(super) stack: u32,
+}

@@ -1,5 +1,7 @@
 //! Names and paths, shortened for a table. The JSON and the exports have them in full.
 
+use std::collections::{BTreeSet, HashMap};
+
 /// Generic arguments longer than this are left out.
 const LONGEST_ARGUMENTS: usize = 24;
 
@@ -23,8 +25,36 @@ pub fn short_name(function: &str) -> String {
     parts(function).into_iter().map(shorten).collect::<Vec<_>>().join("::")
 }
 
+/// Short names for the functions of one table. Copies of a generic function keep the arguments that tell them apart.
+pub(super) struct ShortNames<'a>(HashMap<String, BTreeSet<&'a str>>);
+
+impl<'a> ShortNames<'a> {
+    pub(super) fn of(functions: impl Iterator<Item = &'a str>) -> Self {
+        let mut alike = HashMap::<_, BTreeSet<_>>::new();
+        for function in functions {
+            alike.entry(short_name(function)).or_default().insert(function);
+        }
+        Self(alike)
+    }
+
+    pub(super) fn get(&self, function: &str) -> String {
+        let short = short_name(function);
+        if self.0.get(&short).is_some_and(|alike| alike.len() > 1) { function.to_owned() } else { short }
+    }
+}
+
+/// The last part of a name, without arguments: `step` of `emu::Cpu::step<u8>::{{closure}}`.
+pub(super) fn bare_name(function: &str) -> &str {
+    let last = parts(function).into_iter().rfind(|part| !part.starts_with(['{', '<'])).unwrap_or(function);
+    last.split(['<', '(']).next().unwrap_or(last)
+}
+
 /// The end of a name, where several must fit on a line: `Table::find` of `a::b::Table::find`.
 pub(super) fn last_names(function: &str) -> String {
+    // Python's extension modules have the platform in their file names.
+    if let Some((module, _)) = function.split_once(".cpython-") {
+        return format!("{module}…]");
+    }
     let parts = parts(function);
     let wanted = 2 + function.matches("{closure").count();
     short_name(&parts[parts.len().saturating_sub(wanted)..].join("::"))
@@ -60,6 +90,9 @@ mod tests {
         for whole in ["<memory::port::Cached as memory::port::Port>::store", "Table<H>::get", "a:::b", "operator<<"] {
             assert_eq!(short_name(whole), whole);
         }
+        let other = find.replace("long", "short");
+        assert_eq!(ShortNames::of([find, find].into_iter()).get(find), "std::_Hashtable<…>::find");
+        assert_eq!(ShortNames::of([find, &other].into_iter()).get(find), find);
         assert_eq!(last_names("a::b::run::{{closure}}"), "b::run::{{closure}}");
         assert_eq!(["/a/b/src/c.rs", "/a/b/c.rs", "c.rs"].map(short_path), ["b/src/c.rs", "b/c.rs", "c.rs"]);
     }

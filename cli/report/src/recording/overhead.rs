@@ -7,11 +7,12 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use super::model::StoredStack;
+use super::recorder::CUT_CALLERS;
 use super::window::Window;
 use faultline_account::{Frame, Mode};
 
 /// How many callers up a chain goes.
-const CHAIN_LENGTH: usize = 4;
+pub(super) const CHAIN_LENGTH: usize = 4;
 
 /// The order of the table of functions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -105,7 +106,7 @@ pub(super) struct RuleUse<'a> {
 }
 
 /// Samples by key.
-struct Counts<K>(BTreeMap<K, u64>);
+pub(super) struct Counts<K>(BTreeMap<K, u64>);
 
 impl<K> Default for Counts<K> {
     fn default() -> Self {
@@ -114,16 +115,17 @@ impl<K> Default for Counts<K> {
 }
 
 impl<K: Ord> Counts<K> {
-    fn add(&mut self, key: K, samples: u64) {
-        *self.0.entry(key).or_default() += samples;
+    pub(super) fn add(&mut self, key: K, samples: u64) {
+        let sum = self.0.entry(key).or_default();
+        *sum = sum.saturating_add(samples);
     }
 
-    fn total(&self) -> u64 {
-        self.0.values().sum()
+    pub(super) fn total(&self) -> u64 {
+        self.0.values().fold(0, |sum, count| sum.saturating_add(*count))
     }
 
     /// The `limit` keys with the most samples, most first.
-    fn top<T>(self, limit: usize, row: impl Fn(K, u64) -> T) -> Vec<T> {
+    pub(super) fn top<T>(self, limit: usize, row: impl Fn(K, u64) -> T) -> Vec<T> {
         let mut ranked: Vec<_> = self.0.into_iter().collect();
         ranked.sort_by_key(|&(_, samples)| Reverse(samples));
         ranked.into_iter().take(limit).map(|(key, samples)| row(key, samples)).collect()
@@ -150,7 +152,7 @@ struct Seen<'a> {
 impl<'a> Seen<'a> {
     /// The emitted functions, innermost first.
     fn emitted(&self) -> impl Iterator<Item = &'a Frame> {
-        self.user.iter().copied().filter(|frame| !frame.inlined)
+        self.user.iter().copied().filter(|frame| !frame.inlined && frame.function != CUT_CALLERS)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use super::format::{ChunkReader, ReadError};
-use super::model::{Call, Chunk, Ending, Provenance, SampleCount, Slice, StoredStack, Tables};
+use super::model::{Call, Chunk, Ending, Provenance, SampleCount, SiteSums, Slice, StoredStack, Tables};
 use faultline_account::Frame;
 
 /// The most frames in a stack, inlined ones included.
@@ -77,6 +77,10 @@ impl Recording {
     fn append(&mut self, added: Tables, slice: Slice) -> Result<(), &'static str> {
         let check = |holds: bool, problem| if holds { Ok(()) } else { Err(problem) };
         self.tables.frames.extend(added.frames);
+        for (number, frame) in added.renamed {
+            *self.tables.frames.get_mut(number as usize).ok_or("a new name is for a frame that does not exist")? =
+                frame;
+        }
         for call @ Call(frame, caller) in added.calls {
             check((frame as usize) < self.tables.frames.len(), "a call names a frame that does not exist")?;
             let above = caller.map_or(Some(&0), |caller| self.depths.get(caller as usize));
@@ -87,14 +91,14 @@ impl Recording {
         }
         for stack in added.stacks {
             let depth = self.depths.get(stack.call as usize).ok_or("a stack names a call that does not exist")?;
-            check(
-                stack.rule.as_ref().is_none_or(|rule| rule.depth < (*depth).into()),
-                "a rule lies outside its stack",
-            )?;
+            let mut chosen = stack.rule.iter().map(|rule| rule.depth).chain(stack.site.map(|site| site.depth));
+            check(chosen.all(|chosen| chosen < (*depth).into()), "a rule or a site lies outside its stack")?;
             self.tables.stacks.push(stack);
         }
-        let exists = |&SampleCount(_, stack, _): &SampleCount| (stack as usize) < self.tables.stacks.len();
-        check(slice.samples.iter().all(exists), "a sample names a stack that does not exist")?;
+        let sampled = slice.samples.iter().map(|&SampleCount(_, stack, _)| stack);
+        let highest = sampled.chain(slice.sites.iter().flat_map(SiteSums::stacks)).max();
+        let exists = highest.is_none_or(|stack| (stack as usize) < self.tables.stacks.len());
+        check(exists, "a sample or a site names a stack that does not exist")?;
         check(slice.heat.time_bits < 64 && slice.heat.address_bits < 64, "a cell of the heat map is too large")?;
         let before = self.slices.last().map_or(0, |last| last.measurement.span_ns);
         check(before <= slice.measurement.span_ns, "time runs backwards")?;

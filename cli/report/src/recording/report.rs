@@ -4,27 +4,28 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use serde_json::{Map, Value};
 
 use super::model::{EventTotal, KeptEvent, Provenance};
 use super::overhead::{Function, Line, Named, Overhead, RuleUse, Sort};
 use super::recorder::KEPT_FAULTS;
+use super::sites::{FaultingLine, Site};
+use super::summary::Summary;
 use super::window::Window;
 use faultline_account::Mode;
 use faultline_account::{EventKind, Measurement, Row};
-
-/// The keys of a replay's result that only its end gives.
-const RESULT_KEYS: [&str; 6] = ["accesses", "loads", "stores", "load_checksum", "memory_digest", "huge_bytes"];
 
 /// The account of a window, and its samples and events in tables.
 #[derive(Debug, Serialize)]
 pub struct Report<'a> {
     #[serde(flatten)]
-    pub(super) result: Map<String, Value>,
+    pub(super) result: Summary,
     #[serde(flatten)]
     pub(super) measurement: &'a Measurement,
     pub(super) recording: About<'a>,
     pub(super) samples: SampleTotals,
+    /// `None` unless the probes followed a program's calls.
+    pub(super) sites: Option<Vec<Site>>,
+    pub(super) faulting_lines: Option<Vec<FaultingLine>>,
     pub(super) functions: Vec<Function<'a>>,
     pub(super) lines: Vec<Line<'a>>,
     pub(super) fault_kernel_functions: Vec<Named<'a>>,
@@ -59,6 +60,8 @@ pub(super) struct SampleTotals {
     pub(super) user: u64,
     pub(super) in_faults: u64,
     pub(super) lost: u64,
+    /// Those whose outer frames the recording had no room for.
+    pub(super) without_callers: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -86,7 +89,7 @@ impl Window<'_> {
         let is_stall = |kind| matches!(kind, EventKind::Compaction | EventKind::Reclaim);
         let dropped_events = self.dropped_events();
         Report {
-            result: self.result(),
+            result: self.summary(),
             measurement: &self.measurement,
             recording: About {
                 provenance: &self.recording.provenance,
@@ -104,7 +107,10 @@ impl Window<'_> {
                 user,
                 in_faults,
                 lost: self.lost_samples(),
+                without_callers: self.cut_samples().0,
             },
+            sites: self.sites().map(|sites| sites.into_iter().take(limit).collect()),
+            faulting_lines: self.faulting_lines(limit),
             functions: overhead.functions(sort, limit),
             lines: overhead.lines(limit),
             fault_kernel_functions: overhead.kernel_functions(Mode::Fault, limit),
@@ -116,20 +122,6 @@ impl Window<'_> {
             slowest_stalls: dropped_events.map(|_| self.slowest(is_stall, limit.min(KEPT_FAULTS / 2))),
             rules: overhead.rules(limit),
         }
-    }
-
-    /// The keys of `stat --json` that are not the measurement's. Of a part of a run, few are known.
-    pub(super) fn result(&self) -> Map<String, Value> {
-        let stored = self.recording.ending.as_ref().map(|ending| &ending.result).filter(|result| !result.is_empty());
-        if let Some(result) = stored.filter(|_| self.is_all()) {
-            return result.clone();
-        }
-        let keys = RESULT_KEYS.into_iter().chain(stored.into_iter().flat_map(Map::keys).map(String::as_str));
-        let mut result: Map<_, _> = keys.map(|key| (key.to_owned(), Value::Null)).collect();
-        result.insert("accesses".to_owned(), self.accesses().into());
-        result.insert("wall_ns".to_owned(), self.measurement.span_ns.into());
-        result.insert("partial".to_owned(), true.into());
-        result
     }
 
     fn totals(&self, wanted: impl Fn(EventKind) -> bool, limit: usize) -> Vec<EventTotal> {

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::layout::percent;
 use super::model::{SampleCount, Slice, StoredStack};
+use super::new_rules::shared;
 use super::reader::Recording;
-use faultline_account::Mode;
+use super::recorder::CUT_CALLERS;
 use faultline_account::text::{count, duration};
 use faultline_account::{Account, EventKind, Faults, Group, Measurement, Row, Thread, ThreadRole};
 
@@ -66,26 +68,17 @@ impl Recording {
     /// `account` with its user time shared out by the slice's own samples. The difference of two cumulative shares
     /// is too rough for so short a time.
     fn by_own_samples(&self, account: Account, slice: &Slice, before: Option<&Slice>) -> Account {
-        let phase = |&SampleCount(_, stack, count): &SampleCount| {
-            let stack = &self.tables.stacks[stack as usize];
-            let row = Row::named(&stack.phase);
-            (stack.mode == Mode::User && row.group() == Group::User).then_some((row, f64::from(count)))
-        };
-        let phases: Vec<_> = slice.samples.iter().filter_map(phase).collect();
-        let samples: f64 = phases.iter().map(|(_, count)| count).sum();
-        if samples == 0.0 {
+        let mut phases = BTreeMap::<Row, u64>::new();
+        for &SampleCount(_, stack, count) in &slice.samples {
+            if let Some(row) = self.tables.stacks[stack as usize].user_row().filter(|_| count > 0) {
+                *phases.entry(row).or_default() += u64::from(count);
+            }
+        }
+        if phases.is_empty() {
             return account;
         }
         let user_ns = |slice: &Slice| slice.measurement.account.group_ns(Group::User);
-        let user_ns = user_ns(slice).saturating_sub(before.map_or(0, user_ns));
-        let mut shared = Account::default();
-        for (row, ns) in account.measured() {
-            shared.add(row.clone(), if row.group() == Group::User { 0 } else { ns });
-        }
-        for (row, count) in phases {
-            shared.add(row, (user_ns as f64 * count / samples) as u64);
-        }
-        shared
+        shared(&account, user_ns(slice).saturating_sub(before.map_or(0, user_ns)), &phases)
     }
 
     /// Accesses count from the start of the replay, which is not the start of a recording that joined it.
@@ -188,6 +181,14 @@ impl<'a> Window<'a> {
         self.slices.iter().fold(0, |sum, slice| sum.saturating_add(slice.lost_samples))
     }
 
+    /// The samples whose outer frames the recording had no room for, and all samples.
+    pub(super) fn cut_samples(&self) -> (u64, u64) {
+        self.stacks().into_iter().fold((0, 0), |(cut, all), (stack, samples)| {
+            let is_cut = self.recording.frames(stack).last().is_some_and(|frame| frame.function == CUT_CALLERS);
+            (cut + if is_cut { samples } else { 0 }, all + samples)
+        })
+    }
+
     /// What a reader must know of the stacks and events, beyond the measurement's own caveats.
     pub(super) fn remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
@@ -199,14 +200,28 @@ impl<'a> Window<'a> {
         if let lost @ 1.. = self.lost_samples() {
             remarks.push(format!("{} samples were dropped by a full buffer", count(lost)));
         }
+        if let (cut @ 1.., all) = self.cut_samples() {
+            remarks.push(format!(
+                "to bound the recording's size, {} of the samples keep only their innermost frames, under {CUT_CALLERS}",
+                percent(cut, all)
+            ));
+        }
+        if self.site_sums().any(|sums| sums.is_sampled) {
+            remarks.push("mapping calls came so fast that their stacks were sampled, so the figures of sites and faulting lines are estimates".into());
+        }
+        if let Some(lost @ 1..) = self.site_sums().filter_map(|sums| sums.lost_calls).reduce(u64::saturating_add) {
+            remarks.push(format!(
+                "{} mapping calls were dropped, so some faults may be charged to the wrong site",
+                count(lost)
+            ));
+        }
         match self.dropped_events() {
-            None => {
-                remarks.push("single faults and mapping calls were not recorded: that needs the eBPF probes".into())
-            }
+            None => remarks
+                .push("single faults, mapping calls and sites were not recorded: that needs the eBPF probes".into()),
             Some(0) => {}
             Some(dropped) => remarks.push(format!(
-                "{} events were dropped by a full buffer: the account counts them, but the figures by mapping, the \
-                 slowest faults and the heat map do not",
+                "{} events were dropped by a full buffer: the account counts them, but the sites, the figures by \
+                 mapping, the slowest faults and the heat map do not",
                 count(dropped)
             )),
         }

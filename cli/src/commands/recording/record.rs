@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use faultline_account::Event;
 use faultline_account::text::{bytes, duration, known, shell_word};
+use faultline_report::live::Stat;
 use faultline_report::recording::{Ending, Provenance, Recorder};
 
 use super::{DEFAULT_FILE, keep_off_terminal, provenance};
@@ -29,6 +30,9 @@ pub(crate) struct Args {
     /// Samples a second
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1999, value_parser = clap::value_parser!(u32).range(1..=20_000))]
     frequency: u32,
+    /// Take no stacks at the calls that map and release memory
+    #[arg(long)]
+    no_sites: bool,
     /// Also print what `stat --json` would
     #[arg(long)]
     json: bool,
@@ -59,6 +63,7 @@ impl Args {
         let session = self.target.start(&Plan {
             events: Events::IfPossible,
             samples: true,
+            sites: !self.no_sites,
             frequency_hz: Some(self.frequency),
             interval: Some(Duration::from_millis(20)),
             command_output: CommandOutput::beside(self.json || to_stdout),
@@ -126,7 +131,7 @@ impl Args {
             batch.map(|(events, dropped)| recorder.events(&events, dropped))?;
         }
         let measurement = ended.stat.measurement.clone().context("the run ended before anything was measured")?;
-        let result = ended.stat.result();
+        let result = Stat { measurement: None, ..ended.stat.clone() };
         recorder
             .finish(Ending { measurement, result, shortfall: ended.shortfall.clone() })
             .with_context(|| self.cannot_write())?;

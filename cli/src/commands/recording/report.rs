@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use faultline_report::recording::{Export, Sort};
 
 use super::{DEFAULT_FILE, keep_off_terminal, read};
 use crate::output::{self, Usage};
-use crate::values;
+use crate::{target, values};
 
-/// Show a recording: the account, functions, lines, callers and faults
+/// Show a recording: the account, the sites of faults, functions, lines and callers
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -42,6 +42,12 @@ pub(crate) struct Args {
     /// Where the export goes [default: standard output]
     #[arg(short, long, value_name = "FILE", requires = "export")]
     output: Option<PathBuf>,
+    /// Choose phases and sites anew by the rules in this file, in place of those that the run was recorded with
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+    /// Write a first rules file, with a phase for each of the hottest functions that no rule matches
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["export", "html", "json"])]
+    first_rules: Option<PathBuf>,
     /// Read a damaged recording up to the damage
     #[arg(long)]
     salvage: bool,
@@ -49,8 +55,9 @@ pub(crate) struct Args {
 
 const EXAMPLES: &str = "\
 Examples:
-  faultline report run.rec                            the account, then functions, lines, callers and faults
+  faultline report run.rec                            the account, then sites, functions, lines and callers
   faultline report run.rec --from 2s --to 3s -n 5     one second of the run, five rows a table
+  faultline report run.rec --rules app.toml           the same run with phases of your own
   faultline report run.rec --html run.html            a page with a timeline and a flame graph
   faultline report run.rec --export pprof -o run.pb   for `go tool pprof run.pb`";
 
@@ -61,10 +68,18 @@ impl Args {
         if range_ns.is_empty() {
             return Err(Usage("--to must be later than --from".to_owned()).into());
         }
-        let recording = read(&self.recording, self.salvage)?;
+        let rules = self.rules.as_deref().map(target::read_rules).transpose()?;
+        let mut recording = read(&self.recording, self.salvage)?;
+        if let Some((_, rules)) = rules {
+            recording.apply(&rules.with_own(&faultline_job::OWN_RULES));
+        }
         let window = recording.window(range_ns)?;
         let limit = if self.limit == 0 { usize::MAX } else { self.limit };
 
+        if let Some(path) = &self.first_rules {
+            let rules = window.report(self.sort, usize::MAX).first_rules().context("no hot function lacks a rule")?;
+            return output::write_file(path, |out| Ok(out.write_all(rules.as_bytes())?)).map(|()| ExitCode::SUCCESS);
+        }
         if let Some(format) = self.export {
             let path = self.output.unwrap_or_else(|| "-".into());
             if format == Export::Pprof {

@@ -1,11 +1,13 @@
 //! `record`, `report` and `diff`.
 
 mod files;
+mod names;
 mod programs;
+mod sites;
 mod viewers;
 
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
@@ -20,6 +22,12 @@ const VERSION_1: &[u8] = include_bytes!("../../../report/src/recording/tests/ver
 fn entry<'a>(list: &'a Value, key: &str, part: &str) -> &'a Value {
     let has_part = |entry: &&Value| entry[key].as_str().is_some_and(|text| text.contains(part));
     list.as_array().unwrap().iter().find(has_part).unwrap_or_else(|| panic!("no {key} with {part} in {list:#}"))
+}
+
+/// The output of `script`, which must succeed.
+#[track_caller]
+fn shell(scratch: &Scratch, script: &str) -> String {
+    succeeded(&Command::new("sh").args(["-ec", script]).current_dir(scratch.dir()).output().unwrap())
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod clocked;
 mod hooks;
 mod meter;
 mod regions;
+mod rules;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -18,6 +19,7 @@ use faultline_mapping::observe::{Observer, Role, ThreadObserver};
 use self::hooks::Hooks;
 use self::meter::{Gauge, JobMeter};
 use self::regions::Regions;
+pub use self::rules::OWN_RULES;
 use faultline_host::lock;
 use faultline_profile::tasks;
 use faultline_profile::tools::{Meter, Tools};
@@ -79,7 +81,8 @@ struct State {
 
 impl Target for Team {
     fn start_meter(self: Arc<Self>, settings: &Settings) -> Result<Arc<dyn Meter>, ProfileError> {
-        let tools = Tools::for_own_threads(settings, |probes| Regions::follow(probes))?;
+        let settings = Settings { rules: settings.rules.clone().with_own(&OWN_RULES), ..settings.clone() };
+        let tools = Tools::for_own_threads(&settings, |probes| Regions::follow(probes))?;
         let meter = Arc::new(JobMeter::new(self.clone(), tools));
         let mut state = lock(&self.state);
         state.members.iter().for_each(|member| meter.seat(member));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use faultline_account::{Account, Group, Row};
+use faultline_account::{Account, Group, Row, sampling_margin};
 
 use crate::stacks::{Method, TIER_PHASE, ThreadTally};
 
@@ -75,22 +75,10 @@ impl Sampling<'_> {
         // Nothing but rounding, unless the thread was never sampled.
         account.add(Row::Unexplained, virtual_ns - account.total_ns());
         account.add(Row::Probe, sampling_ns);
-        let errors = counts.into_iter().map(|(row, count)| (row, virtual_ns as f64 * margin(count, all))).collect();
+        let errors =
+            counts.into_iter().map(|(row, count)| (row, virtual_ns as f64 * sampling_margin(count, all))).collect();
         Split { account, errors, virtual_ns }
     }
-}
-
-/// How far the true share may be from `hits / all`: the longer arm of Wilson's 95% interval. Unlike the usual
-/// formula it does not shrink to nothing when there are no hits.
-fn margin(hits: u64, all: u64) -> f64 {
-    const Z: f64 = 1.96;
-    if all == 0 {
-        return 1.0;
-    }
-    let (all, share) = (all as f64, hits as f64 / all as f64);
-    let centre = (share * all + Z * Z / 2.0) / (all + Z * Z);
-    let half = Z * (all * share * (1.0 - share) + Z * Z / 4.0).sqrt() / (all + Z * Z);
-    half + (centre - share).abs()
 }
 
 #[cfg(test)]
@@ -140,6 +128,6 @@ mod tests {
     #[test]
     fn margins_match_wilsons_interval() {
         // 50 of 100 gives 0.404 to 0.596, and 0 of 100 gives 0 to 0.037.
-        assert!((margin(50, 100) - 0.096).abs() < 0.001 && (margin(0, 100) - 0.037).abs() < 0.001);
+        assert!((sampling_margin(50, 100) - 0.096).abs() < 0.001 && (sampling_margin(0, 100) - 0.037).abs() < 0.001);
     }
 }

@@ -1,6 +1,8 @@
-//! The user registers that a sample needs, on each architecture.
+//! The user registers and the instructions that naming a sample needs, on each architecture.
 
-pub(super) use native::{PERF_REGISTER_MASK, Registers, is_repeated_string_instruction};
+pub(super) use native::{
+    BRANCH_BYTES, PERF_REGISTER_MASK, Registers, call_target, is_repeated_string_instruction, jump_target,
+};
 
 /// How the thread last left user mode, as far as its registers tell.
 ///
@@ -39,6 +41,10 @@ mod native {
             Some(Self { cx: next()?, bp: next()?, sp: next()?, ip: next()?, flags: next()? })
         }
 
+        pub(crate) fn in_call(ip: u64, sp: u64, fp: u64, _lr: u64) -> Self {
+            Self { ip, sp, bp: fp, cx: ip, flags: 0 }
+        }
+
         pub(crate) fn from_signal(context: &libc::ucontext_t) -> Self {
             let get = |register: libc::c_int| context.uc_mcontext.gregs[register as usize] as u64;
             Self {
@@ -64,6 +70,21 @@ mod native {
                 Entry::Interrupt
             }
         }
+    }
+
+    /// The length of a direct call or jump to another function.
+    pub(crate) const BRANCH_BYTES: usize = 5;
+
+    pub(crate) fn call_target(code: &[u8], address: u64) -> Option<u64> {
+        branch_target(code.strip_prefix(&[0xe8])?, address)
+    }
+
+    pub(crate) fn jump_target(code: &[u8], address: u64) -> Option<u64> {
+        branch_target(code.strip_prefix(&[0xe9])?, address)
+    }
+
+    fn branch_target(operand: &[u8], address: u64) -> Option<u64> {
+        address.checked_add_signed(i64::from(i32::from_le_bytes(*operand.first_chunk()?)) + 5)
     }
 
     /// Whether `code` starts with `rep movs` or its kin, which an ordinary interrupt also leaves with the resume flag.
@@ -93,6 +114,10 @@ mod native {
             Some(Self { fp: next()?, lr: next()?, sp: next()?, ip: next()? })
         }
 
+        pub(crate) fn in_call(ip: u64, sp: u64, fp: u64, lr: u64) -> Self {
+            Self { ip, sp, fp, lr }
+        }
+
         pub(crate) fn from_signal(context: &libc::ucontext_t) -> Self {
             let saved = &context.uc_mcontext;
             Self { ip: saved.pc, sp: saved.sp, fp: saved.regs[29], lr: saved.regs[30] }
@@ -107,6 +132,24 @@ mod native {
         pub(crate) fn entry(&self) -> Entry {
             Entry::Interrupt
         }
+    }
+
+    /// The length of a direct call or jump to another function.
+    pub(crate) const BRANCH_BYTES: usize = 4;
+
+    pub(crate) fn call_target(code: &[u8], address: u64) -> Option<u64> {
+        branch_target(code, address, 0b10_0101)
+    }
+
+    pub(crate) fn jump_target(code: &[u8], address: u64) -> Option<u64> {
+        branch_target(code, address, 0b00_0101)
+    }
+
+    /// Six bits of opcode, then a signed distance in instructions.
+    fn branch_target(code: &[u8], address: u64, opcode: u32) -> Option<u64> {
+        let word = u32::from_le_bytes(*code.first_chunk()?);
+        let distance = (word << 6).cast_signed() >> 4;
+        address.checked_add_signed(distance.into()).filter(|_| word >> 26 == opcode && address.is_multiple_of(4))
     }
 
     pub(crate) fn is_repeated_string_instruction(_code: &[u8]) -> bool {

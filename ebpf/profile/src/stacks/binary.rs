@@ -1,28 +1,42 @@
-//! A program or library whose code is mapped: what unwinding needs at once, and its symbols when first asked.
+//! Code that a process has mapped. A file's unwind tables are read at its first sample, and its symbols when asked for.
 
-use std::fs::File;
 use std::hash::{Hash, Hasher};
-use std::ops::{Deref, Range};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use memmap2::Mmap;
+use framehop::{ExplicitModuleSectionInfo, MayAllocateDuringUnwind, Module, Unwinder as _, UnwinderNative};
 use object::{Object, ObjectSection, ObjectSegment};
 
+use super::debug_files::Origin;
+use super::image::{Elf, Image, Stamp};
+use super::jit::Jit;
+use super::proc::{Folder, Task};
 use super::symbols::Symbols;
+
+pub(super) const GENERATED: &str = "[generated code]";
+
+pub(super) type Unwinder = UnwinderNative<Arc<[u8]>, MayAllocateDuringUnwind>;
 
 /// An instruction, named so that it means the same in every process.
 #[derive(Clone)]
 pub(super) struct Place {
     pub(super) binary: Arc<Binary>,
-    /// As the binary's symbols count addresses; 0 if it could not be read.
+    /// As the binary's symbols count addresses; for generated code, the number of its name; 0 if it is unknown.
     pub(super) address: u64,
+}
+
+impl Place {
+    /// What identifies it, without keeping its binary alive.
+    pub(super) fn key(&self) -> (u64, u64) {
+        (self.binary.id, self.address)
+    }
 }
 
 impl PartialEq for Place {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.binary, &other.binary) && self.address == other.address
+        self.key() == other.key()
     }
 }
 
@@ -30,171 +44,158 @@ impl Eq for Place {}
 
 impl Hash for Place {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (Arc::as_ptr(&self.binary), self.address).hash(state);
+        self.key().hash(state);
     }
-}
-
-/// An open and mapped ELF file.
-pub(super) struct Image {
-    pub(super) file: File,
-    bytes: Arc<Mmap>,
-}
-
-impl Image {
-    /// `None` unless `path` is a readable ELF file.
-    pub(super) fn open(path: &Path) -> Option<Self> {
-        // The path comes from the observed program, and may by now be a pipe or a device.
-        path.metadata().ok().filter(|found| found.is_file())?;
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-        // SAFETY: the mapping is only read. Linkers and package managers replace a binary rather than rewrite it, and
-        // the kernel forbids writing to a running program; every debugger rests on the same.
-        let bytes = Arc::new(unsafe { Mmap::map(&file) }.ok()?);
-        let image = Self { file, bytes };
-        image.parse().is_some().then_some(image)
-    }
-
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    pub(super) fn parse(&self) -> Option<object::File<'_>> {
-        object::File::parse(self.bytes()).ok()
-    }
-}
-
-/// A section's bytes, for the unwinder to keep.
-#[derive(Clone)]
-pub(super) struct Section(Arc<Mmap>, Range<usize>);
-
-impl Deref for Section {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        self.0.get(self.1.clone()).unwrap_or_default()
-    }
-}
-
-struct Segment {
-    file_range: Range<u64>,
-    address: u64,
 }
 
 pub(super) struct Binary {
-    path: PathBuf,
-    is_this_program: bool,
-    /// `None` for generated code, the vDSO and files that could not be read.
-    image: Option<Image>,
-    code: Vec<Segment>,
-    unwind_tables: framehop::ExplicitModuleSectionInfo<Section>,
+    pub(super) id: u64,
+    /// The file's name without its folder, or what the kernel calls the mapping.
+    pub(super) name: String,
+    code: Code,
+}
+
+enum Code {
+    File(Box<ElfFile>),
+    Generated(Box<Jit>),
+    /// The vDSO, or a file that could not be read.
+    Unreadable,
+}
+
+struct ElfFile {
+    image: Image,
+    origin: Origin,
+    layout: OnceLock<Option<Layout>>,
     symbols: OnceLock<Symbols>,
 }
 
+struct Layout {
+    /// The executable parts of the file, each with its address.
+    segments: Vec<(Range<u64>, u64)>,
+    /// It works on the binary's own addresses, so all processes share it.
+    unwinder: Unwinder,
+}
+
 impl Binary {
-    pub(super) fn new(path: &Path, image: Option<Image>) -> Self {
-        let mut code = Vec::new();
-        let mut unwind_tables = framehop::ExplicitModuleSectionInfo {
-            base_svma: 0,
-            text_svma: None,
-            text: None,
-            stubs_svma: None,
-            stub_helper_svma: None,
-            got_svma: None,
-            unwind_info: None,
-            eh_frame_svma: None,
-            eh_frame: None,
-            eh_frame_hdr_svma: None,
-            eh_frame_hdr: None,
-            debug_frame: None,
-            text_segment_svma: None,
-            text_segment: None,
-        };
-        if let Some(image) = &image
-            && let Some(elf) = image.parse()
-        {
-            for segment in elf.segments() {
-                let (offset, length) = segment.file_range();
-                if matches!(segment.flags(), object::SegmentFlags::Elf { p_flags } if p_flags & object::elf::PF_X != 0)
-                {
-                    code.push(Segment {
-                        file_range: offset..offset.saturating_add(length),
-                        address: segment.address(),
-                    });
-                }
-            }
-            let range = |name| elf.section_by_name(name).map(|at| at.address()..at.address().saturating_add(at.size()));
-            let data = |name| {
-                let stored = elf.section_by_name(name)?.compressed_file_range().ok()?;
-                let range = stored.offset as usize..stored.offset.checked_add(stored.compressed_size)? as usize;
-                (stored.format == object::CompressionFormat::None).then(|| Section(image.bytes.clone(), range))
-            };
-            unwind_tables.text_svma = range(".text");
-            unwind_tables.got_svma = range(".got");
-            unwind_tables.eh_frame_svma = range(".eh_frame");
-            unwind_tables.eh_frame = data(".eh_frame");
-            unwind_tables.eh_frame_hdr_svma = range(".eh_frame_hdr");
-            unwind_tables.eh_frame_hdr = data(".eh_frame_hdr");
-            unwind_tables.debug_frame = data(".debug_frame");
-        }
-        let is_this_program = std::env::current_exe().is_ok_and(|program| program == path);
-        Self { path: path.to_owned(), is_this_program, image, code, unwind_tables, symbols: OnceLock::new() }
+    pub(super) fn of_file(path: &Path, image: Image, root: Option<Arc<Folder>>) -> Self {
+        let origin = Origin { path: path.to_owned(), root };
+        let file = ElfFile { image, origin, layout: OnceLock::new(), symbols: OnceLock::new() };
+        Self::new(path, Code::File(Box::new(file)))
     }
 
-    /// The file's name without its folder, or what the kernel calls the mapping.
-    pub(super) fn name(&self) -> String {
-        match self.path.file_name().map(|name| name.to_string_lossy()) {
-            Some(name) if self.path != Path::new("//anon") => name.trim_end_matches(" (deleted)").to_owned(),
-            _ => "[generated code]".to_owned(),
-        }
+    pub(super) fn generated(jit: Jit) -> Self {
+        Self::new(Path::new(GENERATED), Code::Generated(Box::new(jit)))
     }
 
-    pub(super) fn is_readable(&self) -> bool {
-        self.image.is_some()
+    pub(super) fn unreadable(path: &Path) -> Self {
+        Self::new(path, Code::Unreadable)
+    }
+
+    fn new(path: &Path, code: Code) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let name = path.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(" (deleted)").to_owned();
+        Self { id: NEXT_ID.fetch_add(1, Relaxed), name, code }
+    }
+
+    fn file(&self) -> Option<&ElfFile> {
+        if let Code::File(file) = &self.code { Some(file) } else { None }
+    }
+
+    pub(super) fn image(&self) -> Option<&Image> {
+        self.file().map(|file| &file.image)
+    }
+
+    pub(super) fn jit(&self) -> Option<&Jit> {
+        if let Code::Generated(jit) = &self.code { Some(jit) } else { None }
+    }
+
+    /// About how much memory this takes.
+    pub(super) fn held_bytes(&self) -> u64 {
+        let is_read = |file: &&ElfFile| file.layout.get().is_some() || !file.image.is_open();
+        let bytes = |file: &ElfFile| file.image.stamp.bytes.max(file.symbols.get().map_or(0, Symbols::source_bytes));
+        self.file().filter(is_read).map_or(0, bytes)
     }
 
     pub(super) fn is_file(&self) -> bool {
-        !self.name().starts_with('[')
+        !self.name.starts_with('[')
     }
 
     pub(super) fn is_this_program(&self) -> bool {
-        self.is_this_program
+        static OWN: LazyLock<Option<Stamp>> =
+            LazyLock::new(|| Task::own().program().metadata().ok().as_ref().map(Stamp::of));
+        self.image().is_some_and(|image| Some(image.stamp) == *OWN)
     }
 
     /// Whether this is part of the language runtime, which users do not build and whose debug info is large and
     /// compressed. Function names are all that rules need of it.
     pub(super) fn is_runtime(&self) -> bool {
-        let name = self.name();
         ["libc.so", "libc-", "libm.so", "ld-", "libpthread", "libgcc_s", "libstdc++", "libc++"]
             .iter()
-            .any(|prefix| name.starts_with(prefix))
+            .any(|prefix| self.name.starts_with(prefix))
     }
 
-    /// What to subtract from an address in `range`, mapped from the file's `offset`, to get the binary's own.
-    pub(super) fn bias(&self, range: &Range<u64>, offset: u64) -> Option<u64> {
-        let end = offset.saturating_add(range.end - range.start);
-        let segment = self.code.iter().find(|at| at.file_range.start < end && offset < at.file_range.end)?;
-        Some(range.start.wrapping_sub(offset).wrapping_add(segment.file_range.start).wrapping_sub(segment.address))
-    }
-
-    /// The machine code from `address` on.
-    pub(super) fn code_at(&self, address: u64) -> &[u8] {
-        let within = |segment: &Segment| {
-            let start = segment.file_range.start.checked_add(address.checked_sub(segment.address)?)?;
-            self.image.as_ref()?.bytes().get(start as usize..segment.file_range.end as usize)
+    fn layout(&self) -> Option<&Layout> {
+        let ElfFile { image, layout, .. } = self.file()?;
+        let read = || {
+            image.keep_if_small();
+            image.parse(|elf| Layout::read(image, elf))
         };
-        self.code.iter().find_map(within).unwrap_or_default()
+        layout.get_or_init(read).as_ref()
     }
 
-    pub(super) fn unwind_module(&self, range: Range<u64>, bias: u64) -> framehop::Module<Section> {
-        // The unwinder takes addresses as 32-bit distances from a base, so the start of the mapping is the base.
-        let mut tables = self.unwind_tables.clone();
-        tables.base_svma = range.start.wrapping_sub(bias);
-        framehop::Module::new(self.name(), range.clone(), range.start, tables)
+    /// The binary's own address for the code at `offset` in its file.
+    pub(super) fn address_at(&self, offset: u64) -> Option<u64> {
+        let (bytes, address) = self.layout()?.segments.iter().find(|(bytes, _)| bytes.contains(&offset))?;
+        Some(address.wrapping_add(offset - bytes.start))
     }
 
-    pub(super) fn symbols(&self) -> &Symbols {
-        self.symbols.get_or_init(|| match &self.image {
-            Some(image) => Symbols::load(&self.path, image, !self.is_runtime()),
-            None => Symbols::default(),
+    /// Up to `length` bytes of machine code from `address` on.
+    pub(super) fn code_at(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        self.layout()?.segments.iter().find_map(|(bytes, start)| {
+            let offset = bytes.start.checked_add(address.checked_sub(*start)?).filter(|offset| *offset < bytes.end)?;
+            self.image()?.bytes(offset, length)
         })
+    }
+
+    /// What finds a caller from this code. Without unwind tables it follows the frame pointer.
+    pub(super) fn unwinder(&self) -> &Unwinder {
+        static WITHOUT_TABLES: LazyLock<Unwinder> = LazyLock::new(Unwinder::new);
+        self.layout().map_or(&WITHOUT_TABLES, |layout| &layout.unwinder)
+    }
+
+    /// `None` unless this is a file that could be read.
+    pub(super) fn symbols(&self) -> Option<&Symbols> {
+        let file = self.layout().and(self.file())?;
+        Some(file.symbols.get_or_init(|| Symbols::load(&file.image, &file.origin, !self.is_runtime())))
+    }
+}
+
+impl Layout {
+    fn read(image: &Image, elf: &Elf<'_>) -> Option<Self> {
+        let is_code =
+            |flags| matches!(flags, object::SegmentFlags::Elf { p_flags } if p_flags & object::elf::PF_X != 0);
+        let mut segments = Vec::new();
+        for segment in elf.segments().filter(|segment| is_code(segment.flags())) {
+            let (offset, length) = segment.file_range();
+            segments.push((offset..offset.saturating_add(length), segment.address()));
+        }
+        // The unwinder takes addresses as 32-bit distances from a base.
+        let base = segments.iter().map(|&(_, address)| address).min()?;
+        let range = |name| elf.section_by_name(name).map(|at| at.address()..at.address().saturating_add(at.size()));
+        let eh_frame = image.section(elf, ".eh_frame");
+        let tables = ExplicitModuleSectionInfo {
+            base_svma: base,
+            text_svma: range(".text"),
+            got_svma: range(".got"),
+            eh_frame_svma: range(".eh_frame"),
+            eh_frame_hdr_svma: range(".eh_frame_hdr"),
+            eh_frame_hdr: image.section(elf, ".eh_frame_hdr"),
+            debug_frame: if eh_frame.is_some() { None } else { image.section(elf, ".debug_frame") },
+            eh_frame,
+            ..ExplicitModuleSectionInfo::default()
+        };
+        let mut unwinder = Unwinder::new();
+        unwinder.add_module(Module::new(String::new(), base..base.saturating_add(u32::MAX.into()), base, tables));
+        Some(Self { segments, unwinder })
     }
 }

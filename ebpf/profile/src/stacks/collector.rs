@@ -1,10 +1,10 @@
 //! Unwinds what the sources deliver, and keeps it until someone asks for names.
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::{Arc, Mutex, Weak};
+use std::{io, mem};
 
-use faultline_account::{Change, MappingChange, Mode};
+use faultline_account::{Change, MappingChange, MemoryCall, Mode};
 
 use super::arch::{self, Entry, Registers};
 use super::binary::Place;
@@ -13,6 +13,10 @@ use faultline_host::lock;
 
 /// The samples that may wait for a feed's reader: about a minute of one thread.
 const MOST_QUEUED: usize = 1 << 17;
+/// About two seconds of a program that does nothing but map and unmap.
+const MOST_QUEUED_CHANGES: usize = 1 << 20;
+/// The longest x86 instruction.
+const INSTRUCTION_BYTES: u64 = 15;
 
 /// A thread as a source caught it.
 pub(super) struct Snapshot<'a> {
@@ -42,6 +46,7 @@ pub(super) struct RawSample {
     pub(super) time_ns: u64,
     pub(super) tid: u32,
     pub(super) count: u32,
+    pub(super) ip: Option<u64>,
     pub(super) stack: RawStack,
 }
 
@@ -50,7 +55,25 @@ pub(super) struct RawSample {
 pub(super) struct Queue {
     pub(super) samples: Vec<RawSample>,
     pub(super) mappings: Vec<MappingChange>,
+    /// What the `stack` of a call among `mappings` is an index of.
+    pub(super) call_stacks: Vec<Vec<Place>>,
     pub(super) lost: u64,
+    /// `None` unless the feed wants calls.
+    pub(super) lost_calls: Option<u64>,
+}
+
+impl Queue {
+    pub(super) fn take(&mut self) -> Self {
+        mem::replace(self, Self { lost_calls: self.lost_calls.map(|_| 0), ..Self::default() })
+    }
+
+    fn push(&mut self, change: MappingChange) {
+        if self.mappings.len() < MOST_QUEUED_CHANGES {
+            self.mappings.push(change);
+        } else if let Some(lost) = &mut self.lost_calls {
+            *lost += 1;
+        }
+    }
 }
 
 /// What the tally has yet to take.
@@ -103,10 +126,30 @@ impl Collector {
     /// Tells the feeds of a change to an address space.
     pub(super) fn announce(&self, time_ns: u64, pid: u32, change: impl Fn() -> Change) {
         for queue in self.queues.iter().filter_map(Weak::upgrade) {
+            lock(&queue).push(MappingChange { time_ns, pid, change: change() });
+        }
+    }
+
+    /// Tells the feeds that want calls of one. `stack` is empty if the probes took none.
+    pub(super) fn add_call(&mut self, pid: u32, time_ns: u64, call: MemoryCall, registers: &Registers, stack: &[u8]) {
+        let space = self.spaces.get(pid).filter(|_| !stack.is_empty());
+        let places = space.map(|space| space.unwind(registers, stack, &[], time_ns, &mut self.cache).0);
+        for queue in self.queues.iter().filter_map(Weak::upgrade) {
             let mut queue = lock(&queue);
-            if queue.mappings.len() < MOST_QUEUED {
-                queue.mappings.push(MappingChange { time_ns, pid, change: change() });
+            if queue.lost_calls.is_some() {
+                let places =
+                    places.clone().filter(|places| !places.is_empty() && queue.call_stacks.len() < MOST_QUEUED);
+                let stack = places.is_some().then_some(queue.call_stacks.len() as u32);
+                queue.call_stacks.extend(places);
+                let change = Change::Called(Box::new(MemoryCall { stack, ..call.clone() }));
+                queue.push(MappingChange { time_ns, pid, change });
             }
+        }
+    }
+
+    pub(super) fn lose_calls(&self, count: u64) {
+        for queue in self.queues.iter().filter_map(Weak::upgrade) {
+            lock(&queue).lost_calls.iter_mut().for_each(|lost| *lost += count);
         }
     }
 
@@ -122,16 +165,18 @@ impl Collector {
         let space = if self.own { Some(space::own()) } else { self.spaces.get(snapshot.pid) };
         let (user, whole) = match (space, &snapshot.registers) {
             (Some(space), Some(registers)) => {
-                space.unwind(registers, snapshot.stack, snapshot.user_chain, &mut self.cache)
+                space.unwind(registers, snapshot.stack, snapshot.user_chain, time_ns, &mut self.cache)
             }
             _ => (Vec::new(), false),
         };
         let stack =
             RawStack { mode: mode(snapshot, user.first()), kernel: snapshot.kernel_chain.to_vec(), user, whole };
+        let interrupted = |registers: &Registers| stack.mode != Mode::User && registers.entry() != Entry::SystemCall;
+        let ip = snapshot.registers.filter(interrupted).map(|registers| registers.ip);
         for queue in self.queues.iter().filter_map(Weak::upgrade) {
             let mut queue = lock(&queue);
             if queue.samples.len() < MOST_QUEUED {
-                queue.samples.push(RawSample { time_ns, tid, count, stack: stack.clone() });
+                queue.samples.push(RawSample { time_ns, tid, count, ip, stack: stack.clone() });
             } else {
                 queue.lost += u64::from(count);
             }
@@ -145,7 +190,8 @@ impl Collector {
 }
 
 fn mode(snapshot: &Snapshot<'_>, place: Option<&Place>) -> Mode {
-    let repeats = || place.is_some_and(|at| arch::is_repeated_string_instruction(at.binary.code_at(at.address)));
+    let code = || place.and_then(|at| at.binary.code_at(at.address, INSTRUCTION_BYTES));
+    let repeats = || code().is_some_and(|code| arch::is_repeated_string_instruction(&code));
     match snapshot.registers.map_or(Entry::Interrupt, |registers| registers.entry()) {
         Entry::Fault if snapshot.in_kernel || !repeats() => Mode::Fault,
         Entry::SystemCall => Mode::Kernel,

@@ -1,6 +1,4 @@
-//! Function names as people read them, and as rules match them.
-
-use std::borrow::Cow;
+//! Function names as people read them.
 
 /// A Rust or C++ symbol without its hash, parameters and return type. Any other name stays as it is.
 pub(super) fn demangle(symbol: &str) -> String {
@@ -14,51 +12,17 @@ pub(super) fn demangle(symbol: &str) -> String {
     }
 }
 
-/// The spellings of `function` that a pattern may match: as shown, and without generic arguments, so that
-/// `run<std::unordered_map<…>>` is `run`. Rust's `<Type as Trait>::f` is both `Type::f` and `Trait::f`.
-pub(super) fn spellings(function: &str) -> Vec<Cow<'_, str>> {
-    let mut all = vec![Cow::Borrowed(function)];
-    if let Some(qualified) = function.strip_prefix('<')
-        && let Some((owner, method)) = split_outside_brackets(qualified, ">")
-    {
-        let (kind, interface) = split_outside_brackets(owner, " as ").unwrap_or((owner, ""));
-        let kind = kind.trim_start_matches('&').trim_start_matches("mut ");
-        let owners = [kind, interface].into_iter().filter(|owner| !owner.is_empty());
-        all.extend(owners.map(|owner| Cow::Owned(without_generics(&format!("{owner}{method}")))));
-    } else if function.contains('<') {
-        all.push(Cow::Owned(without_generics(function)));
-    }
-    all
+/// Rust's older symbols end in a hash, which is all that tells the copies of a generic function apart. This gives
+/// what comes before it, and the hash.
+pub(super) fn rust_hash(symbol: &str) -> Option<(&str, &str)> {
+    let symbol = symbol.strip_prefix("_ZN")?.split(".llvm.").next()?.strip_suffix('E')?;
+    let (stem, hash) = symbol.split_at_checked(symbol.len().checked_sub(16)?)?;
+    Some((stem.strip_suffix("17h")?, hash))
 }
 
-/// Each byte position of `text` that starts a character, with the depth of angle brackets before it.
-fn depths(text: &str) -> impl Iterator<Item = (usize, char, usize)> {
-    text.char_indices().scan(0usize, move |depth, (at, character)| {
-        let before = *depth;
-        let is_operator = text[..at].trim_end_matches(['<', '>']).ends_with("operator") || text[..at].ends_with('-');
-        match character {
-            '<' if !is_operator => *depth += 1,
-            '>' if !is_operator => *depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        Some((at, character, before))
-    })
-}
-
-fn split_outside_brackets<'a>(text: &'a str, separator: &str) -> Option<(&'a str, &'a str)> {
-    let (at, ..) = depths(text).find(|&(at, _, depth)| depth == 0 && text[at..].starts_with(separator))?;
-    Some((&text[..at], &text[at + separator.len()..]))
-}
-
-fn without_generics(name: &str) -> String {
-    let mut bare = String::new();
-    for (_, character, depth) in depths(name) {
-        let opens = character == '<' && !bare.trim_end_matches('<').ends_with("operator");
-        if depth == 0 && !opens {
-            bare.push(character);
-        }
-    }
-    bare.replace("::::", "::").trim_end_matches("::").to_owned()
+/// The `<T>` of a name in Rust's debug info, such as `find<T>`.
+pub(super) fn type_arguments(name: &str) -> &str {
+    name.find('<').map_or("", |at| &name[at..])
 }
 
 #[cfg(test)]
@@ -71,15 +35,5 @@ mod tests {
         assert_eq!(demangle("_ZNSt6vectorIiSaIiEE9push_backERKi"), "std::vector<int, std::allocator<int> >::push_back");
         assert_eq!(demangle("_Znwm"), "operator new");
         assert_eq!(demangle("f"), "f");
-    }
-
-    #[test]
-    fn generic_arguments_are_not_the_function() {
-        let bare = |name| spellings(name)[1..].join(" | ");
-        assert_eq!(bare("run<std::unordered_map<int, int> >"), "run");
-        assert_eq!(bare("replay::run::<table::Fx>::{closure#0}"), "replay::run::{closure#0}");
-        assert_eq!(bare("<sip::Hasher<S> as hash::Hasher>::write"), "sip::Hasher::write | hash::Hasher::write");
-        assert_eq!(bare("<&mut a::B<fn() -> u8>>::c"), "a::B::c");
-        assert_eq!(bare("std::basic_ostream<char>::operator<<"), "std::basic_ostream::operator<<");
     }
 }

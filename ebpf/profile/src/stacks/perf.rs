@@ -15,8 +15,8 @@ use perf_event_open_sys::bindings as sys;
 use super::Start;
 use super::arch::{PERF_REGISTER_MASK, Registers};
 use super::collector::{Collector, Snapshot};
+use super::proc::{Identity, Mapping};
 use super::ring::Ring;
-use super::space::Mapping;
 
 /// The least ring worth having: a few samples with deep stacks.
 const LEAST_RING_BYTES: usize = 64 << 10;
@@ -119,10 +119,15 @@ impl PerfSource {
         (self.rings[0].data_bytes() / self.shape.record_bytes()) as u64 * self.shape.period_ns
     }
 
-    /// Gives `collector` the records up to `until_ns`, in order of time.
+    /// Gives `collector` the records up to `until_ns`, in order of time. `before` is told the time of each first.
     ///
     /// Later ones wait for the next call: the mapping that they need may have gone to a ring that was already read.
-    pub(super) fn drain(&mut self, collector: &mut Collector, until_ns: u64) {
+    pub(super) fn drain(
+        &mut self,
+        collector: &mut Collector,
+        until_ns: u64,
+        mut before: impl FnMut(&mut Collector, u64),
+    ) {
         for ring in &mut self.rings {
             ring.drain_into(&mut self.records);
         }
@@ -132,7 +137,10 @@ impl PerfSource {
         for record in records {
             if record.time_ns > until_ns {
                 later.extend_from_slice(record.bytes);
-            } else if record.deliver(collector).is_none() {
+                continue;
+            }
+            before(collector, record.time_ns);
+            if record.deliver(collector).is_none() {
                 collector.lose(1);
             }
         }
@@ -153,13 +161,17 @@ fn open_inherited(tid: u32, start: Start, shape: Shape, cpus: &[i32]) -> io::Res
     let mut attributes = shape.attributes();
     attributes.set_inherit(1);
     attributes.set_mmap(1);
+    attributes.set_mmap2(1);
     attributes.set_mmap_data(1);
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
     attributes.set_task(1);
     attributes.set_disabled((start == Start::AtExec).into());
     attributes.set_enable_on_exec((start == Start::AtExec).into());
-    cpus.iter().map(|&cpu| open(attributes, tid, cpu)).collect()
+    let mut with_build_ids = attributes;
+    with_build_ids.set_build_id(1);
+    // Before Linux 5.12 there are none, and files are known by their inodes.
+    cpus.iter().map(|&cpu| open(with_build_ids, tid, cpu).or_else(|_| open(attributes, tid, cpu))).collect()
 }
 
 /// A ring for each event, of the largest size up to `bytes` that the limit on locked memory allows.
@@ -211,23 +223,20 @@ impl Record<'_> {
                 let (_id, lost) = (fields.u64()?, fields.u64()?);
                 collector.lose(lost);
             }
-            sys::PERF_RECORD_MMAP => {
-                let (pid, _tid) = (fields.u32()?, fields.u32()?);
-                let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
-                let path = OsStr::from_bytes(fields.0.split(|&byte| byte == 0).next()?).as_ref();
-                let is_code = self.misc & sys::PERF_RECORD_MISC_MMAP_DATA == 0;
-                let mapping = Mapping { range: start..start.saturating_add(length), offset, path, is_code };
-                collector.spaces.map(pid, &mapping);
+            sys::PERF_RECORD_MMAP2 => {
+                let (pid, tid) = (fields.u32()?, fields.u32()?);
+                let mapping = self.mapping(fields)?;
+                collector.spaces.map(pid, tid, &mapping);
                 collector.announce(self.time_ns, pid, || mapping.change());
             }
             sys::PERF_RECORD_COMM if self.misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
                 let pid = fields.u32()?;
-                collector.spaces.exec(pid);
+                collector.spaces.exec(pid, self.time_ns);
                 collector.announce(self.time_ns, pid, || Change::Ended);
             }
             sys::PERF_RECORD_FORK => {
                 let (pid, parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
-                collector.spaces.fork(parent, pid, tid);
+                collector.spaces.fork(parent, pid, tid, self.time_ns);
                 if pid != parent {
                     collector.announce(self.time_ns, pid, || Change::ForkedFrom(parent));
                 }
@@ -242,6 +251,25 @@ impl Record<'_> {
             _ => {}
         }
         Some(())
+    }
+
+    fn mapping(&self, mut fields: Fields<'_>) -> Option<Mapping> {
+        let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        // Either the length of a build id, padding and the id, or a device, an inode and its generation.
+        let file = fields.take(24)?;
+        let identity = match self.misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID {
+            0 => Identity::Inode(Fields(&file[8..]).u64()?),
+            _ => Identity::BuildId(file[4..].get(..file[0].into())?.to_vec()),
+        };
+        let (_protection, _flags) = (fields.u32()?, fields.u32()?);
+        Some(Mapping {
+            range: start..start.saturating_add(length),
+            offset,
+            path: OsStr::from_bytes(fields.until_zero()).into(),
+            identity,
+            is_code: self.misc & sys::PERF_RECORD_MISC_MMAP_DATA == 0,
+            time_ns: self.time_ns,
+        })
     }
 
     fn deliver_sample(&self, mut fields: Fields<'_>, collector: &mut Collector) -> Option<()> {
@@ -276,22 +304,27 @@ impl Record<'_> {
     }
 }
 
-struct Fields<'a>(&'a [u8]);
+/// What is left to read of a record.
+pub(super) struct Fields<'a>(pub(super) &'a [u8]);
 
 impl<'a> Fields<'a> {
-    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+    pub(super) fn take(&mut self, length: usize) -> Option<&'a [u8]> {
         self.0.split_off(..length)
+    }
+
+    pub(super) fn until_zero(&self) -> &'a [u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         self.take(N)?.try_into().ok()
     }
 
-    fn u32(&mut self) -> Option<u32> {
+    pub(super) fn u32(&mut self) -> Option<u32> {
         self.array().map(u32::from_ne_bytes)
     }
 
-    fn u64(&mut self) -> Option<u64> {
+    pub(super) fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_ne_bytes)
     }
 }

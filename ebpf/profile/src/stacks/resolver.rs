@@ -1,20 +1,20 @@
-//! Turns unwound stacks into names and phases.
+//! Turns unwound stacks into names, phases and sites.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use faultline_account::{Frame, Mode, RuleMatch, Sample, Samples, Stack};
+use faultline_account::rules::{Matches, Rules};
+use faultline_account::{Change, Frame, Mode, Sample, Samples, Stack};
 
 use super::binary::{Binary, Place};
 use super::collector::{Pending, Queue, RawStack};
-use super::rules::{Matches, Rule, Rules};
+use super::gaps::{Gaps, NOTABLE};
 use super::symbols::Symbol;
-use super::{ThreadTally, UNMATCHED_PHASE, kernel};
+use super::tail_calls::TailCalls;
+use super::{ThreadTally, kernel};
 
-/// Past this many places the cache starts afresh.
+/// Past this many places the caches start afresh.
 const MOST_PLACES: usize = 1 << 17;
-/// A gap is worth a remark when it touches one sample in this many.
-const NOTABLE: u64 = 10;
 
 /// The frames at one place, innermost first, each with the rules that it matches.
 type Resolved = Arc<[(Frame, Matches)]>;
@@ -24,20 +24,43 @@ pub(super) struct Resolver {
     rules: Rules,
     /// Whether the samples are of this process.
     own: bool,
-    places: HashMap<Place, Resolved>,
-    matches: HashMap<(String, Option<String>, bool), Matches>,
+    places: HashMap<(u64, u64), Resolved>,
+    /// By binary, function and file.
+    matches: HashMap<(u64, String, Option<String>), Matches>,
+    tail_calls: TailCalls,
     pub(super) threads: BTreeMap<u32, ThreadTally>,
     pub(super) lost: u64,
-    user_samples: u64,
-    /// User samples by what keeps their code from being named in full.
-    gaps: BTreeMap<String, u64>,
+    pub(super) gaps: Gaps,
     fed_samples: u64,
     fed_without_callers: u64,
 }
 
+/// The generated code that one feed has given out without names: its binaries, and how many late names of each it has
+/// passed on.
+#[derive(Default)]
+pub(super) struct Awaited(HashMap<u64, (Arc<Binary>, usize)>);
+
+/// A batch whose tables are being filled.
+#[derive(Default)]
+struct Batch {
+    samples: Samples,
+    frame_numbers: HashMap<Frame, u32>,
+}
+
+impl Batch {
+    fn frame(&mut self, frame: &Frame) -> u32 {
+        self.frame_numbers.get(frame).copied().unwrap_or_else(|| {
+            let number = self.samples.frames.len() as u32;
+            self.samples.frames.push(frame.clone());
+            self.frame_numbers.insert(frame.clone(), number);
+            number
+        })
+    }
+}
+
 impl Resolver {
     pub(super) fn new(rules: Rules, own: bool) -> Self {
-        Self { rules, own, ..Self::default() }
+        Self { gaps: Gaps::new(!rules.phases().is_empty()), rules, own, ..Self::default() }
     }
 
     /// Adds `pending` to the threads' tallies.
@@ -48,63 +71,74 @@ impl Resolver {
         }
         for ((tid, places), count) in pending.user {
             let resolved = self.resolve_all(&places);
-            let phase = self.choose(&resolved).map_or(UNMATCHED_PHASE, |(_, rule)| rule.phase()).to_owned();
+            let (phase, _) = self.rules.phase(&matches(&resolved), self.own);
             *self.threads.entry(tid).or_default().phases.entry(phase).or_default() += count;
-            self.user_samples += count;
-            if let Some(gap) = gap(places.first().map(|place| &*place.binary)) {
-                *self.gaps.entry(gap).or_default() += count;
-            }
+            self.gaps.add(places.first(), count);
         }
     }
 
-    /// What keeps a notable share of the samples from their phase.
-    pub(super) fn remarks(&self) -> Vec<String> {
-        let notable = self.gaps.iter().filter(|&(_, count)| count * NOTABLE >= self.user_samples && *count > 1);
-        notable.map(|(gap, _)| gap.clone()).collect()
+    /// The frame that a call made at `places` is charged to.
+    pub(super) fn site(&mut self, places: &[Place]) -> Option<Frame> {
+        let places = self.tail_calls.restore(places);
+        let resolved = self.resolve_all(&places);
+        let depth = Rules::site(&matches(&resolved))?.depth as usize;
+        resolved.iter().flat_map(|place| place.iter()).nth(depth).map(|(frame, _)| frame.clone())
     }
 
-    /// Names the samples of `queue`.
-    pub(super) fn batch(&mut self, queue: Queue, period_ns: u64, kernel_stacks: bool) -> Samples {
-        let mut batch =
-            Samples { period_ns, kernel_stacks, mappings: queue.mappings, lost: queue.lost, ..Samples::default() };
-        let mut frame_ids = HashMap::new();
-        #[expect(clippy::mutable_key_type, reason = "a binary is hashed by its address, not by its caches")]
-        let mut stack_ids = HashMap::new();
+    /// Names the samples and calls of `queue`.
+    #[expect(clippy::mutable_key_type, reason = "a binary is hashed by its id, not by its caches")]
+    pub(super) fn batch(&mut self, mut queue: Queue, awaited: &mut Awaited, kernel_stacks: bool) -> Samples {
+        let mut batch = Batch::default();
+        let mut numbers = HashMap::new();
         for sample in &queue.samples {
-            let stack = *stack_ids.entry(&sample.stack).or_insert_with(|| {
-                let stack = self.name(&sample.stack, kernel_stacks, |frame| match frame_ids.get(frame) {
-                    Some(&id) => id,
-                    None => {
-                        let id = batch.frames.len() as u32;
-                        batch.frames.push(frame.clone());
-                        frame_ids.insert(frame.clone(), id);
-                        id
-                    }
-                });
-                batch.stacks.push(stack);
-                batch.stacks.len() as u32 - 1
+            let stack = *numbers.entry(&sample.stack).or_insert_with(|| {
+                awaited.add(&sample.stack.user);
+                self.add_sampled(&mut batch, &sample.stack, kernel_stacks)
             });
-            batch.samples.push(Sample { time_ns: sample.time_ns, tid: sample.tid, stack, count: sample.count });
+            let (time_ns, tid, count, ip) = (sample.time_ns, sample.tid, sample.count, sample.ip);
+            batch.samples.samples.push(Sample { time_ns, tid, stack, count, ip });
             if sample.stack.mode == Mode::User {
                 self.fed_samples += 1;
                 self.fed_without_callers += u64::from(!sample.stack.whole);
             }
         }
-        batch.remarks = self.remarks();
-        if !self.own && self.fed_without_callers * NOTABLE >= self.fed_samples && self.fed_without_callers > 1 {
-            batch.remarks.push(MISSING_CALLERS.to_owned());
+        let mut numbers = HashMap::new();
+        for change in &mut queue.mappings {
+            if let Change::Called(call) = &mut change.change
+                && let Some(index) = &mut call.stack
+            {
+                let places = &queue.call_stacks[*index as usize];
+                *index = *numbers.entry(places).or_insert_with(|| {
+                    awaited.add(places);
+                    self.add_stack(&mut batch, Vec::new(), places, Mode::Kernel, true)
+                });
+            }
         }
-        if !kernel_stacks {
-            batch.remarks.push("kernel functions were not sampled: that needs CAP_PERFMON".to_owned());
-        } else if !kernel::has_symbols() {
-            batch
-                .remarks
-                .push("kernel functions have no names: /proc/kallsyms hides them without CAP_SYSLOG".to_owned());
+        Samples {
+            kernel_stacks,
+            mappings: queue.mappings,
+            lost: queue.lost,
+            lost_calls: queue.lost_calls,
+            named_late: awaited.take_named(),
+            remarks: self.feed_remarks(kernel_stacks),
+            ..batch.samples
         }
-        batch
     }
 
-    fn name(&mut self, raw: &RawStack, kernel_stacks: bool, mut intern: impl FnMut(&Frame) -> u32) -> Stack {
+    fn feed_remarks(&mut self, kernel_stacks: bool) -> Vec<String> {
+        let mut remarks = self.gaps.remarks();
+        if !self.own && self.fed_without_callers * NOTABLE >= self.fed_samples && self.fed_without_callers > 1 {
+            remarks.push(MISSING_CALLERS.to_owned());
+        }
+        if !kernel_stacks {
+            remarks.push("kernel functions were not sampled: that needs CAP_PERFMON".to_owned());
+        } else if !kernel::has_symbols() {
+            remarks.push("kernel functions have no names: /proc/kallsyms hides them without CAP_SYSLOG".to_owned());
+        }
+        remarks
+    }
+
+    fn add_sampled(&mut self, batch: &mut Batch, raw: &RawStack, kernel_stacks: bool) -> u32 {
         let mut mode = raw.mode;
         let mut frames = Vec::new();
         let kernel_frame = |function: &str| Frame {
@@ -119,7 +153,7 @@ impl Resolver {
             if kernel::handles_faults(function) {
                 mode = Mode::Fault;
             }
-            frames.push(intern(&kernel_frame(function)));
+            frames.push(batch.frame(&kernel_frame(function)));
         }
         if frames.is_empty() && mode != Mode::User {
             // Where the kernel's stacks are seen, this is only the time that it spends with interrupts off.
@@ -128,79 +162,115 @@ impl Resolver {
                 (Mode::Fault, false) => "[page fault]",
                 _ => "[kernel]",
             };
-            frames.push(intern(&kernel_frame(name)));
+            frames.push(batch.frame(&kernel_frame(name)));
         }
         // A kernel without symbols would be one nameless frame many times over.
         frames.dedup();
-
-        let resolved = self.resolve_all(&raw.user);
-        let chosen = self.choose(&resolved);
-        let phase = chosen.map_or(UNMATCHED_PHASE, |(_, rule)| rule.phase()).to_owned();
-        let rule =
-            chosen.map(|(depth, rule)| RuleMatch { rule: rule.to_string(), depth: (frames.len() + depth) as u32 });
-        frames.extend(resolved.iter().flat_map(|place| place.iter()).map(|(frame, _)| intern(frame)));
-        if frames.is_empty() {
-            frames.push(intern(&Frame { function: "[unknown]".to_owned(), ..Frame::default() }));
-        }
-        Stack { frames, mode, phase, rule }
+        self.add_stack(batch, frames, &raw.user, mode, mode == Mode::Fault)
     }
 
-    fn choose(&self, resolved: &[Resolved]) -> Option<(usize, &Rule)> {
-        self.rules.choose(resolved.iter().flat_map(|place| place.iter()).map(|&(_, matches)| matches), self.own)
+    /// Adds the stack of the kernel's `frames` above the user's `places`, and gives its number.
+    fn add_stack(
+        &mut self,
+        batch: &mut Batch,
+        mut frames: Vec<u32>,
+        places: &[Place],
+        mode: Mode,
+        has_site: bool,
+    ) -> u32 {
+        let restored = has_site.then(|| self.tail_calls.restore(places));
+        let resolved = self.resolve_all(restored.as_deref().unwrap_or(places));
+        let matches = matches(&resolved);
+        let (phase, mut rule) = self.rules.phase(&matches, self.own);
+        let mut site = Rules::site(&matches).filter(|_| has_site);
+        let depths = rule.iter_mut().map(|rule| &mut rule.depth).chain(site.iter_mut().map(|site| &mut site.depth));
+        depths.for_each(|depth| *depth += frames.len() as u32);
+        frames.extend(resolved.iter().flat_map(|place| place.iter()).map(|(frame, _)| batch.frame(frame)));
+        if frames.is_empty() {
+            frames.push(batch.frame(&Frame { function: "[unknown]".to_owned(), ..Frame::default() }));
+        }
+        batch.samples.stacks.push(Stack { frames, mode, phase, rule, site });
+        batch.samples.stacks.len() as u32 - 1
     }
 
     fn resolve_all(&mut self, places: &[Place]) -> Vec<Resolved> {
-        if self.places.len() > MOST_PLACES {
-            self.places.clear();
-            self.matches.clear();
+        if self.places.len().max(self.matches.len()) > MOST_PLACES {
+            (self.places, self.matches, self.tail_calls) = Default::default();
         }
         places.iter().map(|place| self.resolve(place)).collect()
     }
 
     fn resolve(&mut self, place: &Place) -> Resolved {
-        if let Some(known) = self.places.get(place) {
+        if let Some(known) = self.places.get(&place.key()) {
             return known.clone();
         }
-        let binary = place.binary.name();
-        let mut symbols = place.binary.symbols().find(place.address);
-        if symbols.is_empty() {
-            let function = if place.binary.is_file() { format!("[{binary}]") } else { binary.clone() };
-            symbols.push(Symbol { function, file: None, line: None });
-        }
         let is_ours = place.binary.is_this_program();
-        let outermost = symbols.len() - 1;
-        let describe = |(depth, Symbol { function, file, line })| {
-            let matches = *(self.matches.entry((function.clone(), file.clone(), is_ours)))
-                .or_insert_with(|| self.rules.matches(&function, file.as_deref(), is_ours));
-            (Frame { function, file, line, binary: binary.clone(), inlined: depth < outermost, kernel: false }, matches)
+        let with_matches = |frame: Frame| {
+            let matches = self.matches.entry((place.binary.id, frame.function.clone(), frame.file.clone()));
+            let matches = *matches.or_insert_with(|| self.rules.matches(&frame, is_ours));
+            (frame, matches)
         };
-        let resolved: Resolved = symbols.into_iter().enumerate().map(describe).collect();
-        self.places.insert(place.clone(), resolved.clone());
+        let resolved: Resolved = frames_at(place).into_iter().map(with_matches).collect();
+        if resolved[0].0.pending.is_none() {
+            self.places.insert(place.key(), resolved.clone());
+        }
         resolved
     }
 }
 
-const MISSING_CALLERS: &str = "many stacks lack their callers; build with frame pointers: -fno-omit-frame-pointer for C \
-                               and C++, RUSTFLAGS=\"-C force-frame-pointers=yes\" for Rust";
+impl Awaited {
+    fn add(&mut self, places: &[Place]) {
+        for Place { binary, .. } in places.iter().filter(|place| place.binary.jit().is_some()) {
+            self.0.entry(binary.id).or_insert_with(|| (binary.clone(), 0));
+        }
+    }
 
-/// What is missing to name the code of `binary` in full.
-fn gap(binary: Option<&Binary>) -> Option<String> {
-    const BUILD: &str = "build it with -g (C, C++) or with debug = \"limited\" under [profile.release] (Rust)";
-    let Some(binary) = binary else {
-        return Some("some samples fell in code whose mapping is unknown; they count as user_other".to_owned());
-    };
-    let name = binary.name();
-    if !binary.is_file() || binary.is_runtime() || binary.symbols().has_debug_info() {
-        None
-    } else if !binary.is_readable() {
-        Some(format!("{name} could not be read, so its functions have no names and no phases"))
-    } else if binary.symbols().is_stripped() {
-        Some(format!(
-            "{name} is stripped, so its functions have no names and no phases; install its debug package, or {BUILD}"
-        ))
-    } else {
-        Some(format!(
-            "{name} has no debug info, so inlined code takes the phase of its caller and has no lines; {BUILD}"
-        ))
+    fn take_named(&mut self) -> Vec<Frame> {
+        let mut named = Vec::new();
+        self.0.retain(|_, (binary, passed_on)| {
+            let Some(jit) = binary.jit() else { return false };
+            let has_ended = jit.has_ended();
+            for number in jit.named_late(*passed_on) {
+                let place = Place { binary: binary.clone(), address: number.into() };
+                named
+                    .extend(frames_at(&place).pop().map(|frame| Frame { pending: Some(pending_key(&place)), ..frame }));
+                *passed_on += 1;
+            }
+            !has_ended
+        });
+        named
     }
 }
+
+fn matches(resolved: &[Resolved]) -> Vec<Matches> {
+    resolved.iter().flat_map(|place| place.iter()).map(|&(_, matches)| matches).collect()
+}
+
+/// At least one frame, innermost first.
+fn frames_at(place: &Place) -> Vec<Frame> {
+    let Place { binary, address } = place;
+    let symbols = match binary.jit() {
+        Some(jit) => jit.symbol(*address as u32).into_iter().collect(),
+        None => binary.symbols().map(|symbols| symbols.find(*address)).unwrap_or_default(),
+    };
+    let within = Frame { binary: binary.name.clone(), ..Frame::default() };
+    let Some(outermost) = symbols.len().checked_sub(1) else {
+        let function = if binary.is_file() { format!("[{}]", binary.name) } else { binary.name.clone() };
+        return vec![Frame { function, pending: binary.jit().map(|_| pending_key(place)), ..within }];
+    };
+    let frame = |(depth, Symbol { function, file, line })| Frame {
+        function,
+        file,
+        line,
+        inlined: depth < outermost,
+        ..within.clone()
+    };
+    symbols.into_iter().enumerate().map(frame).collect()
+}
+
+fn pending_key(place: &Place) -> u64 {
+    place.binary.id << u32::BITS | place.address
+}
+
+const MISSING_CALLERS: &str = "many stacks lack their callers; build with frame pointers: -fno-omit-frame-pointer for C \
+                               and C++, RUSTFLAGS=\"-C force-frame-pointers=yes\" for Rust";

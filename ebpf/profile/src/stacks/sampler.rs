@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{fs, io, mem, thread};
+use std::{io, mem, thread};
 
 use faultline_account::{Mode, Samples};
+use faultline_ebpf::SiteReader;
 
+use super::calls::CallSource;
 use super::collector::{Collector, Queue};
+use super::jit::Jit;
 use super::perf::{PerfSource, Shape};
-use super::resolver::Resolver;
+use super::resolver::{Awaited, Resolver};
 use super::timer::TimerSource;
-use super::{Access, Method, Options, SamplerError, Start, Tally, kernel, own_debug_info};
+use super::{Access, Method, Options, SamplerError, Start, Tally, kernel, own_debug_info, proc};
 use faultline_host::{lock, now_ns};
 
 /// Enough of our own stack to get from a library function to the code that called it.
@@ -46,6 +49,7 @@ struct Sources {
     callers: bool,
     threads: BTreeMap<u32, ThreadSource>,
     processes: Option<PerfSource>,
+    calls: Option<CallSource>,
     collector: Collector,
 }
 
@@ -75,6 +79,7 @@ impl Sampler {
             callers: !own,
             threads: BTreeMap::new(),
             processes: None,
+            calls: None,
             collector: Collector::new(own),
         };
         let resolver = Mutex::new(Resolver::new(options.rules, own));
@@ -112,7 +117,13 @@ impl Sampler {
         for thread in threads.values_mut() {
             thread.kernel = (method != Some(Method::PerfUserOnly)).then(|| thread.kernel.unwrap_or(0));
         }
-        Tally { method, period_ns: self.shared.period_ns, lost: resolver.lost, remarks: resolver.remarks(), threads }
+        Tally {
+            method,
+            period_ns: self.shared.period_ns,
+            lost: resolver.lost,
+            remarks: resolver.gaps.remarks(),
+            threads,
+        }
     }
 
     /// Every sample from now on, with its callers.
@@ -133,7 +144,15 @@ impl Sampler {
         if self.shared.own {
             own_debug_info();
         }
-        Feed { shared: self.shared.clone(), queue }
+        Feed { shared: self.shared.clone(), queue, awaited: Mutex::default() }
+    }
+
+    /// Like [`Self::feed`], and with the calls that `reader` gives among the changes to address spaces.
+    pub(crate) fn feed_with_calls(&self, reader: SiteReader) -> Feed {
+        let feed = self.feed();
+        lock(&feed.queue).lost_calls = Some(0);
+        lock(&self.shared.sources).calls = Some(CallSource::new(reader));
+        feed
     }
 
     /// Ends all sampling. The tally and the feeds keep what was sampled.
@@ -141,7 +160,8 @@ impl Sampler {
         let mut sources = lock(&self.shared.sources);
         sources.drain(u64::MAX);
         sources.threads.clear();
-        sources.processes = None;
+        (sources.processes, sources.calls) = (None, None);
+        sources.collector.spaces.jits().for_each(Jit::end);
         drop(sources);
         let drainer = lock(&self.drainer).take();
         if let Some((sender, thread)) = drainer {
@@ -169,6 +189,7 @@ impl Drop for Sampler {
 pub struct Feed {
     shared: Arc<Shared>,
     queue: Arc<Mutex<Queue>>,
+    awaited: Mutex<Awaited>,
 }
 
 impl Feed {
@@ -176,12 +197,13 @@ impl Feed {
     pub fn take(&self) -> Samples {
         let mut resolver = lock(&self.shared.resolver);
         let method = self.shared.count(&mut resolver);
-        let mut queue = mem::take(&mut *lock(&self.queue));
+        let mut queue = lock(&self.queue).take();
         if method == Some(Method::PerfUserOnly) {
             // Those on the return from the kernel are a small part of its time, and must not pass for all of it.
             queue.samples.retain(|sample| sample.stack.mode == Mode::User);
         }
-        let mut batch = resolver.batch(queue, self.shared.period_ns, method == Some(Method::Perf));
+        let mut batch = resolver.batch(queue, &mut lock(&self.awaited), method == Some(Method::Perf));
+        batch.period_ns = self.shared.period_ns;
         if method.is_none() {
             batch.remarks.clear();
         }
@@ -207,7 +229,9 @@ impl Shared {
             let mut sources = lock(&self.sources);
             sources.drain(now_ns());
             pause = sources.lasts().map_or(LONGEST_PAUSE, |lasts| (lasts / 5).min(LONGEST_PAUSE));
-            let crowded = sources.collector.pending.user.len() > MOST_PENDING;
+            // Stacks that wait keep their binaries alive.
+            let crowded =
+                !sources.collector.spaces.binaries.trim() || sources.collector.pending.user.len() > MOST_PENDING;
             drop(sources);
             if crowded && let Ok(mut resolver) = self.resolver.try_lock() {
                 self.count(&mut resolver);
@@ -260,7 +284,7 @@ impl Sources {
         // Listed once, before any event exists: a thread made after that inherits one, and must not get a second.
         let tids = match start {
             Start::AtExec => vec![pid],
-            Start::Now => threads_of(pid)?,
+            Start::Now => proc::threads(pid)?,
         };
         for &tid in &tids {
             let opened = match &mut self.processes {
@@ -286,9 +310,15 @@ impl Sources {
         for source in self.threads.values_mut() {
             source.drain(&mut self.collector);
         }
-        if let Some(source) = &mut self.processes {
-            source.drain(&mut self.collector, until_ns);
-        }
+        let Self { processes: Some(source), calls, collector, .. } = self else { return };
+        calls.iter_mut().for_each(|calls| calls.refill(collector));
+        collector.spaces.jits().for_each(Jit::read_on);
+        // A call is unwound through the code that was mapped at its time.
+        let mut deliver_calls =
+            |collector: &mut Collector, time_ns| calls.iter_mut().for_each(|calls| calls.deliver(collector, time_ns));
+        source.drain(collector, until_ns, &mut deliver_calls);
+        deliver_calls(collector, until_ns);
+        collector.spaces.jits().for_each(|jit| jit.advance(until_ns));
     }
 
     /// How long the smallest buffer lasts.
@@ -304,13 +334,8 @@ impl Sources {
 impl ThreadSource {
     fn drain(&mut self, collector: &mut Collector) {
         match self {
-            Self::Perf(source) => source.drain(collector, u64::MAX),
+            Self::Perf(source) => source.drain(collector, u64::MAX, |_, _| {}),
             Self::Timer(source) => source.drain(collector),
         }
     }
-}
-
-fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task"))?;
-    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
 }

@@ -111,7 +111,7 @@ fn a_late_feed_has_inline_frames_lines_and_callers() {
     let frames: Vec<_> = stack.frames.iter().map(|&id| &batch.frames[id as usize]).collect();
     let matched = frames[rule.depth as usize];
     assert!(matched.inlined && matched.file.as_ref().unwrap().ends_with("stacks/tests.rs"), "{matched:?}");
-    assert!(frames.iter().any(|frame| frame.function.ends_with("::for_cpu_ms")), "{frames:#?}");
+    assert!(frames.iter().any(|frame| frame.function.contains("::for_cpu_ms<")), "{frames:#?}");
     assert!(feed.take().samples.is_empty());
 }
 

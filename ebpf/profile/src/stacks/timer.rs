@@ -5,23 +5,27 @@
 //! if a long fault held the signal back.
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Mutex, Once};
+use std::sync::Once;
 use std::{io, mem, ptr};
 
 use rustix::time::ClockId;
+use spin::mutex::SpinMutex;
+use spin::relax::Yield;
 
 use super::arch::Registers;
 use super::clock_ns;
 use super::collector::{Collector, Snapshot};
-use faultline_host::{lock, now_ns};
+use faultline_host::now_ns;
 
 /// The samples that a thread can take between two drains.
 const CAPACITY: usize = 256;
 const MOST_STACK_BYTES: usize = 8 << 10;
 
-/// A signal carries an index into this table and not a pointer, because it can arrive after its timer is gone. The
-/// handler only ever tries the lock, so it cannot deadlock.
-static SLOTS: [Mutex<Option<Slot>>; 1024] = [const { Mutex::new(None) }; 1024];
+/// A signal carries an index into this table and not a pointer, because it can arrive after its timer is gone.
+///
+/// The standard mutex is not promised to be safe in a signal handler: it reads a thread-local and may wake a waiter.
+/// This lock is one atomic flag. The handler only ever tries it, so it cannot deadlock with the code it interrupted.
+static SLOTS: [SpinMutex<Option<Slot>, Yield>; 1024] = [const { SpinMutex::new(None) }; 1024];
 
 struct Slot {
     tid: u32,
@@ -74,8 +78,8 @@ impl TimerSource {
         install_handler();
         let stack_bytes = stack_bytes.min(MOST_STACK_BYTES);
         let mut fresh = Some(Slot { tid, period_ns, counted_ns: None, buffer: Buffer::new(stack_bytes) });
-        let claim = |slot: &Mutex<Option<Slot>>| {
-            let mut slot = lock(slot);
+        let claim = |slot: &SpinMutex<Option<Slot>, Yield>| {
+            let mut slot = slot.lock();
             if slot.is_none() {
                 *slot = fresh.take();
             }
@@ -94,7 +98,7 @@ impl TimerSource {
     }
 
     pub(super) fn drain(&mut self, collector: &mut Collector) {
-        if let Some(slot) = lock(&SLOTS[self.slot]).as_mut() {
+        if let Some(slot) = SLOTS[self.slot].lock().as_mut() {
             mem::swap(&mut slot.buffer, &mut self.spare);
         }
         collector.lose(mem::take(&mut self.spare.lost));
@@ -119,7 +123,7 @@ impl TimerSource {
 impl Drop for TimerSource {
     fn drop(&mut self) {
         self.timer = None;
-        *lock(&SLOTS[self.slot]) = None;
+        *SLOTS[self.slot].lock() = None;
     }
 }
 
@@ -181,7 +185,7 @@ extern "C" fn handle(_signal: c_int, info: *mut libc::siginfo_t, context: *mut c
     let (index, registers, errno) = unsafe {
         ((*info).si_value().sival_ptr.addr(), Registers::from_signal(&*context.cast()), *libc::__errno_location())
     };
-    if let Some(Ok(mut slot)) = SLOTS.get(index).map(Mutex::try_lock)
+    if let Some(mut slot) = SLOTS.get(index).and_then(SpinMutex::try_lock)
         && let Some(slot) = slot.as_mut()
         && slot.tid == rustix::thread::gettid().as_raw_nonzero().get().cast_unsigned()
     {

@@ -1,6 +1,6 @@
-//! pprof's `profile.proto`, as far as a CPU profile with resolved names needs it.
+//! pprof's `profile.proto`, as far as a profile of CPU time and of sites, with resolved names, needs it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::io::{self, Write};
 
@@ -8,6 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
+use crate::recording::model::FaultSum;
 use crate::recording::window::Window;
 use faultline_account::Mode;
 
@@ -33,6 +34,8 @@ struct Profile {
     period_type: Option<ValueType>,
     #[prost(uint64, tag = "12")]
     period: u64,
+    #[prost(uint64, tag = "14")]
+    default_sample_type: u64,
 }
 
 #[derive(Clone, Copy, Message)]
@@ -127,14 +130,36 @@ impl<T: Eq + Hash> Numbered<T> {
     }
 }
 
+/// The name and unit of each of a site's values.
+const SITE_TYPES: [(&str, &str); 4] =
+    [("faults", "count"), ("repeat_faults", "count"), ("fault_time", "nanoseconds"), ("mapped", "bytes")];
+
+/// By the stack that asked for the memory.
+fn site_values(window: &Window<'_>) -> BTreeMap<u32, [u64; SITE_TYPES.len()]> {
+    let mut values = BTreeMap::<_, [u64; _]>::new();
+    for sums in window.site_sums() {
+        let faults = sums.faults.iter().filter_map(|FaultSum { origin, cost, .. }| {
+            Some((origin.stack()?, [cost.faults, cost.repeat_faults, cost.fault_ns, 0]))
+        });
+        for (stack, parts) in faults.chain(sums.requests.iter().map(|sum| (sum.stack, [0, 0, 0, sum.bytes]))) {
+            let sums = values.entry(stack).or_insert([0; SITE_TYPES.len()]);
+            sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum = sum.saturating_add(part));
+        }
+    }
+    values
+}
+
 pub(super) fn write(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> {
     let (mut strings, mut mappings, mut functions, mut locations) =
         (Numbered::new(), Numbered::new(), Numbered::new(), Numbered::new());
     let mut string = |text| if str::is_empty(text) { 0 } else { strings.id(text) };
     let period = window.period_ns();
     let cpu = ValueType { kind: string("cpu"), unit: string("nanoseconds") };
-    let sample_type = vec![ValueType { kind: string("samples"), unit: string("count") }, cpu];
-    let stacks = window.stacks();
+    let mut sample_type = vec![ValueType { kind: string("samples"), unit: string("count") }, cpu];
+    let (stacks, sites) = (window.stacks(), site_values(window));
+    if !sites.is_empty() {
+        sample_type.extend(SITE_TYPES.map(|(kind, unit)| ValueType { kind: string(kind), unit: string(unit) }));
+    }
 
     // pprof takes the first mapping for the program. Its entry point is the outermost frame of the main thread; for
     // other threads the nearest guess is the outermost frame that has a source file.
@@ -144,8 +169,14 @@ pub(super) fn write(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> 
     }
 
     let mut sample = Vec::new();
-    for (stack, count) in stacks {
-        let frames: Vec<_> = window.recording.frames(stack).collect();
+    let sampled = stacks.into_iter().map(|(stack, count)| (stack, None, vec![count, count.saturating_mul(period)]));
+    let sites = sites.into_iter().map(|(stack, values)| {
+        let stack = &window.recording.tables.stacks[stack as usize];
+        (stack, Some(stack.site.map_or(0, |site| site.depth as usize)), [&[0, 0], &values[..]].concat())
+    });
+    for (stack, site_depth, mut value) in sampled.chain(sites) {
+        value.resize(sample_type.len(), 0);
+        let frames: Vec<_> = window.recording.frames(stack).skip(site_depth.unwrap_or(0)).collect();
         let mut location_id = Vec::new();
         for emitted in frames.split_inclusive(|frame| !frame.inlined) {
             let mut lines = Vec::new();
@@ -156,13 +187,14 @@ pub(super) fn write(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> 
             location_id.push(locations.id((mappings.id(string(&emitted[0].binary)), lines)));
         }
         let mode = match stack.mode {
+            _ if site_depth.is_some() => "site",
             Mode::User => "user",
             Mode::Fault => "fault",
             Mode::Kernel => "kernel",
         };
         let label = [("phase", stack.phase.as_str()), ("mode", mode)];
         let label = label.map(|(key, text)| Label { key: string(key), text: string(text) }).into();
-        sample.push(Sample { location_id, value: vec![count, count.saturating_mul(period)], label });
+        sample.push(Sample { location_id, value, label });
     }
 
     let mapping = |(filename, id)| Mapping {
@@ -183,6 +215,7 @@ pub(super) fn write(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> 
         duration_nanos: window.measurement.span_ns,
         period_type: Some(cpu),
         period,
+        default_sample_type: cpu.kind,
     };
     let mut gzip = GzEncoder::new(out, Compression::default());
     gzip.write_all(&profile.encode_to_vec())?;

@@ -42,6 +42,7 @@ impl Window<'_> {
                 |(title, blocks): (&str, Vec<Block>)| std::iter::once(Block::Heading(title.into())).chain(blocks);
             (account.findings().into_iter().map(Block::Verdict).collect(), account.tables().flat_map(titled).collect())
         });
+        summary.extend(report.site_advice().map(Block::Verdict));
         summary.push(Block::Heading("Where the time went".to_owned()));
         let caveats = (!self.measurement.caveats.is_empty()).then(|| Block::Notes(self.measurement.caveats.clone()));
         let tables = [report.code_blocks(), report.fault_blocks(), report.rule_blocks(), report.provenance_blocks()];
@@ -52,6 +53,7 @@ impl Window<'_> {
             document::html(&summary),
             account(&self.measurement),
             document::html(caveats.as_slice()),
+            format!("<div class=\"sites\">{}</div>", document::html(&report.site_blocks())),
             document::html(&beside),
             PICTURES.to_owned(),
             format!("<div class=\"tables\">{}</div>", tables.map(|blocks| document::html(&blocks)).concat()),
@@ -139,21 +141,20 @@ fn coloured_rows(measurement: &Measurement) -> impl Iterator<Item = (&Row, &'sta
 
 /// The few figures that a reader looks for first. One that was not measured has no tile.
 fn tiles(report: &Report<'_>) -> String {
-    let number = |key| report.result.get(key).and_then(Value::as_u64);
-    let measurement = report.measurement;
-    let wall_ns = number("wall_ns").unwrap_or(measurement.span_ns);
+    let (result, measurement) = (&report.result, report.measurement);
+    let wall_ns = result.wall_ns().unwrap_or(measurement.span_ns);
     let tiles = [
         ("wall time", Some(duration(wall_ns))),
         (virtual_name(measurement), measurement.virtual_ns.map(duration)),
-        ("accesses", number("accesses").map(|accesses| quantity(accesses as f64))),
+        ("accesses", result.accesses().map(|accesses| quantity(accesses as f64))),
         (
             "accesses a second",
-            number("accesses").map(|accesses| quantity(accesses as f64 * 1e9 / wall_ns.max(1) as f64)),
+            result.accesses().map(|accesses| quantity(accesses as f64 * 1e9 / wall_ns.max(1) as f64)),
         ),
         ("page faults", measurement.faults.count.map(count)),
         ("fault p99", measurement.faults.p99_ns.map(duration)),
-        ("peak resident", number("peak_resident_bytes").map(bytes)),
-        ("in huge pages", number("huge_bytes").map(bytes)),
+        ("peak resident", result.peak_resident_bytes().map(bytes)),
+        ("in huge pages", result.huge_bytes().map(bytes)),
     ];
     let tile = |(name, value): (&str, Option<String>)| Some(format!("<div><b>{}</b>{name}</div>", value?));
     format!("<div class=\"tiles\">{}</div>", tiles.into_iter().filter_map(tile).collect::<String>())

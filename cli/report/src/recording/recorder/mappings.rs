@@ -1,8 +1,9 @@
 //! Names for the addresses of other processes, as they were when an event happened.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::ops::Range;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+
+use rangemap::RangeMap;
 
 use super::shortened;
 use faultline_account::{Change, MappingChange};
@@ -11,25 +12,29 @@ use faultline_account::{Event, EventKind, Region};
 /// The kernel reports no unmapping, so a process's table only grows. Past this it starts afresh.
 const MOST_RANGES: usize = 1 << 17;
 
-/// The end and the name of each range, by its start.
-type Ranges = BTreeMap<u64, (u64, Arc<str>)>;
-
 #[derive(Default)]
 pub(super) struct MappingNames {
-    processes: HashMap<u32, Ranges>,
+    processes: HashMap<u32, RangeMap<u64, Arc<str>>>,
     coming: VecDeque<MappingChange>,
 }
 
 impl MappingNames {
-    pub(super) fn expect(&mut self, changes: Vec<MappingChange>) {
-        self.coming.extend(changes);
+    pub(super) fn expect(&mut self, change: MappingChange) {
+        self.coming.push_back(change);
     }
 
     /// Applies the changes up to `time_ns`.
     pub(super) fn advance(&mut self, time_ns: u64) {
         while let Some(MappingChange { pid, change, .. }) = self.coming.pop_front_if(|next| next.time_ns <= time_ns) {
             match change {
-                Change::Mapped(range, name) => insert(self.processes.entry(pid).or_default(), range, &name),
+                Change::Mapped(range, name) if !range.is_empty() => {
+                    let ranges = self.processes.entry(pid).or_default();
+                    if ranges.len() > MOST_RANGES {
+                        ranges.clear();
+                    }
+                    ranges.insert(range, shortened(&name).into());
+                }
+                Change::Mapped(..) | Change::Called(_) => {}
                 Change::ForkedFrom(parent) => {
                     self.processes.insert(pid, self.processes.get(&parent).cloned().unwrap_or_default());
                 }
@@ -45,10 +50,10 @@ impl MappingNames {
         let named = || {
             // `brk` and `mremap` are given addresses outside what they map.
             let address = event.address.filter(|_| !matches!(event.kind, EventKind::Brk | EventKind::Mremap))?;
-            let (_, (end, name)) = self.processes.get(&event.pid)?.range(..=address).next_back()?;
+            let name = self.processes.get(&event.pid)?.get(&address)?;
             // `mremap` moves memory without a record, perhaps to where a file used to be.
             let is_stale = event.region == Some(Region::File) && name.starts_with('[');
-            (address < *end && !is_stale).then_some(&**name)
+            (!is_stale).then_some(&**name)
         };
         named().unwrap_or(match event.region {
             Some(Region::Anonymous) => "[anon]",
@@ -56,17 +61,4 @@ impl MappingNames {
             None => "[unknown]",
         })
     }
-}
-
-fn insert(ranges: &mut Ranges, range: Range<u64>, name: &str) {
-    if ranges.len() > MOST_RANGES {
-        ranges.clear();
-    }
-    let covered = ranges.range(..range.end).rev().take_while(|(_, (end, _))| *end > range.start);
-    for (start, (end, old)) in covered.map(|(&start, old)| (start, old.clone())).collect::<Vec<_>>() {
-        ranges.remove(&start);
-        let rests = [start..range.start, range.end..end].into_iter().filter(|rest| !rest.is_empty());
-        ranges.extend(rests.map(|rest| (rest.start, (rest.end, old.clone()))));
-    }
-    ranges.insert(range.start, (range.end, shortened(name).into()));
 }

@@ -6,6 +6,7 @@
 
 mod events;
 mod mappings;
+mod sites;
 mod stacks;
 
 use std::collections::{HashMap, VecDeque};
@@ -15,14 +16,16 @@ use std::time::Duration;
 
 use events::EventSums;
 use mappings::MappingNames;
+use sites::SiteTracker;
 use stacks::StackTable;
 
 use super::format;
 use super::model::{Chunk, Ending, Provenance, Slice};
+use faultline_account::{Change, Mode, Sample, Samples};
 use faultline_account::{Event, Measurement};
-use faultline_account::{Sample, Samples};
 
 pub(super) use events::KEPT_FAULTS;
+pub(super) use stacks::CUT_CALLERS;
 
 /// How long a finished slice waits for samples and events that are still on their way.
 const LATENESS_NS: u64 = 400_000_000;
@@ -41,6 +44,7 @@ pub struct Recorder<W> {
     out: W,
     stacks: StackTable,
     names: MappingNames,
+    sites: SiteTracker,
     waiting_events: Vec<Event>,
     /// With the recording's own stack numbers.
     waiting_samples: Vec<Sample>,
@@ -78,6 +82,7 @@ impl<W: Write> Recorder<W> {
             out,
             stacks: StackTable::default(),
             names: MappingNames::default(),
+            sites: SiteTracker::default(),
             waiting_events: Vec::new(),
             waiting_samples: Vec::new(),
             open: Draft::new(0),
@@ -92,15 +97,41 @@ impl<W: Write> Recorder<W> {
 
     /// Adds a batch of samples.
     pub fn samples(&mut self, batch: Samples) {
-        let stacks: Vec<Option<u32>> = batch.stacks.iter().map(|stack| self.stacks.add(stack, &batch.frames)).collect();
+        let mut is_sampled = vec![false; batch.stacks.len()];
+        for sample in &batch.samples {
+            is_sampled.get_mut(sample.stack as usize).into_iter().for_each(|is_sampled| *is_sampled = true);
+        }
+        let stacks = batch.stacks.iter().zip(is_sampled);
+        let stacks =
+            stacks.map(|(stack, is_sampled)| Some((self.stacks.add(stack, &batch.frames, is_sampled)?, stack.mode)));
+        let stacks: Vec<Option<(u32, Mode)>> = stacks.collect();
+        let stored = |stack: u32| stacks.get(stack as usize).copied().flatten();
         for sample in batch.samples {
-            match stacks.get(sample.stack as usize) {
-                Some(&Some(stack)) => self.waiting_samples.push(Sample { stack, ..sample }),
-                _ => self.open.slice.lost_samples += u64::from(sample.count),
+            let Some((stack, mode)) = stored(sample.stack) else {
+                self.open.slice.lost_samples += u64::from(sample.count);
+                continue;
+            };
+            self.waiting_samples.push(Sample { stack, ..sample });
+            if mode == Mode::Fault {
+                self.sites.add_sample(Sample { stack, ..sample });
             }
         }
+        for mut change in batch.mappings {
+            match &mut change.change {
+                Change::Mapped(..) => self.names.expect(change),
+                Change::Called(call) => {
+                    call.stack = call.stack.and_then(stored).map(|(stack, _)| stack);
+                    self.sites.add_change(change);
+                }
+                Change::ForkedFrom(_) | Change::Ended => {
+                    self.names.expect(change.clone());
+                    self.sites.add_change(change);
+                }
+            }
+        }
+        batch.lost_calls.into_iter().for_each(|lost| self.sites.add_lost_calls(lost));
+        batch.named_late.into_iter().for_each(|frame| self.stacks.rename(frame));
         self.open.slice.lost_samples += batch.lost;
-        self.names.expect(batch.mappings);
         self.period_ns = batch.period_ns;
         self.remarks = batch.remarks;
     }
@@ -111,8 +142,12 @@ impl<W: Write> Recorder<W> {
         self.dropped_events = Some(dropped.max(before));
         *self.open.slice.dropped_events.get_or_insert(0) += dropped.saturating_sub(before);
         self.waiting_events.extend_from_slice(events);
+        events.iter().for_each(|event| self.sites.add_event(event));
         if self.waiting_events.len() > MOST_WAITING {
-            self.place(u64::MAX);
+            // The calls that go with the newer half may not be in yet.
+            let until_ns = self.waiting_events[MOST_WAITING / 2].wall_ns;
+            self.place(until_ns);
+            self.sites.advance(self.origin_ns(), until_ns);
         }
     }
 
@@ -128,8 +163,9 @@ impl<W: Write> Recorder<W> {
             self.finish_slice();
         }
         while self.finished.front().is_some_and(|draft| now_ns - draft.slice.measurement.span_ns >= LATENESS_NS) {
-            self.write_slice()?;
+            self.write_slice(false)?;
         }
+        self.sites.advance(self.origin_ns(), now_ns.saturating_sub(LATENESS_NS));
         Ok(())
     }
 
@@ -164,20 +200,23 @@ impl<W: Write> Recorder<W> {
             slice.dropped_events =
                 slice.dropped_events.into_iter().chain(sliver.dropped_events).reduce(u64::saturating_add);
         }
-        let accesses = ending.result.get("accesses").and_then(serde_json::Value::as_u64);
-        self.latest = Some((ending.measurement.clone(), accesses));
+        self.latest = Some((ending.measurement.clone(), ending.result.accesses()));
         self.place(u64::MAX);
         self.finish_slice();
         while !self.finished.is_empty() {
-            self.write_slice()?;
+            self.write_slice(self.finished.len() == 1)?;
         }
         format::write_chunk(&mut self.out, &Chunk::End(Box::new(ending)))?;
         Ok(self.out)
     }
 
+    fn origin_ns(&self) -> u64 {
+        self.latest.as_ref().map_or(0, |(measurement, _)| measurement.origin_ns)
+    }
+
     /// Adds what happened up to `until_ns` to its slice, or to the oldest that is not yet written.
     fn place(&mut self, until_ns: u64) {
-        let origin_ns = self.latest.as_ref().map_or(0, |(measurement, _)| measurement.origin_ns);
+        let origin_ns = self.origin_ns();
         let Self { finished, open, names, .. } = self;
         self.waiting_events.sort_by_key(|event| event.wall_ns);
         let due = self.waiting_events.partition_point(|event| event.wall_ns <= until_ns);
@@ -206,12 +245,14 @@ impl<W: Write> Recorder<W> {
         self.finished.push_back(draft);
     }
 
-    fn write_slice(&mut self) -> io::Result<()> {
+    fn write_slice(&mut self, is_last: bool) -> io::Result<()> {
         let Some(Draft { mut slice, samples, events, .. }) = self.finished.pop_front() else { return Ok(()) };
         slice.period_ns = self.period_ns;
         slice.samples = self.stacks.bounded(samples);
         slice.dropped_events = slice.dropped_events.or(self.dropped_events.map(|_| 0));
         slice.remarks = self.remarks.iter().cloned().chain(self.stacks.remark()).collect();
+        self.sites.advance(self.origin_ns(), if is_last { u64::MAX } else { slice.measurement.span_ns });
+        slice.sites = Some(self.sites.take()).filter(|_| slice.dropped_events.is_some());
         (slice.totals, slice.slowest, slice.heat) = events.finish();
         format::write_chunk(&mut self.out, &Chunk::Slice(Box::new((self.stacks.take_added(), slice))))?;
         self.slices_written += 1;

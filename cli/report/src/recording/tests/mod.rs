@@ -1,14 +1,18 @@
 //! A made-up run with known contents goes through the recorder, and everything is read back from its bytes.
 
 mod damage;
+mod rules;
+mod sites;
 mod views;
 
 use serde_json::{Value, json};
 
 use super::{Ending, Provenance, Recorder, Recording, Sort, TraceIdentity};
+use crate::live::Stat;
 use faultline_account::machine::Machine;
 use faultline_account::{Accuracy, Bucket, Event, EventKind, Measurement, Method, Probes, Region, Row};
 use faultline_account::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};
+use faultline_job::outcome::Outcome;
 
 const MS: u64 = 1_000_000;
 const ORIGIN_NS: u64 = 5000 * MS;
@@ -51,7 +55,7 @@ fn measurement(ms: u64) -> Measurement {
 
 fn frame(function: &str, line: u32, inlined: bool) -> Frame {
     let file = Some("/build/emu/src/<script>.c".to_owned());
-    Frame { function: function.into(), file, line: Some(line), binary: "emu".into(), inlined, kernel: false }
+    Frame { function: function.into(), file, line: Some(line), binary: "emu".into(), inlined, ..Frame::default() }
 }
 
 /// The ten samples of the 10 ms before `ms`, shared out as in [`measurement`].
@@ -60,11 +64,11 @@ fn samples(ms: u64) -> Samples {
     let frames = vec![frame("main", 9, false), frame("step;</script>", 20, false), frame("find", 31, true), kernel];
     let rule = Some(RuleMatch { rule: "find (rules file)".into(), depth: 0 });
     let stacks = vec![
-        Stack { frames: vec![2, 1, 0], mode: Mode::User, phase: "hash".into(), rule },
-        Stack { frames: vec![1, 0], mode: Mode::User, phase: "user_other".into(), rule: None },
-        Stack { frames: vec![3, 1, 0], mode: Mode::Fault, phase: "access".into(), rule: None },
+        Stack { frames: vec![2, 1, 0], mode: Mode::User, phase: "hash".into(), rule, site: None },
+        Stack { frames: vec![1, 0], mode: Mode::User, phase: "user_other".into(), rule: None, site: None },
+        Stack { frames: vec![3, 1, 0], mode: Mode::Fault, phase: "access".into(), rule: None, site: None },
     ];
-    let sample = |(stack, count)| Sample { time_ns: ORIGIN_NS + (ms - 5) * MS, tid: 7, stack, count };
+    let sample = |(stack, count)| Sample { time_ns: ORIGIN_NS + (ms - 5) * MS, tid: 7, stack, count, ip: None };
     let samples = [(0, 5), (1, 2), (2, 3)].map(sample).into();
     Samples { period_ns: MS, kernel_stacks: true, frames, stacks, samples, ..Samples::default() }
 }
@@ -95,8 +99,8 @@ fn fault(wall_ns: u64, address: u64, duration_ns: u64) -> Event {
 }
 
 fn ending(ms: u64) -> Ending {
-    let result = [("wall_ns".to_owned(), json!(ms * MS)), ("accesses".to_owned(), json!(ms * 1000))];
-    Ending { measurement: measurement(ms), result: result.into_iter().collect(), shortfall: None }
+    let outcome = Outcome { wall_ns: ms * MS, accesses: ms * 1000, ..Outcome::default() };
+    Ending { measurement: measurement(ms), result: Stat { outcome: Some(outcome), ..Stat::default() }, shortfall: None }
 }
 
 /// A run of `total_ms`, with one slow fault at 25 ms. Samples arrive 20 ms late, as they do from a daemon.
@@ -198,11 +202,11 @@ fn an_hour_takes_about_two_thousand_slices() {
 #[test]
 fn a_crowded_slice_is_bounded_and_loses_no_count() {
     let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
-    let stack = |frame| Stack { frames: vec![frame], mode: Mode::User, phase: "hash".into(), rule: None };
+    let stack = |frame| Stack { frames: vec![frame], mode: Mode::User, phase: "hash".into(), rule: None, site: None };
     recorder.samples(Samples {
         frames: (0..5000).map(|line| frame("f", line, false)).collect(),
         stacks: (0..5000).map(stack).collect(),
-        samples: (0..5000).map(|stack| Sample { time_ns: ORIGIN_NS, tid: stack, stack, count: 1 }).collect(),
+        samples: (0..5000).map(|stack| Sample { time_ns: ORIGIN_NS, tid: stack, stack, count: 1, ip: None }).collect(),
         ..Samples::default()
     });
     let scattered = |index: u64| fault(index * 100, index.wrapping_mul(0x9e37_79b9_7f4a_7c15), index);
@@ -217,4 +221,36 @@ fn a_crowded_slice_is_bounded_and_loses_no_count() {
     assert_eq!([&report["samples"]["user"], &report["slowest_faults"][0]["duration_ns"]], [5000, 49_999]);
     let remarks = report["recording"]["remarks"].to_string();
     assert!(remarks.contains("3 events were dropped") && remarks.contains("[other stacks]"), "{remarks}");
+}
+
+#[test]
+fn a_function_that_gets_hot_after_the_tables_are_full_keeps_its_name() {
+    let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
+    let frames: Vec<_> = (0..1100).map(|line| frame("walk", line, false)).chain([frame("late", 1, false)]).collect();
+    let stack = |frames| Stack { frames, mode: Mode::User, phase: "user_other".into(), rule: None, site: None };
+    // Each of these has 500 calls that no other has.
+    let deep = (0..1100).map(|root| stack([vec![0; 499], vec![root]].concat()));
+    let stacks: Vec<_> = deep.chain([stack(vec![1100, 1, 2, 3, 4, 5])]).collect();
+    let sample =
+        |stack| Sample { time_ns: ORIGIN_NS, tid: 7, stack, count: if stack == 1100 { 2000 } else { 1 }, ip: None };
+    recorder.samples(Samples { frames, stacks, samples: (0..=1100).map(sample).collect(), ..Samples::default() });
+    let report = report(&recorder.finish(ending(10)).unwrap());
+    let late = &report["functions"][0];
+    assert_eq!([&late["function"], &late["self_samples"]], [&json!("late"), &json!(2000)]);
+    assert_eq!(late["callers"][0]["functions"], json!(["walk", "walk", "walk"]));
+    assert_eq!(report["samples"]["without_callers"], 2100);
+    assert!(report["recording"]["remarks"].to_string().contains("67.7% of the samples keep only their innermost"));
+}
+
+#[test]
+fn code_that_is_named_late_has_its_name_from_the_start() {
+    let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
+    let mut early = samples(10);
+    early.frames[1] = Frame { function: "[generated code]".into(), pending: Some(3), ..Frame::default() };
+    recorder.samples(early);
+    [10, 1000].into_iter().for_each(|ms| recorder.measure(&measurement(ms), None).unwrap());
+    assert!(recorder.has_written());
+    let named = Frame { function: "Main.run".into(), pending: Some(3), ..Frame::default() };
+    recorder.samples(Samples { named_late: vec![named], ..Samples::default() });
+    assert_eq!(report(&recorder.finish(ending(1000)).unwrap())["functions"][0]["function"], "Main.run");
 }

@@ -1,39 +1,49 @@
-use super::{MappingRow, Rules};
+use super::{MappingRow, Matches, Rules};
+use crate::{Frame, Source};
 
-/// The phase of a stack written innermost first, each frame `function`, `function @ file` or `function (ours)`.
-fn phase(rules: &Rules, stack: &[&str]) -> Option<String> {
-    let matches = |frame: &&str| match frame.split_once(" @ ") {
-        Some((function, file)) => rules.matches(function, Some(file), false),
-        None => rules.matches(frame.trim_end_matches(" (ours)"), None, frame.ends_with(" (ours)")),
+/// A stack written innermost first, each frame `function`, `function @ file` or `function in binary`.
+fn matches(rules: &Rules, stack: &[&str]) -> Vec<Matches> {
+    let matches = |frame: &&str| {
+        let (frame, binary) = frame.split_once(" in ").unwrap_or((frame, "app"));
+        let (function, file) = frame.split_once(" @ ").map_or((frame, None), |(name, file)| (name, Some(file.into())));
+        rules.matches(&Frame { function: function.into(), file, binary: binary.into(), ..Frame::default() }, false)
     };
-    let frames: Vec<_> = stack.iter().map(matches).collect();
-    rules.choose(frames.into_iter(), false).map(|(_, rule)| rule.phase().to_owned())
+    stack.iter().map(matches).collect()
+}
+
+fn phase(rules: &Rules, stack: &[&str]) -> Option<String> {
+    let (phase, rule) = rules.phase(&matches(rules, stack), false);
+    rule.map(|_| phase)
 }
 
 #[test]
-fn our_own_code_decides_for_the_libraries_under_it() {
-    let rules = Rules::default();
-    let (run, find) = ("faultline_replay::fused::run", "hashbrown::raw::RawTable<T,A>::find");
-    for (stack, expected) in [
-        (&["core::ptr::read", run][..], "access"),
-        (&["core::ptr::read", "faultline_replay::decode::record", run], "parse"),
-        (&[find, "faultline_memory::table::Table<H>::get", run], "hash"),
-        (&["<faultline_memory::hasher::Fold as core::hash::Hasher>::finish", run], "hash"),
-        (&[find, "faultline_trace::stats::count", run], "parse"),
-        (&["memcpy", "ZSTD_execSequence", "faultline_trace::decompress::pump"], "parse"),
+fn the_site_is_the_innermost_code_of_the_program() {
+    let rules = Rules::parse("[[skip]]\nfunctions = ['Pool::*']\n[[phase]]\nname = 'alloc'\nbinaries = ['libown*']");
+    let rules = rules.unwrap();
+    let (mmap, add) = ("mmap in libc.so.6", "<app::Matrix as core::ops::Add>::add");
+    for (stack, site, source) in [
+        (&[mmap, "load", "main"][..], "load", Source::Direct),
+        (&["mmap", "sysmalloc_mmap", "malloc", "make", "main", "_start"], "make", Source::Allocator),
+        (&[mmap, "pages_map", "_rjem_malloc", "make"], "make", Source::Arena),
         (
-            &[find, "faultline_memory::table::Table<H>::get", "faultline_memory::tier::<impl Pages>::evict_some", run],
-            "tier",
+            &["[libmimalloc.so.2] in libmimalloc.so.2", "std::vector<int>::resize", "Job::Job", "std::thread::run"],
+            "Job::Job",
+            Source::Arena,
         ),
-        (&["faultline_memory::tier::<impl Pages>::new_frame", run], "access"),
-        (&["faultline_replay::fused::run::<faultline_memory::hasher::Fold>"], "access"),
-        (&["memcpy", "lz4_flex::block::decompress::decompress_into (ours)"], "tier"),
-        (&["faultline_memory::page_cache::prefetch", "faultline_replay::decode::Cursor::prefetch", run], "parse"),
-        (&["faultline_memory::page_cache::prefetch", "faultline_memory::batch::run", run], "access"),
-        (&["faultline_profile::clock::read", run], "user_other"),
+        (&["calloc", "<u8 as alloc::vec::spec_from_elem::SpecFromElem>::from_elem", add], add, Source::Allocator),
+        (&["malloc", "Pool::grow", "make"], "make", Source::Allocator),
+        (&[mmap, "inner", "get in libown.so", "make"], "make", Source::Allocator),
+        (
+            &["malloc", "PyList_New in python3.11", "guilty in [generated code]"],
+            "guilty in [generated code]",
+            Source::Arena,
+        ),
+        (&["malloc", "PyList_New in python3.11", "_start in python3.11"], "PyList_New in python3.11", Source::Arena),
     ] {
-        assert_eq!(phase(&rules, stack).as_deref(), Some(expected), "{stack:?}");
+        let found = Rules::site(&matches(&rules, stack)).unwrap();
+        assert_eq!((stack[found.depth as usize], found.source), (site, source));
     }
+    assert_eq!(Rules::site(&[]), None);
 }
 
 #[test]
@@ -47,6 +57,7 @@ fn common_libraries_are_known() {
         (&["_int_malloc", "malloc", "g_hash_table_insert"], Some("alloc")),
         (&["find @ /usr/include/c++/12/bits/hashtable.h", "main"], Some("hash")),
         (&["lz4_flex::block::decompress::decompress_into", "main"], Some("parse")),
+        (&["[liblzma.so.5]", "lzma_code", "main"], None),
         (&["run<std::unordered_map<int, int> >", "main"], None),
     ] {
         assert_eq!(phase(&rules, stack).as_deref(), expected, "{stack:?}");

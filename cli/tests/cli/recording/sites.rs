@@ -1,0 +1,121 @@
+//! Sites and faulting lines, in programs without frame pointers.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{entry, shell};
+use crate::common::{Scratch, succeeded};
+
+const C: &str = include_str!("../../programs/sites/churn.c");
+const CPP: &str = include_str!("../../programs/sites/churn.cpp");
+const RUST: &str = include_str!("../../programs/sites/churn.rs");
+const BUILDS: [(&str, &str, &str); 3] = [
+    ("churn.c", C, "gcc -O2 -g -fomit-frame-pointer"),
+    ("churn.cpp", CPP, "g++ -O2 -g -fomit-frame-pointer"),
+    ("churn.rs", RUST, "rustc -O -g -C force-frame-pointers=no"),
+];
+const BYTES: u64 = 40 << 20;
+
+fn build((name, source, compiler): (&str, &str, &str)) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write(name, source);
+    shell(&scratch, &format!("{compiler} {name} -o churn"));
+    scratch
+}
+
+fn line_of(source: &str, mark: &str) -> usize {
+    1 + source.lines().position(|line| line.trim_end_matches(" */").ends_with(mark)).unwrap()
+}
+
+/// Huge pages would change the counts, so the command gets none.
+fn report(scratch: &Scratch, command: &str) -> Value {
+    scratch.ok(&format!("record --probes ebpf --thp none -- {command}"));
+    scratch.json("report -n 0")
+}
+
+#[track_caller]
+fn assert_near(value: &Value, expected: u64, percent: u64) {
+    assert!(value.as_u64().unwrap().abs_diff(expected) <= expected * percent / 100, "{value} is not about {expected}");
+}
+
+fn pages(bytes: u64) -> u64 {
+    bytes / rustix::param::page_size() as u64
+}
+
+#[test]
+#[ignore = "needs eBPF privilege, g++, jemalloc and mimalloc"]
+fn kernel_sites_name_the_guilty_line_in_each_language_under_each_allocator() {
+    // Some versions of these would keep the memory for a while.
+    let allocators = [
+        "",
+        "LD_PRELOAD=libjemalloc.so.2 MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0",
+        "LD_PRELOAD=libmimalloc.so.2 MIMALLOC_DECOMMIT_DELAY=0 MIMALLOC_PURGE_DELAY=0",
+    ];
+    for planted @ (name, source, _) in BUILDS {
+        let scratch = build(planted);
+        for allocator in allocators {
+            let report = report(&scratch, &format!("env {allocator} ./churn"));
+            let site = &report["sites"][0];
+            let context = format!("{name} {allocator}: {:#}", report["sites"]);
+            assert!(site["function"].as_str().unwrap().ends_with("new_buffer"), "{context}");
+            assert!(site["file"].as_str().unwrap().ends_with(name), "{context}");
+            assert_eq!(site["line"], line_of(source, "allocates"), "{context}");
+            assert_eq!(site["arena"], !allocator.is_empty(), "{context}");
+            assert!(site["released_by"].is_object(), "{context}");
+            assert_near(&site["faults"], pages(12 * BYTES), 5);
+            assert_near(&site["repeat_faults"], pages(11 * BYTES), 5);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs eBPF privilege and go"]
+fn kernel_sites_and_lines_are_in_every_view() {
+    let scratch = build(BUILDS[0]);
+    let report = report(&scratch, "./churn");
+    let (site, kept) = (&report["sites"][0], entry(&report["sites"], "function", "keep_index"));
+    assert_near(&site["mapped_bytes"], 12 * BYTES, 1);
+    let release = &site["released_by"];
+    assert_eq!([&release["function"], &release["call"]], ["drop_buffer", "munmap"]);
+    assert_eq!(release["line"], line_of(C, "releases"));
+    assert_eq!((&kept["released_by"], &kept["repeat_faults"]), (&Value::Null, &0.into()));
+    let line = &report["faulting_lines"][0];
+    assert_eq!(line["function"], "fill_buffer");
+    assert_near(&line["faults"], pages(13 * BYTES), 5);
+    entry(&report["mappings"], "name", "churn.c:");
+
+    let place = format!("churn.c:{}", line_of(C, "allocates"));
+    assert!(scratch.ok("report").contains(&place));
+    assert!(scratch.ok("report --html -").contains(&place));
+    scratch.ok("report --export pprof -o run.pb");
+    let mut pprof = Command::new("go");
+    pprof.args(["tool", "pprof", "-top", "-sample_index=repeat_faults", "run.pb"]).current_dir(scratch.dir());
+    let top = succeeded(&pprof.output().unwrap());
+    assert!(top.lines().skip_while(|line| !line.contains("flat%")).nth(1).unwrap().ends_with("new_buffer"), "{top}");
+
+    scratch.write("rules.toml", "[[skip]]\nfunctions = ['new_*']");
+    assert_eq!(scratch.json("report --rules rules.toml")["sites"][0]["function"], "main");
+}
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn kernel_sites_own_the_heap_that_they_grow() {
+    let report = report(&build(BUILDS[0]), "./churn heap");
+    let site = &report["sites"][0];
+    assert_eq!(
+        [&site["function"], &site["released_by"]["call"], &site["lines"][0]["function"]],
+        ["new_buffer", "brk", "fill_buffer"]
+    );
+    assert_eq!(site["arena"], true);
+}
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn kernel_sites_are_sampled_in_a_storm_and_a_rare_one_is_still_exact() {
+    let report = report(&build(BUILDS[0]), "./churn storm 50000");
+    let at = |mark| report["sites"].as_array().unwrap().iter().find(|site| site["line"] == line_of(C, mark)).unwrap();
+    assert_near(&at("used")["faults"], 50_000, 50);
+    assert_eq!(at("rare")["faults"], pages(300 * 4096));
+    assert!(report["recording"]["remarks"].to_string().contains("their stacks were sampled"));
+}

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only */
+/*
+ * The calls that map, grow or release a program's anonymous memory, each with the top of its stack.
+ *
+ * Hooks: none of its own; sys_exit calls fl_note_site().
+ * Gives: an fl_site_call for every such call while a session's sites are read. User space unwinds the stacks.
+ */
+#pragma once
+
+#include "events.h"
+
+SHARED_ARRAY(fl_sites, struct fl_sites, FL_MAX_SESSIONS);
+
+/* By session. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
+	__uint(max_entries, FL_MAX_SESSIONS);
+	__type(key, __u32);
+	__array(values, struct ring);
+} fl_site_rings SEC(".maps");
+
+enum {
+	PROT_WRITE = 2,
+	/* In each window of 2^27 ns, the first 2 * 64 calls of a class all have their stacks taken. */
+	WINDOW_BITS = 27,
+	UNSAMPLED_CALLS = 64,
+	STACK_PAGE = 4096,
+};
+
+/* Words of `struct pt_regs`. On aarch64 the result has replaced the first argument, which is also kept in orig_x0. */
+#if defined(FL_ARCH_x86_64)
+enum { SITE_FIRST_ARG = REG_ARG0, SITE_SP = 19, SITE_FP = 4, SITE_LR = REG_IP, SITE_REGS = REGS };
+#else
+enum { SITE_FIRST_ARG = 34, SITE_SP = 31, SITE_FP = 29, SITE_LR = 30, SITE_REGS = REGS + 1 };
+#endif
+
+struct site_with_stack {
+	struct fl_site_call call;
+	__u8 stack[FL_SITE_STACK_BYTES];
+};
+
+/* Fills in what the thread's last call did, and says whether that matters to sites. */
+static __always_inline bool describe_site(struct fl_site_call *call, const struct fl_thread *thread, const __u64 *regs,
+					  __u64 result)
+{
+	__u64 detail = regs[REG_ARG2];
+
+	call->kind = thread->call_kind;
+	call->address = regs[SITE_FIRST_ARG];
+	call->bytes = regs[REG_ARG1];
+	switch (thread->call_kind) {
+	case FL_KIND_MMAP:
+		call->address = result;
+		call->effect = detail ? FL_EFFECT_MAP : FL_EFFECT_RESERVE;
+		return true;
+	case FL_KIND_MREMAP:
+		call->old_address = call->address;
+		call->old_bytes = call->bytes;
+		call->address = result;
+		call->bytes = detail;
+		call->effect = FL_EFFECT_MAP;
+		return true;
+	case FL_KIND_BRK:
+		call->address = thread->call.address;
+		call->bytes = thread->call.extent;
+		call->effect = thread->released_bytes ? FL_EFFECT_UNMAP : FL_EFFECT_MAP;
+		return call->bytes;
+	case FL_KIND_MUNMAP:
+		call->effect = FL_EFFECT_UNMAP;
+		return true;
+	case FL_KIND_MPROTECT:
+		call->effect = detail ? FL_EFFECT_COMMIT : FL_EFFECT_RESERVE;
+		return !detail || detail & PROT_WRITE;
+	case FL_KIND_MADVISE:
+		call->effect = FL_EFFECT_PURGE;
+		return detail == MADV_DONTNEED || detail == MADV_FREE || detail == MADV_REMOVE || detail == MADV_DONTNEED_LOCKED;
+	default:
+		return false;
+	}
+}
+
+/*
+ * How many calls this one stands for, or 0 if it is passed over.
+ *
+ * The more calls of about its size there have been of late, the smaller its chance. A rare large call is so never lost
+ * in a storm of small ones. The draw is random, since counting would fall in step with the program's loop.
+ */
+static __always_inline __u32 draw_weight(struct fl_sites *sites, const struct fl_site_call *call)
+{
+	__u64 is_release = call->effect == FL_EFFECT_PURGE || call->effect == FL_EFFECT_UNMAP;
+	__u64 index = (log2_floor(call->bytes) * 2 + is_release) % FL_SITE_CLASSES;
+	struct fl_site_class *class = &sites->classes[index];
+	__u32 weight;
+
+	if (class->window != call->end_ns >> WINDOW_BITS) {
+		class->window = call->end_ns >> WINDOW_BITS;
+		class->calls = 0;
+	}
+	/* A race between threads only changes a weight, and the weight is what the estimate uses. */
+	weight = class->calls++ / UNSAMPLED_CALLS;
+	if (weight <= 1)
+		return 1;
+	return bpf_get_prandom_u32() % weight ? 0 : weight;
+}
+
+/* Copies the stack page by page, since it may end soon or have pages that were never touched. Those read as zeros. */
+static __always_inline void copy_stack(struct site_with_stack *record, __u64 sp)
+{
+	__u64 main_top = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm, start_stack);
+	__u64 page = sp & ~(STACK_PAGE - 1ull), copied = 0;
+
+#pragma unroll
+	for (__u64 offset = 0; offset < FL_SITE_STACK_BYTES; offset += STACK_PAGE) {
+		if (sp <= main_top && page + offset > main_top)
+			break;
+		if (!bpf_probe_read_user(record->stack + offset, STACK_PAGE, (void *)(page + offset)))
+			copied = offset + STACK_PAGE;
+	}
+	record->call.stack_start = sp - page;
+	record->call.stack_end = copied;
+}
+
+/* For a mapping call that has succeeded and been closed. Calibration does not cover a stack's copy, so it is timed. */
+__noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 result, __u64 since_ns, __u64 populated)
+{
+	struct fl_site_call call = { .start_ns = since_ns, .populated = populated };
+	struct site_with_stack *record = NULL;
+	struct fl_sites *sites;
+	__u64 regs[SITE_REGS];
+	struct moment at;
+	void *ring;
+
+	if (!thread || thread->call.region == FL_REGION_FILE)
+		return 0;
+	sites = element(&fl_sites, thread->session);
+	if (!sites || !sites->is_read)
+		return 0;
+	at = read_clock(thread);
+	ring = element(&fl_site_rings, thread->session);
+	if (!ring || bpf_probe_read_kernel(regs, sizeof(regs), (void *)registers))
+		return 0;
+	if (!describe_site(&call, thread, regs, result))
+		return 0;
+	call.end_ns = at.now_ns;
+	call.pid = thread->pid;
+	call.ip = regs[REG_IP];
+	call.sp = regs[SITE_SP];
+	call.fp = regs[SITE_FP];
+	call.lr = regs[SITE_LR];
+	call.weight = draw_weight(sites, &call);
+	/* The last quarter of the ring is for calls without their stacks, which keep the ranges right. */
+	if (call.weight && bpf_ringbuf_query(ring, 0) < FL_SITE_RING_BYTES / 4 * 3)
+		record = bpf_ringbuf_reserve(ring, sizeof(*record), 0);
+	if (record) {
+		record->call = call;
+		copy_stack(record, call.sp);
+		bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+	} else if (bpf_ringbuf_output(ring, &call, sizeof(call), BPF_RB_NO_WAKEUP)) {
+		__sync_fetch_and_add(&sites->lost, 1);
+	}
+	charge(thread, FL_ROW_PROBE, positive(read_clock(thread).raw_ns - at.raw_ns));
+	return 0;
+}
