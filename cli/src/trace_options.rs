@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use faultline_trace::{Format, Input, ReadOptions, Values};
+use faultline_trace::{Columns, Format, Input, ReadOptions, Values};
 
 use crate::output::Usage;
 use crate::values;
@@ -14,6 +14,10 @@ pub(crate) struct TraceArgs {
     #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(Format::all().map(Format::name))
         .try_map(|name| name.parse::<Format>()))]
     format: Option<Format>,
+
+    /// The columns of a text trace, as in core,op,address: op, address, size, value, or any other name to pass one over
+    #[arg(long, value_name = "NAMES")]
+    columns: Option<Columns>,
 
     /// Map the trace, or read it into a buffer [default: mmap for a file, read for a pipe]
     #[arg(long, value_name = "MODE", value_parser = PossibleValuesParser::new(["mmap", "read"])
@@ -42,11 +46,11 @@ pub(crate) struct TraceArgs {
         .try_map(|base| base.parse::<u32>()))]
     radix: Option<u32>,
 
-    /// Refuse lines that are not records, and text after a record's last field
+    /// Refuse lines that are not records, text after a record's last field, and an unfinished last line
     #[arg(long)]
     strict: bool,
 
-    /// The most threads that share a trace's accesses; with 1, none works ahead of the replay either [default: 2]
+    /// The most threads that share a trace's accesses [default: 2] or parse its text [default: 4]; with 1, none works ahead
     #[arg(long, value_name = "N")]
     threads: Option<u32>,
 }
@@ -54,9 +58,10 @@ pub(crate) struct TraceArgs {
 impl TraceArgs {
     /// The options for the reader, or a usage error.
     pub(crate) fn read_options(&self) -> Result<ReadOptions> {
-        let Self { format, input, buffer, skip_fetches, values, size, radix, strict, threads } = *self;
+        let Self { format, columns, input, buffer, skip_fetches, values, size, radix, strict, threads } = self.clone();
         let values = values.unwrap_or_default();
-        let options = ReadOptions { format, input, buffer, skip_fetches, values, size, radix, strict, threads };
+        let options =
+            ReadOptions { format, columns, input, buffer, skip_fetches, values, size, radix, strict, threads };
         faultline_job::flags::check(&options).map_err(Usage)?;
         Ok(options)
     }

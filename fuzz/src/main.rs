@@ -30,6 +30,8 @@ fn choose(name: &str) -> Target {
         ("archives", _) => Box::new(traces::archive),
         ("packed", _) => Box::new(packed::replay),
         ("folder", _) => Box::new(traces::folder),
+        ("bundle", _) => Box::new(traces::bundle),
+        ("columns", _) => Box::new(traces::columns),
         ("inspect", _) => Box::new(traces::inspect),
         // A plan that runs out of bytes is just a shorter one.
         ("snapshot", _) => Box::new(|plan| snapshots::read(plan).unwrap_or(())),

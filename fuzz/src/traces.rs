@@ -26,10 +26,20 @@ fn accesses(files: Vec<File>, options: &ReadOptions) -> Result<Vec<Access>, Trac
 }
 
 pub(crate) fn read(bytes: &[u8], format: Option<Format>) {
+    read_as(bytes, ReadOptions { format, ..ReadOptions::default() });
+}
+
+/// Reads with given columns, which the length picks.
+pub(crate) fn columns(bytes: &[u8]) {
+    let lists = ["cycle,op,address,size,value", "cycle,op,address", "address", "value,size,address,op"];
+    read_as(bytes, ReadOptions { columns: lists[bytes.len() % lists.len()].parse().ok(), ..ReadOptions::default() });
+}
+
+fn read_as(bytes: &[u8], options: ReadOptions) {
     // The length picks the options, so that seed files need no header.
     let choice = |one_in: usize| bytes.len() % one_in == 1;
     let (radix, size) = (choice(7).then_some(10), choice(11).then_some(3));
-    let options = ReadOptions { format, strict: choice(5), skip_fetches: choice(3), radix, size, ..Default::default() };
+    let options = ReadOptions { strict: choice(5), skip_fetches: choice(3), radix, size, ..options };
     let in_pieces = ReadOptions { buffer: Some(97), threads: Some(1), ..options.clone() };
     let [mapped, read] =
         [options, in_pieces].map(|options| accesses(vec![file_of(bytes)], &options).map_err(|error| error.to_string()));
@@ -51,6 +61,13 @@ pub(crate) fn archive(bytes: &[u8]) {
 /// Merges the input with its own first half.
 pub(crate) fn folder(bytes: &[u8]) {
     drop(accesses(vec![file_of(bytes), file_of(&bytes[..bytes.len() / 24 * 12])], &ReadOptions::default()));
+}
+
+/// Merges the input with a bundle of thread files that is made of it.
+pub(crate) fn bundle(bytes: &[u8]) {
+    let head = [0, 0, bytes.len() as u64 / 24 * 12].map(u64::to_le_bytes);
+    let bundle = [b"faultline threads 1\n", head.as_flattened(), bytes].concat();
+    drop(accesses(vec![file_of(bytes), file_of(&bundle)], &ReadOptions::default()));
 }
 
 pub(crate) fn inspect(bytes: &[u8]) {

@@ -100,6 +100,9 @@ impl Run<'_> {
                 Err(TraceError::Interrupted) => return Ok(Done { partial: true, ..Done::default() }),
                 opened => opened.map_err(|error| failed(error.into()))?,
             };
+        if self.files.traces.len() > 1 {
+            reader.parse_alone();
+        }
         let memory = match memory {
             Some(memory) => memory,
             none => none.insert(self.new_memory(index, is_kept)?),

@@ -22,6 +22,9 @@ fn with_flag(cause: String, remedy: Option<Remedy>) -> String {
         Some(Remedy::Format(format)) => format!("--format {format} reads it as that"),
         Some(Remedy::NameFormat) => "--format settles it".to_owned(),
         Some(Remedy::DetectFormat) => "check --format, or leave it out".to_owned(),
+        Some(Remedy::ConfirmFormat(format)) => format!("--format {format} confirms that, --columns gives other roles"),
+        Some(Remedy::Columns(columns)) => format!("the likeliest is --columns {columns}"),
+        Some(Remedy::ConfirmColumns(columns)) => format!("--columns {columns} confirms that"),
         Some(Remedy::Radix(radix)) => format!("--radix {radix} reads the addresses in base {radix}"),
         Some(Remedy::ConfirmRadix(radix)) => {
             format!("--radix {radix} confirms that, --radix {} changes it", if radix == 10 { 16 } else { 10 })

@@ -49,7 +49,7 @@ pub enum TraceError {
         remedy: Remedy,
     },
     /// A tool's log that records no access.
-    #[error("this {format} log holds no accesses: {advice}")]
+    #[error("this {} holds no accesses: {advice}", .format.describe("log"))]
     NoAccesses {
         /// The format of the log.
         format: Format,
@@ -75,7 +75,7 @@ pub enum TraceError {
         flaw: Flaw,
     },
     /// A bad line of a text trace.
-    #[error("line {line}: {flaw}, in this {format} line: \"{text}\"")]
+    #[error("line {line}: {flaw}, in this {}: \"{text}\"", .format.describe("line"))]
     Line {
         /// The format being read.
         format: Format,
@@ -110,7 +110,7 @@ impl TraceError {
         match self {
             Self::Unclear { remedy, .. } => Some(remedy.clone()),
             Self::Line { flaw: Flaw::NotDecimal, .. } => Some(Remedy::Radix(16)),
-            Self::Line { flaw: Flaw::NotARecord | Flaw::ExtraText, .. } => Some(Remedy::Lenient),
+            Self::Line { flaw: Flaw::NotARecord | Flaw::ExtraText | Flaw::Unfinished, .. } => Some(Remedy::Lenient),
             _ => None,
         }
     }
@@ -176,6 +176,9 @@ pub enum Flaw {
     /// Text after a record, which only strict reading refuses.
     #[error("there is text after the last field")]
     ExtraText,
+    /// A last line that stops short, which only strict reading refuses.
+    #[error("the last line is unfinished")]
+    Unfinished,
     /// Something else, in words.
     #[error("{0}")]
     Other(&'static str),

@@ -25,7 +25,7 @@ pub use access::{Access, LOAD, MAX_RECORD, RECORD_HEAD, STORE};
 pub use error::{Flaw, Result, TraceError};
 pub use faultline_mapping::{MapError, Mapper};
 pub use folder::open_path;
-pub use formats::Format;
+pub use formats::{Columns, Format};
 pub use guest::{Guest, Replayed, replay};
 pub use options::{Input, ReadOptions, Values};
 pub use packed::Writer;
@@ -39,7 +39,7 @@ pub use stats::{
     Bucket, CacheCounts, CacheShape, HotPage, Inspection, PageCacheRate, TlbMisses, Width, inspect, simulate_tlb,
 };
 
-/// The longest line of a text trace, in bytes.
+/// The longest line of a text trace, in bytes. Only Spike's may be longer.
 pub const MAX_LINE: usize = 64 << 10;
 /// The largest access that a record may describe, in bytes.
 pub const MAX_ACCESS_SIZE: u64 = 64 << 10;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, TraceError};
-use crate::{Format, MAX_ACCESS_SIZE, MAX_BUFFER};
+use crate::{Columns, Format, MAX_ACCESS_SIZE, MAX_BUFFER};
 
 /// How to read a trace. The default finds everything out from the content.
 ///
@@ -13,6 +13,9 @@ use crate::{Format, MAX_ACCESS_SIZE, MAX_BUFFER};
 pub struct ReadOptions {
     /// The format, where the content does not settle it.
     pub format: Option<Format>,
+    /// The roles of a text trace's columns, where the content does not settle them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub columns: Option<Columns>,
     /// How bytes are fetched. By default a file is mapped, unless `buffer` is set, and anything else is read.
     pub input: Option<Input>,
     /// The bytes asked of each `read` call.
@@ -25,9 +28,9 @@ pub struct ReadOptions {
     pub size: Option<u64>,
     /// The base, 10 or 16, of addresses written without `0x`.
     pub radix: Option<u32>,
-    /// Refuse lines that are not records, and text after a record's last field.
+    /// Refuse lines that are not records, text after a record's last field, and an unfinished last line.
     pub strict: bool,
-    /// The most threads that may share the trace's accesses. With 1, no helper maps or decompresses it ahead either.
+    /// The most threads that may parse the trace or share its accesses. With 1, no helper maps or decompresses it ahead either.
     pub threads: Option<u32>,
 }
 
@@ -51,6 +54,8 @@ impl ReadOptions {
             Some(("size", format!("from 1 to {MAX_ACCESS_SIZE} bytes")))
         } else if self.radix.is_some_and(|radix| radix != 10 && radix != 16) {
             Some(("radix", "10 or 16".to_owned()))
+        } else if self.columns.is_some() && self.format.is_some_and(|format| format != Format::COLUMNS) {
+            Some(("columns", "left out where a format with columns of its own is named".to_owned()))
         } else {
             (self.threads == Some(0)).then(|| ("threads", "at least 1".to_owned()))
         }

@@ -29,6 +29,7 @@ pub struct Reader {
     stop: Stop,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a reader has only one")]
 enum Engine {
     Raw(Source),
     Decoded(Decoded),
@@ -209,6 +210,14 @@ impl Reader {
         self.runs().map_or(Ok(0), |runs| runs.seek(accesses))
     }
 
+    /// Before anything is read, keeps the parsing of text on the caller's thread, whose clock then sees all of it.
+    #[doc(hidden)]
+    pub fn parse_alone(&mut self) {
+        if let Engine::Decoded(decoded) = &mut self.engine {
+            decoded.decoder.decode_alone();
+        }
+    }
+
     pub(crate) fn makes_up_zeros(&self) -> bool {
         matches!(&self.engine, Engine::Decoded(decoded) if decoded.sink.makes_up_zeros())
     }
@@ -245,7 +254,7 @@ impl Reader {
     pub fn remarks_with_remedies(&self) -> Vec<Remark> {
         let mut remarks = self.remarks.clone();
         if let Engine::Decoded(decoded) = &self.engine {
-            remarks.extend(decoded.decoder.remarks().into_iter().chain(decoded.sink.remark()).map(Remark::from));
+            remarks.extend(decoded.decoder.remarks().into_iter().chain(decoded.sink.remarks()).map(Remark::from));
         }
         remarks
     }

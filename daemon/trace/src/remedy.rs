@@ -3,7 +3,7 @@
 //! Messages give the cause only. The caller knows how its user sets [`ReadOptions`](crate::ReadOptions), and puts the
 //! remedy in those terms.
 
-use crate::Format;
+use crate::{Columns, Format};
 
 /// A change to [`ReadOptions`](crate::ReadOptions) that settles an error or a remark.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +15,12 @@ pub enum Remedy {
     NameFormat,
     /// Correct `format`, or leave it unset.
     DetectFormat,
+    /// Set `format` to this guess, or else set `columns`.
+    ConfirmFormat(Format),
+    /// Set `columns`; these are the likeliest.
+    Columns(Columns),
+    /// Set `columns` to this guess, or else to the right roles.
+    ConfirmColumns(Columns),
     /// Set `radix` to this, if that is the base of the addresses.
     Radix(u32),
     /// Set `radix` to this guess, or else to the other base.

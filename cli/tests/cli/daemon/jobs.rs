@@ -105,3 +105,12 @@ fn without_a_daemon_the_message_gives_the_next_step() {
     assert!(scratch.fails(1, "status --socket d.sock").contains("faultline daemon --socket d.sock"));
     assert!(scratch.fails(2, "jobs").contains("FAULTLINE_SOCKET"));
 }
+
+#[test]
+fn columns_and_the_advice_to_give_them_cross_the_socket() {
+    let scratch = Scratch::new();
+    let _daemon = Daemon::start(&scratch, "");
+    scratch.write("codes", "10 0 0x5a040\n25 1 0x7b080\n40 2 0x400b1c\n");
+    assert!(scratch.fails(1, "replay --socket d.sock codes").contains("--columns other,op,address"));
+    assert_eq!(scratch.json("replay --socket d.sock --columns cycle,op,address codes")["stores"], 1);
+}

@@ -40,3 +40,13 @@ fn a_folder_may_have_more_thread_files_than_can_be_open() {
     assert!(replayed.contains(&format!(r#""accesses":{}"#, expected.len() / 10)), "{replayed}");
     assert!(std::fs::read(scratch.path("out")).unwrap() == expected);
 }
+
+#[test]
+fn the_columns_that_a_refusal_suggests_read_the_trace() {
+    let scratch = Scratch::new();
+    scratch.write("codes", "10 0 0x5a040\n25 1 0x7b080\n40 2 0x400b1c\n");
+    assert!(scratch.fails(1, "replay codes").contains("--columns other,op,address"));
+    assert_eq!(scratch.json("replay --columns other,op,address codes")["stores"], 1);
+    assert_eq!(scratch.json("inspect --columns cycle,op,address codes")["records"]["fetches"], 1);
+    assert!(scratch.fails(2, "inspect --columns cycle,op,addr codes").contains("named address"));
+}

@@ -6,7 +6,7 @@
 use faultline_job::{Backend, Spec};
 use faultline_mapping::{CacheMode, Thp};
 use faultline_memory::{Hasher, RestoreMode};
-use faultline_trace::{Format, Input, ReadOptions, Values};
+use faultline_trace::{Columns, Format, Input, ReadOptions, Values};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -59,6 +59,7 @@ wire_options! {
     /// The `spec.read` of a request.
     RequestedReading for ReadOptions {
         format: Option<Format>,
+        columns: Option<Columns>,
         input: Option<Input>,
         buffer: Option<u64>,
         skip_fetches: bool,

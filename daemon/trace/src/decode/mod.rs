@@ -1,14 +1,11 @@
 //! What all formats share: the drivers that walk lines and binary records, and the sink that they fill.
 
 mod binary;
-mod fields;
 mod sink;
-mod text;
+pub(crate) mod text;
 
 pub(crate) use self::binary::{Binary, BinaryDecoder, Fit, Records};
-pub(crate) use self::fields::{Fields, after_0x, digit, is_hex, number};
 pub(crate) use self::sink::Sink;
-pub(crate) use self::text::{Base, Line, Syntax, TextDecoder, classify, lines};
 use crate::error::Result;
 use crate::packed::Runs;
 
@@ -16,6 +13,9 @@ use crate::packed::Runs;
 pub(crate) trait Decoder: Send {
     /// Does a bounded amount of work, which may add no record to `sink`. Gives false once the trace has ended.
     fn decode(&mut self, sink: &mut Sink) -> Result<bool>;
+
+    /// From now on, starts no thread to share the decoding.
+    fn decode_alone(&mut self) {}
 
     /// How many bytes of the files, as stored, have been read.
     fn bytes_done(&self) -> u64;

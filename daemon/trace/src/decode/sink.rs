@@ -1,5 +1,7 @@
 //! Where decoders put records: cuts them into accesses, gives stores their values and writes raw records.
 
+use std::mem::{replace, swap, take};
+
 use crate::access::{Access, MAX_RECORD, RECORD_HEAD, little_endian, mix};
 use crate::error::Flaw;
 use crate::record::{Kind, Record, WIDTHS};
@@ -7,12 +9,19 @@ use crate::{ReadOptions, Values};
 
 /// A batch is full at this many bytes, which a core's own cache holds until the replay has read them.
 const BATCH_BYTES: usize = 64 << 10;
-const BATCH_RECORDS: usize = 4096;
+/// A [part](Sink::part) holds what a chunk of any ordinary text makes.
+const PART_BYTES: usize = 3 << 20;
+/// What an uncut record counts for.
+const UNCUT_BYTES: usize = 16;
 
 pub(crate) struct Sink {
-    /// Raw records up to `filled`, and room beyond.
+    /// Raw records from `start` up to `filled`, and room beyond.
     bytes: Vec<u8>,
+    start: usize,
     filled: usize,
+    full_at: usize,
+    /// In a part, the offset and the position of each store whose value is yet to be made up.
+    unvalued: Option<Vec<(u32, u32)>>,
     /// When set, records are collected here uncut, and no bytes are written.
     uncut: Option<Vec<(Record, bool)>>,
     /// The bytes of the uncut records that are marked as having a value.
@@ -26,13 +35,18 @@ pub(crate) struct Sink {
     made_up: bool,
     has_records: bool,
     left_out: u64,
+    /// The loads and the stores of which the trace does not give the address.
+    unaddressed: [u64; 2],
 }
 
 impl Sink {
     pub(crate) fn new(options: &ReadOptions) -> Self {
         Self {
             bytes: Vec::new(),
+            start: 0,
             filled: 0,
+            full_at: BATCH_BYTES,
+            unvalued: None,
             uncut: None,
             uncut_values: Vec::new(),
             position: 0,
@@ -42,7 +56,53 @@ impl Sink {
             made_up: false,
             has_records: false,
             left_out: 0,
+            unaddressed: [0; 2],
         }
+    }
+
+    /// An empty sink for a later stretch of this trace, which can be filled before its position is known.
+    pub(crate) fn part(&self) -> Self {
+        Self {
+            // That leaves room for what this sink may still hold when it absorbs the part.
+            bytes: vec![0; MAX_RECORD],
+            start: MAX_RECORD,
+            filled: MAX_RECORD,
+            full_at: PART_BYTES,
+            unvalued: Some(Vec::new()),
+            uncut: self.uncut.as_ref().map(|_| Vec::new()),
+            skip_fetches: self.skip_fetches,
+            size: self.size,
+            ..Self::new(&ReadOptions::default())
+        }
+    }
+
+    /// Adds the records of `part`, which come next in the trace, and leaves it empty. The two swap buffers, so this sink
+    /// must hold less than [`MAX_RECORD`] bytes.
+    pub(crate) fn absorb(&mut self, part: &mut Self) {
+        for (offset, position) in part.unvalued.iter_mut().flat_map(|stores| stores.drain(..)) {
+            let value = mix(self.position + u64::from(position)) & self.value_mask;
+            if let Some([_, width, _, _, _, _, _, _, _, _, word @ ..]) =
+                part.bytes[offset as usize..].first_chunk_mut::<MAX_RECORD>()
+            {
+                // The bytes beyond the width are the next record's.
+                let beyond = u64::MAX.unbounded_shl(8 * u32::from(*width));
+                *word = (u64::from_le_bytes(*word) & beyond | value & !beyond).to_le_bytes();
+            }
+        }
+        let start = part.start - self.bytes().len();
+        part.bytes[start..part.start].copy_from_slice(self.bytes());
+        swap(&mut self.bytes, &mut part.bytes);
+        part.bytes.resize(part.bytes.len().max(MAX_RECORD), 0);
+        (self.start, self.filled) = (start, replace(&mut part.filled, part.start));
+        if let (Some(records), Some(later)) = (&mut self.uncut, &mut part.uncut) {
+            records.append(later);
+            self.uncut_values.append(&mut part.uncut_values);
+        }
+        self.position += take(&mut part.position);
+        self.made_up |= part.made_up;
+        self.has_records |= part.has_records;
+        self.left_out += take(&mut part.left_out);
+        self.unaddressed = [0, 1].map(|kind| self.unaddressed[kind] + take(&mut part.unaddressed[kind]));
     }
 
     /// From now on, collects records as they are.
@@ -64,19 +124,19 @@ impl Sink {
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
-        &self.bytes[..self.filled]
+        &self.bytes[self.start..self.filled]
     }
 
     /// Forgets the first `count` bytes.
     pub(crate) fn discard(&mut self, count: usize) {
-        self.bytes.copy_within(count..self.filled, 0);
-        self.filled -= count;
+        self.bytes.copy_within(self.start + count..self.filled, 0);
+        self.filled -= take(&mut self.start) + count;
     }
 
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.filled + self.uncut_values.len() >= BATCH_BYTES
-            || self.uncut.as_ref().is_some_and(|records| records.len() >= BATCH_RECORDS)
+        let uncut = self.uncut.as_ref().map_or(0, |records| records.len() * UNCUT_BYTES + self.uncut_values.len());
+        self.filled + uncut >= self.full_at
     }
 
     pub(crate) fn values_made_up(&self) -> bool {
@@ -84,6 +144,7 @@ impl Sink {
     }
 
     /// The size of a record that gives none: the user's, else the tool's `convention`.
+    #[inline]
     pub(crate) fn size_or(&self, convention: u64) -> u64 {
         self.size.unwrap_or(convention)
     }
@@ -101,11 +162,27 @@ impl Sink {
         self.left_out += 1;
     }
 
-    pub(crate) fn remark(&self) -> Option<String> {
+    /// Counts a load or a store of which the trace does not give the address.
+    pub(crate) fn lacks_address(&mut self, kind: Kind) {
+        self.unaddressed[usize::from(kind == Kind::Store)] += 1;
+    }
+
+    pub(crate) fn remarks(&self) -> impl Iterator<Item = String> {
         let records = if self.left_out == 1 { "record that is" } else { "records that are" };
-        (self.left_out > 0).then(|| {
+        let left_out = (self.left_out > 0).then(|| {
             format!("left out {} {records} no load, store or fetch (prefetches, cache commands)", self.left_out)
-        })
+        });
+        let counts = self.unaddressed.into_iter().zip(["load", "store"]).filter(|&(count, _)| count > 0);
+        let counts: Vec<_> =
+            counts.map(|(count, kind)| format!("{count} {kind}{}", if count == 1 { "" } else { "s" })).collect();
+        let (have, are) = if self.unaddressed.iter().sum::<u64>() == 1 { ("has", "is") } else { ("have", "are") };
+        let unaddressed = (!counts.is_empty()).then(|| {
+            format!(
+                "{} {have} no address in this log, and {are} left out; older tracers give none",
+                counts.join(" and ")
+            )
+        });
+        left_out.into_iter().chain(unaddressed)
     }
 
     /// Adds a record without a value, or counts it as left out if it has no kind.
@@ -132,45 +209,65 @@ impl Sink {
         let record = Record { kind, address, size };
         let value = value.and_then(|bytes| bytes.get(..size as usize));
         self.made_up |= kind == Kind::Store && value.is_none();
-        if let Some(records) = &mut self.uncut {
-            records.push((record, value.is_some()));
-            self.uncut_values.extend_from_slice(value.unwrap_or_default());
-        } else if kind != Kind::Fetch || !self.skip_fetches {
+        if self.uncut.is_some() {
+            self.keep(record, value);
+        } else if !self.skip_fetches || kind != Kind::Fetch {
             self.cut(record, value);
         }
         Ok(())
     }
 
+    #[inline(never)]
+    fn keep(&mut self, record: Record, value: Option<&[u8]>) {
+        self.uncut.get_or_insert_default().push((record, value.is_some()));
+        self.uncut_values.extend_from_slice(value.unwrap_or_default());
+    }
+
     #[inline(always)]
-    fn cut(&mut self, record: Record, value: Option<&[u8]>) {
-        let needed = self.filled + (record.size as usize / 8 + 3) * MAX_RECORD;
+    fn cut(&mut self, Record { kind, address, size }: Record, value: Option<&[u8]>) {
+        let room = self.bytes.get_mut(self.filled..).and_then(<[u8]>::first_chunk_mut);
+        match (kind, WIDTHS.get(size as usize), room) {
+            (Kind::Fetch | Kind::Load, Some(widths), Some(out)) => {
+                let count = short_load(address, widths, out);
+                self.position += count as u64;
+                self.filled += count * RECORD_HEAD;
+            }
+            _ => self.cut_any(kind, address, size, value),
+        }
+    }
+
+    #[inline(never)]
+    fn cut_any(&mut self, kind: Kind, address: u64, size: u64, value: Option<&[u8]>) {
+        let needed = self.filled + (size as usize / 8 + 3) * MAX_RECORD;
         if self.bytes.len() < needed {
             self.grow(needed);
         }
-        let out = &mut self.bytes[self.filled..];
-        if let (Kind::Fetch | Kind::Load, Some(widths), Some(out)) =
-            (record.kind, WIDTHS.get(record.size as usize), out.first_chunk_mut())
-        {
-            let count = short_load(record.address, widths, out);
-            self.position += count as u64;
-            self.filled += count * RECORD_HEAD;
+        let (mut position, mut filled) = (self.position, self.filled);
+        if kind != Kind::Store && size.is_multiple_of(8) {
+            let records = self.bytes[filled..].as_chunks_mut::<RECORD_HEAD>().0;
+            for (record, word) in records.iter_mut().zip(0..size / 8) {
+                record.copy_from_slice(&Access::load(address + 8 * word, 8).padded()[..RECORD_HEAD]);
+            }
+            (self.position, self.filled) = (position + size / 8, filled + size as usize / 8 * RECORD_HEAD);
             return;
         }
-        let (mut position, mut written) = (self.position, 0);
-        for (address, width) in record.pieces() {
+        for (piece, width) in (Record { kind, address, size }).pieces() {
             position += 1;
-            let access = match (record.kind, value) {
-                (Kind::Store, None) => Access::store(address, width, mix(position) & self.value_mask),
-                (Kind::Store, Some(bytes)) => {
-                    let piece = &bytes[(address - record.address) as usize..][..usize::from(width)];
-                    Access::store(address, width, little_endian(piece))
+            let access = match (kind, value, &mut self.unvalued) {
+                (Kind::Fetch | Kind::Load, ..) => Access::load(piece, width),
+                (_, Some(bytes), _) => {
+                    Access::store(piece, width, little_endian(&bytes[(piece - address) as usize..][..width.into()]))
                 }
-                _ => Access::load(address, width),
+                (_, None, None) => Access::store(piece, width, mix(position) & self.value_mask),
+                (_, None, Some(stores)) => {
+                    stores.push((filled as u32, position as u32));
+                    Access::store(piece, width, 0)
+                }
             };
-            out[written..][..MAX_RECORD].copy_from_slice(&access.padded());
-            written += access.encoded_len();
+            self.bytes[filled..][..MAX_RECORD].copy_from_slice(&access.padded());
+            filled += access.encoded_len();
         }
-        (self.position, self.filled) = (position, self.filled + written);
+        (self.position, self.filled) = (position, filled);
     }
 
     #[cold]

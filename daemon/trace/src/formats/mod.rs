@@ -1,9 +1,8 @@
 //! The table of formats. To add one, write its file and give it a line in [`TABLE`].
 
 mod champsim;
+mod columns;
 mod detect;
-mod dinero;
-mod dram;
 mod drmemtrace;
 mod gem5;
 mod lackey;
@@ -11,25 +10,37 @@ mod merge;
 mod pinatrace;
 mod radix;
 mod raw;
-mod rw;
 mod spike;
+#[cfg(test)]
+mod tests;
+mod text;
+mod trial;
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use self::columns::Columns;
+use self::columns::{Known, known};
 pub(crate) use self::detect::{Found, detect};
 pub(crate) use self::drmemtrace::starts_drmemtrace;
 pub(crate) use self::merge::merge;
-use crate::decode::{Binary, Syntax};
+use crate::decode::Binary;
+use crate::decode::text::Syntax;
 
 /// How the records of a format are laid out.
 #[derive(Clone, Copy)]
-pub(crate) enum Layout {
+enum Layout {
     Raw,
     Packed,
-    Text(&'static Syntax),
+    /// Text with a syntax of its own.
+    Text(fn() -> Arc<dyn Syntax>),
+    /// Text in columns whose roles are fixed.
+    Known(&'static Known),
+    /// Text in columns whose roles are given or inferred.
+    Columns,
     Binary(&'static Binary),
 }
 
@@ -37,16 +48,18 @@ pub(crate) enum Layout {
 const TABLE: &[(Format, Layout)] = &[
     (Format::RAW, Layout::Raw),
     (Format::PACKED, Layout::Packed),
-    (Format("lackey"), Layout::Text(&lackey::SYNTAX)),
-    (Format("pinatrace"), Layout::Text(&pinatrace::SYNTAX)),
-    (Format("rw"), Layout::Text(&rw::SYNTAX)),
-    (Format("dinero"), Layout::Text(&dinero::TRADITIONAL)),
-    (Format("dinero"), Layout::Text(&dinero::EXTENDED)),
-    (Format("dramsim3"), Layout::Text(&dram::DRAMSIM3)),
-    (Format("ramulator"), Layout::Text(&dram::RAMULATOR_MEMORY)),
-    (Format("ramulator"), Layout::Text(&dram::RAMULATOR_LOAD_STORE)),
-    (Format("ramulator"), Layout::Text(&dram::RAMULATOR_CPU)),
-    (Format("spike"), Layout::Text(&spike::SYNTAX)),
+    (Format::LACKEY, Layout::Text(|| Arc::new(lackey::Lackey))),
+    (Format("pinatrace"), Layout::Text(|| Arc::new(pinatrace::Pinatrace))),
+    (Format("rw"), Layout::Known(&known::RW)),
+    (Format("dinero"), Layout::Known(&known::DINERO)),
+    (Format("dinero"), Layout::Known(&known::DINERO_EXTENDED)),
+    (Format("dramsim3"), Layout::Known(&known::DRAMSIM3)),
+    (Format("ramulator"), Layout::Known(&known::RAMULATOR_MEMORY)),
+    (Format("ramulator"), Layout::Known(&known::RAMULATOR_LOAD_STORE)),
+    (Format("ramulator"), Layout::Known(&known::RAMULATOR_CPU)),
+    (Format("ramulator"), Layout::Known(&known::RAMULATOR_UNFILTERED)),
+    (Format::COLUMNS, Layout::Columns),
+    (Format::SPIKE, Layout::Text(|| Arc::new(spike::Spike))),
     (Format::DRMEMTRACE, Layout::Binary(&drmemtrace::BINARY)),
     (Format("gem5"), Layout::Binary(&gem5::BINARY)),
     (Format("champsim"), Layout::Binary(&champsim::STANDARD)),
@@ -63,6 +76,9 @@ impl Format {
     /// The format that a [`Writer`](crate::Writer) writes.
     pub const PACKED: Self = Self("packed");
     pub(crate) const DRMEMTRACE: Self = Self("drmemtrace");
+    const LACKEY: Self = Self("lackey");
+    const SPIKE: Self = Self("spike");
+    pub(crate) const COLUMNS: Self = Self("columns");
     const CLOUDSUITE: Self = Self("cloudsuite");
 
     /// Every format.
@@ -73,6 +89,11 @@ impl Format {
     /// The name, in lower case.
     pub fn name(self) -> &'static str {
         self.0
+    }
+
+    /// A line, a record or a log in this format, as a message puts it.
+    pub(crate) fn describe(self, noun: &str) -> String {
+        if self == Self::COLUMNS { noun.to_owned() } else { format!("{self} {noun}") }
     }
 
     fn names() -> String {

@@ -1,10 +1,25 @@
 //! Pin's pinatrace: `0x4005b6: W 0x7ffc0398`, to which one version of the tool adds a decimal size and the value.
 
-use crate::decode::{Base, Fields, Line, Sink, Syntax, after_0x, is_hex, number};
+use crate::decode::Sink;
+use crate::decode::text::{Base, Fields, Line, Scan, Syntax, after_0x, is_hex, number, scan_lines};
 use crate::error::Flaw;
 use crate::record::Kind;
 
-pub(super) const SYNTAX: Syntax = Syntax::new(line, Base::UsuallyHex);
+pub(super) struct Pinatrace;
+
+impl Syntax for Pinatrace {
+    fn line(&self, fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
+        line(fields, sink)
+    }
+
+    fn quick(&self, text: &[u8], radix: u32, sink: &mut Sink) -> (usize, u64) {
+        scan_lines(text, sink, |scan, sink| quick_line(scan, radix, sink))
+    }
+
+    fn base(&self) -> Base {
+        Base::Guess(16)
+    }
+}
 
 fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
     let ip = fields.word();
@@ -29,7 +44,7 @@ fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
         return Ok(Line::Record);
     };
     let value = if matches!(size, 1 | 2 | 4 | 8) {
-        fields.optional(|word| number(word, 16).filter(|value| size == 8 || value >> (8 * size) == 0))
+        fields.optional(|word| number(word, 16).filter(|&value| fits(value, size)))
     } else {
         // Other sizes are printed a byte at a time without padding, which cannot be read back.
         fields.optional(|word| is_hex(word).then_some(()));
@@ -37,4 +52,28 @@ fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
     };
     sink.push_with(kind, address, size, value.map(u64::to_le_bytes).as_ref().map(|bytes| &bytes[..]))?;
     Ok(Line::Record)
+}
+
+fn fits(value: u64, size: u64) -> bool {
+    size == 8 || value >> (8 * size) == 0
+}
+
+#[inline(always)]
+fn quick_line(scan: &mut Scan, radix: u32, sink: &mut Sink) -> Option<()> {
+    scan.number(16)?;
+    let kind = match scan.peek()? {
+        b": R " => Kind::Load,
+        b": W " => Kind::Store,
+        _ => return None,
+    };
+    scan.skip(4)?;
+    scan.blanks();
+    let address = scan.number(radix)?;
+    if scan.end().is_some() {
+        return sink.push(kind, address, sink.size_or(8)).ok();
+    }
+    let size = scan.blanks().then(|| scan.decimal())?.filter(|size| matches!(size, 1 | 2 | 4 | 8))?;
+    let value = scan.blanks().then(|| scan.number(16))?.filter(|&value| fits(value, size))?;
+    scan.end()?;
+    sink.push_with(kind, address, size, Some(&value.to_le_bytes())).ok()
 }

@@ -1,19 +1,46 @@
 //! Spike's `--log-commits`: `core 0: 3 0x80000034 (0x00f72023) mem 0x80020000 0xcafebabe`.
 //!
 //! A line is a fetch of the instruction, then the registers written, the loads (`mem address`) and the stores
-//! (`mem address value`). Lines of `-l`'s disassembly differ in lacking the privilege level.
+//! (`mem address value`). Lines of `-l`'s disassembly differ in lacking the privilege level. Old versions log no `mem`
+//! at all, which shows in a load or store instruction without one.
 
-use crate::decode::{Base, Fields, Line, Sink, Syntax, after_0x, is_hex, number};
+use crate::decode::Sink;
+use crate::decode::text::{Base, Fields, Line, Scan, Syntax, after_0x, is_hex, number, scan_lines};
 use crate::error::Flaw;
-use crate::record::Kind;
-
-pub(super) const SYNTAX: Syntax =
-    Syntax { no_accesses: Some("run Spike with --log-commits"), ..Syntax::new(line, Base::Hex) };
+use crate::record::{Kind, Record};
 
 const MAX_VALUE_BYTES: usize = 64;
+/// A vector instruction lists every element on its one line, and may have 65,536 of them.
+const MAX_LINE: usize = 4 << 20;
+
+pub(super) struct Spike;
+
+impl Syntax for Spike {
+    fn line(&self, fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
+        line(fields, sink)
+    }
+
+    fn quick(&self, text: &[u8], radix: u32, sink: &mut Sink) -> (usize, u64) {
+        if radix == 16 { scan_lines(text, sink, quick_line) } else { (0, 0) }
+    }
+
+    fn base(&self) -> Base {
+        Base::Hex
+    }
+
+    fn no_accesses(&self) -> Option<&'static str> {
+        Some("run Spike with --log-commits")
+    }
+
+    fn longest_line(&self) -> (usize, Flaw) {
+        (MAX_LINE, Flaw::Other("the line is longer than the limit of 4 MiB"))
+    }
+}
 
 fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
-    if fields.eat_text(b"warning: tohost") {
+    // The prompt of `spike -d` is followed by whatever is logged next.
+    while fields.eat_text(b"(spike)") {}
+    if fields.at_end() || fields.eat_text(b"warning: tohost") {
         return Ok(Line::Banner);
     }
     // Old versions print no core.
@@ -30,9 +57,12 @@ fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
     let register_bytes = if digits(fields.address_text()).len() <= 8 { 4 } else { 8 };
     let instruction = fields.eat(b'(').then(|| number(fields.word(), 16)).flatten().filter(|_| fields.eat(b')'));
     let instruction = instruction.ok_or(Flaw::Expected("the instruction in brackets"))?;
-    sink.push(Kind::Fetch, pc, if instruction & 3 == 3 { 4 } else { 2 })?;
+    sink.push(Kind::Fetch, pc, instruction_bytes(instruction))?;
 
     let element_bytes = skip_registers(fields);
+    if !fields.peek_word().eq_ignore_ascii_case(b"mem") {
+        certain_accesses(instruction).iter().for_each(|&kind| sink.lacks_address(kind));
+    }
     while fields.optional(|word| word.eq_ignore_ascii_case(b"mem").then_some(())).is_some() {
         let address = fields.address()?;
         let prefixed = after_0x(fields.address_text()).is_some();
@@ -40,11 +70,65 @@ fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
             Some(value) => store(address, digits(value), sink)?,
             None => {
                 let size = load_size(instruction, register_bytes, element_bytes);
-                sink.push(Kind::Load, address, size.unwrap_or(sink.size_or(8)))?;
+                sink.push(Kind::Load, address, size.unwrap_or(sink.size_or(8).min(MAX_VALUE_BYTES as u64)))?;
             }
         }
     }
     Ok(Line::Record)
+}
+
+/// Reads a line of today's Spike with at most one scalar register and one access.
+#[inline(always)]
+fn quick_line(scan: &mut Scan, sink: &mut Sink) -> Option<()> {
+    scan.text(b"core")?;
+    scan.blanks();
+    scan.decimal()?;
+    let [b':', b' ', b'0'..=b'9', b' ', b'0', b'x'] = scan.peek()? else { return None };
+    scan.skip(6)?;
+    let (pc, pc_digits) = scan.digits()?;
+    scan.text(b" (0x")?;
+    let instruction = scan.hex()?;
+    scan.text(b")")?;
+    if let [b' ', b'x' | b'f', b'0'..=b'9', b' ' | b'0'..=b'9', b' ', b'0', b'x'] = scan.peek()? {
+        scan.skip(7)?;
+        scan.hex()?;
+    }
+    if scan.end().is_some() {
+        let is_whole = certain_accesses(instruction).is_empty();
+        return is_whole.then(|| sink.push(Kind::Fetch, pc, instruction_bytes(instruction)).ok())?;
+    }
+    scan.text(b" mem 0x")?;
+    let address = scan.hex()?;
+    let (kind, size, value) = if scan.text(b" 0x").is_some() {
+        let (value, digits) = scan.digits().filter(|(_, digits)| digits.is_power_of_two())?;
+        (Kind::Store, digits.div_ceil(2) as u64, value)
+    } else {
+        (Kind::Load, load_size(instruction, if pc_digits <= 8 { 4 } else { 8 }, None)?, 0)
+    };
+    scan.end()?;
+    Record::check(address, size).ok()?;
+    sink.push(Kind::Fetch, pc, instruction_bytes(instruction)).ok()?;
+    sink.push_with(kind, address, size, (kind == Kind::Store).then_some(&value.to_le_bytes())).ok()
+}
+
+fn instruction_bytes(instruction: u64) -> u64 {
+    if instruction & 3 == 3 { 4 } else { 2 }
+}
+
+/// The accesses that a RISC-V instruction always makes. A vector or conditional one may make none.
+#[inline]
+fn certain_accesses(instruction: u64) -> &'static [Kind] {
+    let bits = |low: u32, count: u32| instruction >> low & ((1 << count) - 1);
+    match (bits(0, 2), bits(13, 3), bits(0, 7), bits(12, 3)) {
+        (0 | 2, 1..=3, ..) | (.., 0x03, _) | (.., 0x07, 1..=4) => &[Kind::Load],
+        (0, 5..=7, ..) | (2, 6 | 7, ..) | (.., 0x23, _) | (.., 0x27, 1..=4) => &[Kind::Store],
+        (.., 0x2f, _) => match bits(27, 5) {
+            2 => &[Kind::Load],                                                   // lr
+            0 | 1 | 4 | 8 | 12 | 16 | 20 | 24 | 28 => &[Kind::Load, Kind::Store], // amo
+            _ => &[],
+        },
+        _ => &[],
+    }
 }
 
 fn digits(word: &[u8]) -> &[u8] {

@@ -7,6 +7,7 @@ mod stream;
 mod window;
 
 use std::fs::File;
+use std::ops::Range;
 
 use faultline_mapping::Mapper;
 
@@ -15,6 +16,7 @@ use self::descriptor::Descriptor;
 pub(crate) use self::descriptor::{Extent, Stop};
 use self::helper::Helper;
 pub(crate) use self::stream::{FileStream, SourceStream, Tally};
+pub(crate) use self::window::MappedBytes;
 use self::window::Window;
 use crate::error::{Result, TraceError};
 use crate::{Input, ReadOptions, Remark};
@@ -32,6 +34,11 @@ trait Feed: Send {
     /// Moves on to a stretch that starts with the last `keep` bytes of this one, and has no others only at the end.
     /// `keep` is at most [`LOOKAHEAD`]. After an error the feed is only dropped.
     fn advance(&mut self, keep: usize) -> Result<()>;
+
+    /// This `range` of the stretch, if another thread can have it without a copy.
+    fn mapped(&self, _range: Range<usize>) -> Option<MappedBytes> {
+        None
+    }
 
     /// Fails if the bytes handed out may not have been the file's.
     fn check(&self) -> Result<()> {
@@ -112,6 +119,11 @@ impl Source {
         &self.feed.bytes()[self.used..]
     }
 
+    /// The first `count` bytes at hand, if they are mapped and so can outlast a refill.
+    pub(crate) fn mapped(&self, count: usize) -> Option<MappedBytes> {
+        self.feed.mapped(self.used..self.used + count)
+    }
+
     /// The first [`LOOKAHEAD`] bytes at hand, and whether they are all that is left.
     pub(crate) fn sample(&self) -> (&[u8], bool) {
         let bytes = self.bytes();
@@ -162,6 +174,11 @@ impl Source {
     /// The length of the file as stored, if it has one.
     pub(crate) fn stored_bytes(&self) -> Option<u64> {
         self.stored_bytes
+    }
+
+    /// Fails if the bytes handed out may not have been the file's.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.feed.check()
     }
 
     /// The deeper cause of `error`, if the bytes that led to it were not the file's.

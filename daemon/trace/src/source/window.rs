@@ -3,6 +3,7 @@
 mod scout;
 
 use std::fs::File;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use faultline_mapping::{FileMap, Purpose};
@@ -35,6 +36,17 @@ struct Pane {
     map: Arc<FileMap>,
     start: u64,
     end: u64,
+}
+
+/// A part of a pane, which keeps that mapped.
+pub(crate) struct MappedBytes(Arc<FileMap>, Range<usize>);
+
+impl Deref for MappedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0.bytes()[self.1.clone()]
+    }
 }
 
 impl Pane {
@@ -78,6 +90,11 @@ impl Window {
 impl Feed for Window {
     fn bytes(&self) -> &[u8] {
         &self.current.map.bytes()[(self.start - self.current.start) as usize..]
+    }
+
+    fn mapped(&self, range: Range<usize>) -> Option<MappedBytes> {
+        let hidden = (self.start - self.current.start) as usize;
+        Some(MappedBytes(self.current.map.clone(), hidden + range.start..hidden + range.end))
     }
 
     fn advance(&mut self, keep: usize) -> Result<()> {

@@ -2,6 +2,8 @@
 
 mod archives;
 mod binary;
+mod chunks;
+mod columns;
 mod common;
 mod folders;
 mod generators;

@@ -61,6 +61,7 @@ fn what_is_no_trace_is_named_as_such() {
     refused(std::fs::read("/proc/self/exe").unwrap().first_chunk::<300_000>().unwrap(), &["not a trace", "binary"]);
     refused([0; 5000], &["not a trace"]);
     refused("1\n2\n3\n4\n5\n", &["not a trace"]);
+    refused("root:x:0:0:root:/root:/bin/sh\nbin:x:2:2:bin:/bin:/bin/false\n", &["not a trace"]);
     refused("name,size\na,1\nb,2\n", &["not a trace"]);
 }
 

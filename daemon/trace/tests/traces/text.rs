@@ -2,10 +2,8 @@
 
 use faultline_trace::generate::{Encoding, Shape};
 use faultline_trace::{Access, MAX_LINE, ReadOptions, Values};
-use proptest::prelude::{ProptestConfig, any, prop_assert_eq, proptest};
-use proptest::test_runner::RngSeed;
 
-use crate::common::{addresses, as_format, fixture, from_file, read, read_with, refused, says, workload};
+use crate::common::{addresses, as_format, fixture, read, read_with, refused, says, workload};
 
 /// Each fixture with its format, and lines that look like its records but are broken.
 const SAMPLES: [(&str, &str, &[&str]); 11] = [
@@ -20,7 +18,7 @@ const SAMPLES: [(&str, &str, &[&str]); 11] = [
     ("dinero-extended.din", "dinero", &["r 1a00", "r 1a00 zz", "x 1a00 4"]),
     ("rw.txt", "rw", &["r", "w 12zz", "r zzzz", "x 1a00", "r -4", "r 1.5E+10"]),
     ("dramsim3.trace", "dramsim3", &["0x10 READ", "0xzz READ 4", "0x10 FROB 4", "0x10 READ soon"]),
-    ("ramulator-memory.trace", "ramulator", &["0x10 X", "0xzz R", "0x10"]),
+    ("ramulator-memory.trace", "ramulator", &["0x10 X", "0xzz R"]),
     ("ramulator-load-store.trace", "ramulator", &["LD", "ST 0xzz", "XX 64"]),
     ("ramulator-cpu.trace", "ramulator", &["30", "30 12x4", "30 64 12x4"]),
     (
@@ -87,11 +85,14 @@ fn foreign_lines_are_skipped_and_mentioned_unless_strict() {
 }
 
 #[test]
-fn text_after_the_last_field_is_ignored_unless_strict() {
+fn text_after_the_last_field_is_ignored_and_mentioned_unless_it_is_a_comment() {
     for (name, ..) in SAMPLES {
-        for tail in [" # why\n", "\tsome words\n"] {
+        for (tail, mentions) in [(" # why 12\n", 0), (" ?\n", 0), ("\tsome words\n", 1)] {
             let annotated = text_of(name).replace('\n', tail);
-            assert_eq!(read(&annotated).accesses, read(fixture(name)).accesses, "{annotated}");
+            let found = read(&annotated);
+            assert_eq!(found.accesses, read(fixture(name)).accesses, "{annotated}");
+            let remarks = found.remarks.iter().filter(|remark| remark.starts_with("ignored what follows"));
+            assert_eq!(remarks.count(), mentions, "{annotated}");
             says(read_with(&annotated, &strict()), &["after the last field"]);
         }
     }
@@ -200,33 +201,48 @@ fn a_spike_load_takes_its_size_from_the_instruction() {
     }
 }
 
-/// A leading tab keeps a line from Lackey's quick reader, and the padding lets that one see it.
-fn quick_and_plain(line: &[u8]) -> [Option<Vec<Access>>; 2] {
-    [&b""[..], b"\t"].map(|lead| {
-        let text = [lead, line, b"\n L 0,1\n", &[b'\n'; 32]].concat();
-        from_file(&text, &as_format("lackey")).ok().map(|read| read.accesses)
-    })
+#[test]
+fn an_old_spike_log_says_that_it_lacks_addresses() {
+    let found =
+        read("3 0x80000040 (0x00052583) x11 0x7\n3 0x80000044 (0x00004502) x10 0x9\n3 0x80000046 (0x00b52023)\n");
+    assert_eq!(addresses(&found), [0x8000_0040, 0x8000_0044, 0x8000_0046]);
+    assert!(found.remarks[0].starts_with("2 loads and 1 store have no address"), "{:?}", found.remarks);
 }
 
 #[test]
-fn the_quick_lackey_reader_agrees_with_the_plain_one_on_any_byte() {
-    for place in [1, 3, 10, 11, 12, 13, 14] {
-        for byte in 0..=255 {
-            let mut line = *b" S 09afAF305,16";
-            line[place] = byte;
-            let [quick, plain] = quick_and_plain(&line);
-            assert_eq!(quick, plain, "{}", line.escape_ascii());
-        }
-    }
+fn spike_s_prompt_is_passed_over() {
+    assert_eq!(addresses(&read("(spike) core   0: 3 0x2000 (0x00100513) x10 0x1\n(spike) \n")), [0x2000]);
+    refused("(spike) core   0: 0x2000 (0x00100513) li      a0, 1\n(spike) \n", &["--log-commits"]);
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+#[test]
+fn an_unfinished_last_line_is_dropped_with_a_warning_unless_strict() {
+    for line in [
+        " S 1ffeffe000,8",
+        "w 7b034dd4",
+        "0x4005b6: W 0x7ffc0398",
+        "14 W 0x2b6d1040",
+        "W,0x2b6d1040,8",
+        "0x2000d5c0 WRITE 7",
+    ] {
+        let whole = format!("{line}\n").repeat(20);
+        let expected = read(&whole).accesses;
+        for length in 2..line.len() {
+            let cut = format!("{whole}{}", &line[..length]);
+            let found = read(&cut);
+            assert_eq!(found.accesses, expected, "{cut}");
+            assert!(found.remarks.last().unwrap().contains("unfinished last line, line 21"), "{:?}", found.remarks);
+            says(read_with(&cut, &strict()), &["line 21:"]);
+        }
+    }
+    let found = read(" L 1000,16\n L 1000,8\n".repeat(10) + " L 2000,1");
+    assert!(found.accesses.last() == Some(&Access::load(0x2000, 1)) && found.remarks[0].contains("no line end"));
+}
 
-    #[test]
-    fn the_quick_lackey_reader_agrees_on_any_record(kind in 0..4usize, address in any::<u64>(), shift in 0..64u32, size in 0..120u32) {
-        let line = format!("{} {:08x},{size}", ["I ", " L", " S", " M"][kind], address >> shift);
-        let [quick, plain] = quick_and_plain(line.as_bytes());
-        prop_assert_eq!(quick, plain);
+#[test]
+fn a_refusal_quotes_the_first_line_that_is_no_comment() {
+    refused("# settings\n\nname = value\n", &["not a trace", "starts \"name = value\""]);
+    for text in ["", " \n\n"] {
+        assert!(read(text).remarks[0].contains("is empty"));
     }
 }

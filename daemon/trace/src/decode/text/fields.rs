@@ -2,8 +2,12 @@
 
 use crate::error::Flaw;
 
+/// No word of so many letters is all of `a` to `f`.
+const LONGER_THAN_PROSE: usize = 7;
+
 #[derive(Clone)]
 pub(crate) struct Fields<'a> {
+    line: &'a [u8],
     rest: &'a [u8],
     /// The base of addresses without `0x`.
     radix: u32,
@@ -13,7 +17,12 @@ pub(crate) struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     pub(crate) fn new(line: &'a [u8], radix: u32) -> Self {
-        Self { rest: line, radix, address_text: &[] }
+        Self { line, rest: line, radix, address_text: &[] }
+    }
+
+    /// The whole line, with any blanks at its start.
+    pub(crate) fn line(&self) -> &'a [u8] {
+        self.line
     }
 
     /// What is left of the line.
@@ -87,7 +96,6 @@ impl<'a> Fields<'a> {
     /// Whether the next word is meant as a number, even a mistyped one, and is not prose such as `add` or `face`.
     #[inline]
     pub(crate) fn number_ahead(&mut self) -> bool {
-        const LONGER_THAN_PROSE: usize = 7;
         if let [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..] = self.rest() {
             return true;
         }
@@ -98,36 +106,37 @@ impl<'a> Fields<'a> {
         if is_hex(word) { has_digit || is_last || word.len() >= LONGER_THAN_PROSE } else { has_digit && is_last }
     }
 
-    /// Whether, after a record's first field, the rest has the shape of a record: a number, one word or nothing.
-    #[inline]
-    pub(crate) fn operand_ahead(&mut self) -> bool {
-        let mut ahead = self.clone();
-        self.number_ahead() || {
-            ahead.word();
-            ahead.at_end()
-        }
-    }
-
     /// An address: hexadecimal after `0x`, else in the trace's base.
     #[inline]
     pub(crate) fn address(&mut self) -> Result<u64, Flaw> {
-        self.address_text = self.word();
-        match number(self.address_text, self.radix) {
-            // `1.5E+10` is what a spreadsheet makes of an address.
-            Some(address) if !matches!(self.rest, [b'.' | b'+', b'0'..=b'9', ..]) => Ok(address),
-            _ if self.radix == 16 => Err(Flaw::Expected("a hexadecimal address of at most 64 bits")),
-            _ => Err(Flaw::NotDecimal),
-        }
+        let word = self.word();
+        // `1.5E+10` is what a spreadsheet makes of an address.
+        let goes_on = matches!(self.rest, [b'.' | b'+', b'0'..=b'9', ..]);
+        self.address_in(word, |word, radix| number(word, radix).filter(|_| !goes_on))
+    }
+
+    /// The address that `read` finds in `text`, a part of this line, given the trace's base.
+    #[inline]
+    pub(crate) fn address_in(&mut self, text: &'a [u8], read: impl Fn(&[u8], u32) -> Option<u64>) -> Result<u64, Flaw> {
+        self.address_text = text;
+        read(text, self.radix).ok_or_else(|| match self.radix {
+            16 => Flaw::Expected("a hexadecimal address of at most 64 bits"),
+            _ if number(text, 16).is_some() && number(text, 10).is_none() => Flaw::NotDecimal,
+            _ => Flaw::Expected("a decimal address of at most 64 bits, in plain digits"),
+        })
+    }
+
+    pub(crate) fn radix(&self) -> u32 {
+        self.radix
+    }
+
+    /// Moves on to `rest`, the end of this line.
+    pub(crate) fn resume_at(&mut self, rest: &'a [u8]) {
+        self.rest = rest;
     }
 
     pub(crate) fn address_text(&self) -> &'a [u8] {
         self.address_text
-    }
-
-    /// A number: hexadecimal after `0x`, else in `radix`. `what` names it in the error.
-    #[inline]
-    pub(crate) fn number(&mut self, radix: u32, what: &'static str) -> Result<u64, Flaw> {
-        number(self.word(), radix).ok_or(Flaw::Expected(what))
     }
 
     /// A decimal size. Text may follow without a blank, unless the whole could be a hexadecimal size.
@@ -158,6 +167,11 @@ pub(crate) fn is_hex(word: &[u8]) -> bool {
     !digits.is_empty() && digits.iter().all(u8::is_ascii_hexdigit)
 }
 
+/// Whether `word` is digits of either base, and is not prose such as `add` or `face`.
+pub(crate) fn is_number(word: &[u8]) -> bool {
+    is_hex(word) && (word.len() >= LONGER_THAN_PROSE || word.iter().any(u8::is_ascii_digit))
+}
+
 /// `word` as a number: hexadecimal after `0x`, else in `radix`.
 #[inline]
 pub(crate) fn number(word: &[u8], radix: u32) -> Option<u64> {
@@ -171,7 +185,7 @@ pub(crate) fn number(word: &[u8], radix: u32) -> Option<u64> {
 }
 
 #[inline]
-pub(crate) fn digit(byte: u8, radix: u32) -> Option<u8> {
+fn digit(byte: u8, radix: u32) -> Option<u8> {
     Some(DIGITS[usize::from(byte)]).filter(|&digit| u32::from(digit) < radix)
 }
 

@@ -1,0 +1,95 @@
+//! The words and letters by which traces say what a record does.
+
+use crate::decode::Sink;
+use crate::error::Flaw;
+use crate::record::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Op {
+    Fetch,
+    Load,
+    Store,
+    /// A load, then a store.
+    Modify,
+    /// A prefetch or a cache command.
+    NoAccess,
+}
+
+impl Op {
+    /// Adds this operation's records, or none if it fails. `value` is what a store writes, as [`Sink::push_with`] takes it.
+    #[inline(always)]
+    pub(crate) fn push(self, address: u64, size: u64, value: Option<&[u8]>, sink: &mut Sink) -> Result<(), Flaw> {
+        match self {
+            Self::Fetch | Self::Load => {
+                sink.push(if self == Self::Fetch { Kind::Fetch } else { Kind::Load }, address, size)
+            }
+            Self::Store => sink.push_with(Kind::Store, address, size, value),
+            _ => self.push_rare(address, size, value, sink),
+        }
+    }
+
+    #[inline(never)]
+    fn push_rare(self, address: u64, size: u64, value: Option<&[u8]>, sink: &mut Sink) -> Result<(), Flaw> {
+        if self == Self::NoAccess {
+            return sink.push_or_leave_out(None, address, size);
+        }
+        sink.push(Kind::Load, address, size)?;
+        sink.push_with(Kind::Store, address, size, value)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Vocabulary {
+    /// The words of each operation, in lower case and apart by spaces.
+    words: &'static [(Op, &'static str)],
+    /// What an error says was expected.
+    pub(crate) expected: &'static str,
+    /// Whether a word also counts as part of a longer name, as in `MEM_READ` and `cpu/mem-loads/P`.
+    in_names: bool,
+}
+
+impl Vocabulary {
+    pub(crate) const USUAL: Self = Self {
+        words: &[
+            (Op::Load, "read load r l rd ld loads readreq memread lw"),
+            (Op::Store, "write store w s wr st stores writereq memwrite sw writeback"),
+            (Op::Fetch, "fetch ifetch i f if inst instr instruction exec execute"),
+            (Op::Modify, "modify m rmw"),
+            (Op::NoAccess, "prefetch flush"),
+        ],
+        expected: "an operation such as R, W, L, S, I, read or write",
+        in_names: true,
+    };
+    /// Dinero's labels. The last three are miscellaneous, copy-back and invalidate.
+    pub(crate) const CODES: Self = Self::new(
+        &[(Op::Load, "0"), (Op::Store, "1"), (Op::Fetch, "2"), (Op::NoAccess, "3 4 5")],
+        "a label from 0 to 5",
+    );
+
+    pub(crate) const fn new(words: &'static [(Op, &'static str)], expected: &'static str) -> Self {
+        Self { words, expected, in_names: false }
+    }
+
+    pub(crate) fn words(&self) -> impl Iterator<Item = (&'static [u8], Op)> {
+        self.words
+            .iter()
+            .flat_map(|&(op, words)| words.as_bytes().split(|&byte| byte == b' ').map(move |word| (word, op)))
+    }
+
+    /// The operation that `word` stands for, in either letter case.
+    pub(crate) fn find(&self, word: &[u8]) -> Option<Op> {
+        let exactly = |word: &[u8]| self.words().find(|known| known.0.eq_ignore_ascii_case(word)).map(|known| known.1);
+        if self.in_names && (!word.first()?.is_ascii_alphabetic() || word.iter().any(u8::is_ascii_whitespace)) {
+            return None;
+        } else if !self.in_names || word.iter().all(u8::is_ascii_alphabetic) {
+            return exactly(word);
+        }
+        if word.windows(2).any(|pair| pair == b"0x") {
+            return None;
+        }
+        let mut ops =
+            word.split(|byte| !byte.is_ascii_alphanumeric()).filter(|part| part.len() > 1).filter_map(exactly);
+        let first = ops.next()?;
+        ops.all(|op| op == first).then_some(first)
+    }
+}
