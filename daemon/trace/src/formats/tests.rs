@@ -48,7 +48,7 @@ fn each_quick_reader_agrees_with_the_tolerant_one_on_any_change_of_a_byte() {
         (dialect("ramulator", 2), 10, "27 1407350112009984 8192"),
         table("cycle,op,address,size,value,note", "7:\tstore 0x1a00 2 513 x"),
         table("id,op,address,size", "a1,Read, 0x1a00,4"),
-        table("op,address,size", "W 0x1a00, 4"),
+        table("op,address,size", "W 0x1a00,4"),
     ] {
         assert!(is_quick(&*syntax, radix, line.as_bytes()), "{line}");
         for (place, byte) in (0..line.len()).flat_map(|place| (0..=255).map(move |byte| (place, byte))) {
