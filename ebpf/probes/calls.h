@@ -161,6 +161,7 @@ int fl_call_begin(struct raw_context *context)
 		__sync_fetch_and_add(&session->lost_records, 1);
 	thread->call.timing = FL_CLOSED;
 	thread->missed_faults += settle_faults(thread, task->min_flt, task->maj_flt, BY_NEXT_HOOK);
+	end_run(thread);
 	kind = call_kind(number);
 	/* A 32-bit program numbers its calls differently. */
 	if (kind != FL_KIND_OTHER_CALL && IS_32_BIT(saved_register(registers, REG_MODE)))
@@ -374,7 +375,7 @@ int fl_signal(struct raw_context *context)
 	close_tail(thread);
 	/* A fault that ends in a signal never completes. */
 	if (thread->fault.timing)
-		fl_close_fault(thread, BY_SIGNAL, unseen_faults(thread, task->min_flt, task->maj_flt));
+		close_fault(thread, BY_SIGNAL, unseen_faults(thread, task->min_flt, task->maj_flt));
 	/* The handler is the first word of a `struct k_sigaction`. */
 	bpf_probe_read_kernel(&handler, sizeof(handler), (void *)context->args[2]);
 	if (handler > SIG_IGN) {

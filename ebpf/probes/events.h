@@ -50,26 +50,44 @@ __noinline int fl_publish(struct fl_event *event, __u32 session_index)
 		ring = element(&fl_rings, session_index * FL_MAX_READERS + index);
 		if (!ring)
 			continue;
-		__sync_fetch_and_add(&reader->produced, 1);
+		__sync_fetch_and_add(&reader->produced, event->count);
 		if (bpf_ringbuf_output(ring, event, sizeof(*event), BPF_RB_NO_WAKEUP))
-			__sync_fetch_and_add(&reader->dropped, 1);
+			__sync_fetch_and_add(&reader->dropped, event->count);
 	}
 	return 0;
+}
+
+/* Untimed faults on consecutive pages go into the ring as one record, up to this many. */
+#define LONGEST_RUN 32
+
+static __always_inline bool continues_run(const struct fl_thread *thread, __u64 address)
+{
+	struct fl_control *control = element(&fl_control, 0);
+
+	return control && thread->run.count - 1 < LONGEST_RUN - 1 &&
+	       address >> control->page_bits == (thread->run.address >> control->page_bits) + thread->run.count;
+}
+
+static __always_inline void end_run(struct fl_thread *thread)
+{
+	if (!thread->run.count)
+		return;
+	fl_publish(&thread->run, thread->session);
+	thread->run.count = 0;
+	charge(thread, FL_ROW_PROBE, thread->publish_ns);
 }
 
 /* Publishes the fault or call that has just closed. Calibration does not cover this work, so it is timed if they were. */
 __noinline int fl_publish_bracket(struct fl_thread *thread, __u64 kind, __u64 flags, __u64 fault_kind, __u64 duration_ns)
 {
 	const struct fl_bracket *bracket;
-	struct fl_event event;
-	__u64 before_ns = 0;
+	__u64 before_ns, took_ns;
 
 	if (!thread)
 		return 0;
-	if (!(flags & FL_EVENT_ESTIMATED))
-		before_ns = read_clock(thread).raw_ns;
+	end_run(thread);
 	bracket = kind == FL_KIND_FAULT ? &thread->fault : &thread->call;
-	event = (struct fl_event){
+	thread->run = (struct fl_event){
 		.start_ns = bracket->since_ns,
 		.virtual_ns = bracket->stamp_ns,
 		.duration_ns = duration_ns,
@@ -77,6 +95,7 @@ __noinline int fl_publish_bracket(struct fl_thread *thread, __u64 kind, __u64 fl
 		.extent = bracket->extent,
 		.stalled_ns = { bracket->stalled_ns[0], bracket->stalled_ns[1] },
 		.released_bytes = kind == FL_KIND_FAULT ? 0 : thread->released_bytes,
+		.count = 1,
 		.pid = thread->pid,
 		.tid = thread->tid,
 		.detail = thread->call_detail,
@@ -85,15 +104,26 @@ __noinline int fl_publish_bracket(struct fl_thread *thread, __u64 kind, __u64 fl
 		.flags = flags,
 		.fault_kind = fault_kind,
 	};
-	fl_publish(&event, thread->session);
-	if (!(flags & FL_EVENT_ESTIMATED)) {
-		__u64 took_ns = positive(read_clock(thread).raw_ns - before_ns);
-
-		charge(thread, FL_ROW_PROBE, took_ns);
-		/* A running mean, which an interrupt hardly moves. */
-		thread->publish_ns = (thread->publish_ns * 15 + lesser(took_ns, 2 * thread->publish_ns + 1000)) / 16;
-	} else {
-		charge(thread, FL_ROW_PROBE, thread->publish_ns);
-	}
+	if (flags & FL_EVENT_ESTIMATED)
+		return 0;
+	before_ns = read_clock(thread).raw_ns;
+	fl_publish(&thread->run, thread->session);
+	thread->run.count = 0;
+	took_ns = positive(read_clock(thread).raw_ns - before_ns);
+	charge(thread, FL_ROW_PROBE, took_ns);
+	/* A running mean, which an interrupt hardly moves. */
+	thread->publish_ns = (thread->publish_ns * 15 + lesser(took_ns, 2 * thread->publish_ns + 1000)) / 16;
 	return 0;
+}
+
+static __always_inline void publish_fault(struct fl_thread *thread, __u64 flags, __u64 kind, __u64 duration_ns)
+{
+	struct fl_event *run = &thread->run;
+
+	if (flags == FL_EVENT_ESTIMATED && run->flags == flags && run->fault_kind == kind &&
+	    run->region == thread->fault.region && !(run->stalled_ns[0] | run->stalled_ns[1] | thread->fault_stall_ns) &&
+	    continues_run(thread, thread->fault.address))
+		run->count++;
+	else
+		fl_publish_bracket(thread, FL_KIND_FAULT, flags, kind, duration_ns);
 }

@@ -37,13 +37,10 @@ static __always_inline __u64 latency_bucket(__u64 ns)
 }
 
 /* Adds a fault to the histogram. An untimed one, with no `latency_ns`, goes where a recent timed one went. */
-__noinline int fl_count_latency(struct fl_thread *thread, __u64 latency_ns)
+static __always_inline void count_latency(struct fl_thread *thread, struct fl_session *session, __u64 latency_ns)
 {
-	struct fl_session *session = thread ? element(&fl_sessions, thread->session) : NULL;
 	__u64 bucket;
 
-	if (!session)
-		return 0;
 	if (latency_ns) {
 		bucket = latency_bucket(latency_ns);
 		thread->recent_buckets[thread->timed_faults++ % FL_RECENT_FAULTS] = bucket;
@@ -56,7 +53,6 @@ __noinline int fl_count_latency(struct fl_thread *thread, __u64 latency_ns)
 	if (bucket >= FL_BUCKETS)
 		bucket = FL_BUCKETS - 1;
 	__sync_fetch_and_add(&session->latencies[bucket], 1);
-	return 0;
 }
 
 /* Counts a completed fault in its row, and gives its kind. */
@@ -73,7 +69,7 @@ __noinline int fl_count_fault(struct fl_thread *thread, __u64 closer)
 	row = thread->fault.row = fault_row(thread->fault.region);
 	if (row < FL_FAULT_ROWS)
 		thread->faults[row]++;
-	kind = fl_cause(thread, closer == BY_MAJOR);
+	kind = cause(thread, closer == BY_MAJOR);
 	if (kind != FL_FAULT_FIRST_TOUCH)
 		return kind;
 	/* A huge page is a repeat if most of it is. */
@@ -122,7 +118,7 @@ __noinline int fl_charge_fault(struct fl_thread *thread, __u64 kind, __u64 flags
 		thread->signal_ns += thread->fault.row == FL_ROW_KERNEL_OTHER ? charged_ns : 0;
 	} else {
 		count_kind(thread, kind, 1, thread->fault.pages, charged_ns);
-		fl_count_latency(thread, latency_ns);
+		count_latency(thread, session, latency_ns);
 		if (flags & (FL_EVENT_MAJOR | FL_EVENT_HUGE)) {
 			count_kind(thread, flags & FL_EVENT_MAJOR ? FL_FAULT_MAJOR : FL_FAULT_HUGE, 1, 0, charged_ns);
 			__sync_fetch_and_add(&session->slow_faults, 1);
@@ -131,17 +127,15 @@ __noinline int fl_charge_fault(struct fl_thread *thread, __u64 kind, __u64 flags
 			fl_charge_mapping(thread, 1, charged_ns);
 	}
 	if (wanted(session, FL_KIND_FAULT) && thread->fault.since_ns)
-		fl_publish_bracket(thread, FL_KIND_FAULT, flags, kind, latency_ns ?: own_ns);
+		publish_fault(thread, flags, kind, latency_ns ?: own_ns);
 	return 0;
 }
 
 /* The kernel's counts must have been copied, and `has_completed` says whether they hold a fault that is new. */
-__noinline int fl_close_fault(struct fl_thread *thread, __u64 closer, __u64 has_completed)
+static __always_inline int close_fault(struct fl_thread *thread, __u64 closer, __u64 has_completed)
 {
 	__u64 kind = FL_FAULT_KINDS, flags = FL_EVENT_ESTIMATED, own_ns = 0, latency_ns = 0;
 
-	if (!thread)
-		return 0;
 	if (thread->fault.timing >= FL_TIMED && closer <= (has_completed ? BY_MAJOR : BY_CALL_END)) {
 		struct moment at = read_clock(thread);
 
@@ -173,7 +167,7 @@ static __always_inline __u64 settle_faults(struct fl_thread *thread, __u64 minor
 
 	if (!thread->fault.timing)
 		return unseen;
-	fl_close_fault(thread, closer, unseen);
+	close_fault(thread, closer, unseen);
 	return positive(unseen - 1);
 }
 
@@ -194,12 +188,16 @@ static __always_inline int begin_fault(struct fl_thread *thread, __u64 address, 
 	timing = session->fault_timing;
 	is_wanted = wanted(session, FL_KIND_FAULT);
 	thread->fault.since_ns = 0;
-	if (timing != FL_UNTIMED || is_wanted)
+	if (timing == FL_UNTIMED && is_wanted && continues_run(thread, address)) {
+		/* It keeps the stamp and the instruction of the fault before. */
+		thread->fault.since_ns = thread->run.start_ns + thread->run.count * thread->run.duration_ns;
+	} else if (timing != FL_UNTIMED || is_wanted) {
 		start_clock(thread, &thread->fault, read_clock(thread));
+		thread->fault.extent = is_wanted && registers ? saved_register(registers, REG_IP) : 0;
+	}
 	open_bracket(thread, &thread->fault, timing);
 	thread->fault.seen = seen;
 	thread->fault.address = address;
-	thread->fault.extent = is_wanted && registers ? saved_register(registers, REG_IP) : 0;
 	thread->fault_stall_ns = 0;
 	thread->searches = 0;
 	place(thread, session, &thread->fault);
@@ -247,7 +245,7 @@ static __always_inline int complete_fault(enum closer closer)
 		thread->fault.region = FL_REGION_OTHER;
 		thread->fault.backing = FL_BACKING_UNKNOWN;
 	}
-	fl_close_fault(thread, closer, true);
+	close_fault(thread, closer, true);
 	return 0;
 }
 

@@ -56,18 +56,12 @@ static __always_inline bool gets_numa_hints(const struct fl_thread *thread)
 }
 
 /* The kind of the thread's completed fault, with FL_FAULT_FIRST_TOUCH for a repeat too. It corrects `pages` and `huge`. */
-__noinline int fl_cause(struct fl_thread *thread, __u64 is_major)
+static __always_inline int cause(struct fl_thread *thread, __u64 is_major)
 {
-	struct fl_bracket *fault;
-	__u64 pages, huge;
-	bool is_copy;
+	struct fl_bracket *fault = &thread->fault;
+	__u64 pages = fault->pages, huge = fault->huge;
+	bool is_copy = fault->seen & FL_SEEN_UNCLEARED && !is_major;
 
-	if (!thread)
-		return FL_FAULT_REMAP;
-	fault = &thread->fault;
-	pages = fault->pages;
-	huge = fault->huge;
-	is_copy = fault->seen & FL_SEEN_UNCLEARED && !is_major;
 	fault->pages = 0;
 	fault->huge = 0;
 	switch (fault->backing) {

@@ -233,6 +233,30 @@ struct fl_area {
 #define FL_AREA_STACK 2
 #define FL_AREA_UNNAMED_FILE 3
 
+#define FL_EVENT_MAJOR 1
+#define FL_EVENT_FAILED 2
+#define FL_EVENT_HUGE 4
+#define FL_EVENT_ESTIMATED 8
+
+struct fl_event {
+	__u64 start_ns;
+	__u64 virtual_ns;
+	__u64 duration_ns;
+	__u64 address;
+	__u64 extent;
+	__u64 stalled_ns[FL_STALLS];
+	__u64 released_bytes;
+	/* More than one for a run of untimed faults, alike and on consecutive pages. The rest is of the first. */
+	__u64 count;
+	__u32 pid;
+	__u32 tid;
+	__u32 detail;
+	__u8 kind;
+	__u8 region;
+	__u8 flags;
+	__u8 fault_kind;
+};
+
 /*
  * One thread's account.
  *
@@ -320,6 +344,8 @@ struct fl_thread {
 	__u64 fault_variance;
 	__u64 call_variance;
 	struct fl_mean means[FL_CLASSES];
+	/* The run of faults that is not published yet, and what publishing takes. */
+	struct fl_event run;
 	__u64 publish_ns;
 	__u64 timed_faults;
 	__u16 recent_buckets[FL_RECENT_FAULTS];
@@ -411,28 +437,6 @@ struct fl_control {
 	__u64 cpus;
 	__u64 cpu_offsets[FL_MAX_CPUS];
 	__u64 scratch;
-};
-
-#define FL_EVENT_MAJOR 1
-#define FL_EVENT_FAILED 2
-#define FL_EVENT_HUGE 4
-#define FL_EVENT_ESTIMATED 8
-
-struct fl_event {
-	__u64 start_ns;
-	__u64 virtual_ns;
-	__u64 duration_ns;
-	__u64 address;
-	__u64 extent;
-	__u64 stalled_ns[FL_STALLS];
-	__u64 released_bytes;
-	__u32 pid;
-	__u32 tid;
-	__u32 detail;
-	__u8 kind;
-	__u8 region;
-	__u8 flags;
-	__u8 fault_kind;
 };
 
 /* One thread's faults on mappings of one object and about one size. */

@@ -31,7 +31,7 @@ int fl_stall_begin(void)
 static __always_inline int end_stall(enum fl_stall stall, __u8 kind)
 {
 	struct fl_thread *thread = running();
-	struct fl_event event = { .kind = kind, .region = FL_REGION_UNKNOWN, .fault_kind = FL_FAULT_KINDS };
+	struct fl_event event = { .count = 1, .kind = kind, .region = FL_REGION_UNKNOWN, .fault_kind = FL_FAULT_KINDS };
 	struct moment at;
 	__u64 own_ns;
 

@@ -84,7 +84,8 @@ __noinline int fl_end_thread(struct fl_thread *thread)
 		__u64 minor = BPF_CORE_READ(task, min_flt), major = BPF_CORE_READ(task, maj_flt);
 
 		if (unseen_faults(thread, minor, major) && thread->fault.timing)
-			fl_close_fault(thread, BY_THREAD_END, true);
+			close_fault(thread, BY_THREAD_END, true);
+		end_run(thread);
 		thread->end_ns = bpf_ktime_get_ns();
 		if (key == bpf_get_current_task())
 			compare_clocks(thread, thread->end_ns);

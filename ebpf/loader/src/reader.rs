@@ -10,7 +10,7 @@ use crate::records::{FL_MAX_READERS, fl_event, fl_reader, fl_session};
 use crate::{ProbeError, Session};
 use faultline_host::lock;
 
-/// Room for some 87,000 events: a third of a second of the densest faults.
+/// Room for some 80,000 records: a quarter of a second of the densest faults.
 const RING_BYTES: u32 = 8 << 20;
 
 /// The events of a session that pass one filter. When its ring is full the probes count a drop and go on.

@@ -11,7 +11,7 @@ use crate::{Attachment, ProfileError};
 
 /// The probes wake nobody, since that would slow the measured thread.
 const POLL: Duration = Duration::from_millis(5);
-/// The most events that one call returns.
+/// The most records that one call reads.
 const BATCH: usize = 8192;
 
 const KINDS: [(raw::fl_kind, EventKind); 11] = [
@@ -64,7 +64,6 @@ impl Subscription {
             }
             let records: Vec<fl_event> = std::iter::from_fn(|| self.reader.pop()).take(BATCH).collect();
             if !records.is_empty() {
-                self.delivered += records.len() as u64;
                 if let Some(pages) = &mut self.guest_pages {
                     // A frame that was faulted in ahead gets its page a little later.
                     if records.len() < BATCH && !self.closed {
@@ -72,7 +71,9 @@ impl Subscription {
                     }
                     pages.catch_up();
                 }
-                return Some(records.iter().map(|record| self.decode(record)).collect());
+                let events: Vec<Event> = records.iter().flat_map(|run| spread(self.decode(run), run.count)).collect();
+                self.delivered += events.len() as u64;
+                return Some(events);
             }
             match timeout.checked_sub(started.elapsed()) {
                 _ if self.closed => return None,
@@ -133,6 +134,16 @@ impl Subscription {
             reclaim_ns: record.stalled_ns[raw::FL_STALL_RECLAIM as usize],
         }
     }
+}
+
+/// The `count` faults of a run on consecutive pages, as if each began when the one before it ended.
+fn spread(first: Event, count: u64) -> impl Iterator<Item = Event> {
+    let page_bytes = faultline_host::page_size() as u64;
+    (0..count).map(move |index| Event {
+        wall_ns: first.wall_ns + index * first.duration_ns,
+        address: first.address.map(|address| address + index * page_bytes),
+        ..first
+    })
 }
 
 /// A region as the probes number it.

@@ -1,6 +1,8 @@
 //! Time and threads that could go missing, and events that are too dense to time them all.
 
-use faultline_account::{EventFilter, EventKind, Group, Measurement, Row};
+use std::collections::HashMap;
+
+use faultline_account::{Event, EventCounts, EventFilter, EventKind, Group, Measurement, Row};
 use faultline_profile::ProbeChoice::Ebpf;
 use faultline_profile::Profiler;
 
@@ -61,25 +63,31 @@ fn brk_mremap_mprotect_and_fork_are_counted_and_traced_with_their_bytes() {
     assert_eq!(run("other-thread").0.syscalls.fork.count, Some(0));
 }
 
-fn run_cheaply(program: &str) -> (Measurement, u64) {
+fn run_cheaply(program: &str) -> (Measurement, Vec<Event>, EventCounts) {
     let (profiler, held) = Profiler::for_command(planted::command(program)).unwrap();
     let attachment = attach(&profiler, Ebpf);
     let mut faults = attachment.subscribe(&EventFilter { kinds: vec![EventKind::Fault], ..EventFilter::cheapest() });
     assert!(held.release().unwrap().wait().unwrap().success());
     let (measurement, faults) = (attachment.snapshot(), faults.as_mut().unwrap());
-    drain(faults);
+    let events = drain(faults);
     assert_adds_up(&measurement);
     assert_faults_match_rusage(&measurement);
-    (measurement, faults.counts().produced)
+    (measurement, events, faults.counts())
 }
 
 /// Whether events are dense depends on the machine and its load. The counts must be exact either way.
 #[test]
 #[ignore = "needs eBPF privilege"]
 fn dense_events_are_all_counted_and_all_timed_for_a_reader_that_asks() {
-    let (Measurement { faults, .. }, events) = run_cheaply("churn-and-nap");
+    let (Measurement { faults, .. }, events, counts) = run_cheaply("churn-and-nap");
     assert!(faults.repeat.unwrap().abs_diff((DENSE_ROUNDS - 1) * PAGES) < 50, "{faults:?}");
-    assert_eq!((faults.histogram.map(|all| all.count()), Some(events)), (faults.count, faults.count));
+    assert_eq!((faults.histogram.map(|all| all.count()), Some(counts.produced)), (faults.count, faults.count));
+    assert_eq!(events.len() as u64 + counts.dropped, counts.produced);
+    // Each round faults on each of its pages once, and the rounds share one address.
+    let mut by_page: HashMap<u64, u64> = HashMap::new();
+    let page = rustix::param::page_size() as u64;
+    events.iter().for_each(|event| *by_page.entry(event.address.unwrap() / page).or_default() += 1);
+    assert!(by_page.values().all(|&faults| faults <= DENSE_ROUNDS + 1), "{by_page:?}");
     let (exact, events) = run("churn-and-nap");
     assert!(exact.faults.untimed == Some(0) && events.iter().all(|event| !event.estimated), "{:?}", exact.faults);
 
