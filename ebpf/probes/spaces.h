@@ -75,19 +75,32 @@ int fl_find_cpus(void)
 	return first && (has_old_counters() || has_per_cpu_counters());
 }
 
-/* The parts of a per-CPU counter that the CPUs have not added to it yet. */
+struct counter_sum {
+	__u64 counters;
+	int sum;
+};
+
+static long add_part(__u32 cpu, struct counter_sum *counter)
+{
+	struct fl_control *control = element(&fl_control, 0);
+	int part = 0;
+
+	if (!control)
+		return 1;
+	bpf_probe_read_kernel(&part, sizeof(part), (void *)(counter->counters + control->cpu_offsets[cpu % FL_MAX_CPUS]));
+	counter->sum += part;
+	return 0;
+}
+
+/* The parts of a per-CPU counter that the CPUs have not added to it yet. The verifier would walk a plain loop in full. */
 __noinline int fl_uncounted(__u64 counters)
 {
 	struct fl_control *control = element(&fl_control, 0);
-	int sum = 0;
+	struct counter_sum counter = { counters, 0 };
 
-	for (__u32 cpu = 0; control && cpu < FL_MAX_CPUS && cpu < control->cpus; cpu++) {
-		int part = 0;
-
-		bpf_probe_read_kernel(&part, sizeof(part), (void *)(counters + control->cpu_offsets[cpu]));
-		sum += part;
-	}
-	return sum;
+	if (control)
+		bpf_loop(control->cpus, add_part, &counter, 0);
+	return counter.sum;
 }
 
 /*
