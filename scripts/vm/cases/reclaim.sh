@@ -33,4 +33,12 @@ run faultline stat --json -- sh -c "echo 0 >$group/cgroup.procs && exec $fill_ca
 stalls=$(awk '$1 == "max" { print $2 }' $group/memory.events)
 expect "a cgroup's limit stalls, as often as the cgroup counts ($stalls)" \
     "exact and $stalls > 0 and .stalls.reclaim.count == $stalls and $(vmstat 'allocstall_.*') == $before"
+
+# Above memory.high the kernel reclaims on the way back to user mode, outside every fault and call.
+sysctl -qw vm.drop_caches=3
+echo max >$group/memory.max
+echo 16M >$group/memory.high
+run faultline stat --json -- sh -c "echo 0 >$group/cgroup.procs && exec $fill_cache count=96"
+expect "reclaim above memory.high is not user time" \
+    'exact and .stalls.reclaim.count > 0 and .virtual_ns < .stalls.reclaim.ns / 2'
 rmdir $group
