@@ -2,7 +2,7 @@
 //! takes it as records, up to the same error.
 
 use faultline_memory::{Budget, Memory, Options};
-use faultline_replay::{Backend, Replay, Totals};
+use faultline_replay::{Backend, Replay, ReplayError, Totals};
 use faultline_trace::{ReadOptions, Reader, Values};
 
 use crate::{MAPPER, file_of};
@@ -37,7 +37,7 @@ fn file_with(accesses: u64, descriptions: &[u8], runs: &[u8]) -> Vec<u8> {
     [&b"\x89FLT\r\n\x1a\n\x01\0\0\0"[..], &header, &frames].concat()
 }
 
-/// The totals, the memory's digest and the error, or `None` if the trace is too long.
+/// The totals, the memory's digest and the error, or `None` if the trace is too long or too wide.
 fn outcome(file: &[u8], options: &ReadOptions, backend: Backend) -> Option<(Totals, u64, Option<String>)> {
     let mut reader = Reader::open(file_of(file), options, &MAPPER).unwrap();
     let mut memory_options = Options::default();
@@ -47,6 +47,8 @@ fn outcome(file: &[u8], options: &ReadOptions, backend: Backend) -> Option<(Tota
     while replay.totals().accesses < ENOUGH {
         match replay.step(&mut reader, &mut memory) {
             Ok(true) => {}
+            // How much memory is in use depends on the backend.
+            Err(ReplayError::Memory { .. }) => return None,
             ended => return Some((replay.totals(), memory.digest().ok()?, ended.err().map(|error| error.to_string()))),
         }
     }

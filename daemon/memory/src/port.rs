@@ -107,6 +107,13 @@ impl<'a> Cached<'a> {
             && self.pages.readable(Page::of(address)).is_ok_and(|bytes| std::ptr::eq(bytes, &ZEROS))
     }
 
+    /// Does the load if the TLB holds its page.
+    #[inline(always)]
+    pub fn load_if_cached(&self, address: u64, width: Width) -> Option<u64> {
+        // SAFETY: the TLB's invariant.
+        self.line(Operation::Load, address).find(address).map(|word| unsafe { load_word(word, width) })
+    }
+
     /// Does the store if the TLB holds its page for writing, and says whether it did.
     #[inline(always)]
     pub fn store_if_cached(&mut self, address: u64, width: Width, value: u64) -> bool {

@@ -83,8 +83,14 @@ impl Replay {
 
     /// Replays the next few thousand accesses. Gives false when the trace has ended.
     pub fn step(&mut self, reader: &mut Reader, memory: &mut Memory) -> Result<bool, ReplayError> {
-        if let (Backend::Fast, Some(runs)) = (self.backend, reader.runs()) {
-            return self.packed.step(runs, memory, &mut self.totals);
+        if self.wants_runs()
+            && let Some(runs) = reader.runs()
+        {
+            let more = self.packed.step(runs, memory, &mut self.totals)?;
+            if self.packed.is_missing() {
+                self.tuned.expect_misses();
+            }
+            return Ok(more);
         }
         if self.would_hold_back(reader) {
             return self.flush(memory).map(|()| true);
@@ -104,6 +110,11 @@ impl Replay {
         }
     }
 
+    /// Whether a packed trace is best taken as it is. Batches and bins need raw records.
+    fn wants_runs(&self) -> bool {
+        self.backend == Backend::Fast && !self.tuned.is_missing()
+    }
+
     /// Whether accesses wait in bins, and input is too slow in coming to let them wait for more.
     fn would_hold_back(&mut self, reader: &mut Reader) -> bool {
         if !self.tuned.binned.as_ref().is_some_and(Binned::is_waiting) {
@@ -118,7 +129,7 @@ impl Replay {
     }
 
     fn read_and_run(&mut self, reader: &mut Reader, memory: &mut Memory) -> Result<bool, ReplayError> {
-        let chunk = reader.fill()?;
+        let chunk = if self.wants_runs() { reader.fill_up_to_runs()? } else { reader.fill()? };
         let padded;
         let records = match chunk.len() {
             0 => return Ok(false),

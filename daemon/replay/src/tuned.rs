@@ -18,7 +18,7 @@ use crate::{batched, fused};
 pub(crate) const STEP_BYTES: usize = 64 << 10;
 const _: () = assert!(STEP_BYTES / RECORD_HEAD <= Bins::STEP);
 /// Batching pays when more than one access in this many misses the TLB.
-const ACCESSES_PER_MISS: u64 = 6;
+pub(crate) const ACCESSES_PER_MISS: u64 = 6;
 /// The steps that are batched before the fused loop is tried again. They double for as long as it keeps missing.
 const BATCHED_STEPS: [u32; 2] = [2, 256];
 /// Once they have doubled to this many, the misses are no passing burst, and bins may take over.
@@ -37,6 +37,16 @@ pub(crate) struct Tuned {
 }
 
 impl Tuned {
+    /// Whether the last steps missed the TLB often, or left accesses waiting in bins.
+    pub(crate) fn is_missing(&self) -> bool {
+        self.last_batched_steps > 0 || self.binned.as_ref().is_some_and(Binned::is_waiting)
+    }
+
+    /// Starts with batches, since another loop has just missed often.
+    pub(crate) fn expect_misses(&mut self) {
+        (self.batched_steps_left, self.last_batched_steps) = (BATCHED_STEPS[0], BATCHED_STEPS[0]);
+    }
+
     /// Replays while the cursor holds a record, with the widest instructions that this processor has.
     pub(crate) fn run(
         &mut self,

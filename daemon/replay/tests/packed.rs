@@ -24,12 +24,13 @@ fn replay(trace: &[u8], skip_fetches: bool, new_memory: impl Fn() -> Memory) -> 
         file.write_all_at(trace, 0).unwrap();
         let options = ReadOptions { skip_fetches, ..ReadOptions::default() };
         let mut reader = Reader::open(file, &options, &Mapper::default()).unwrap();
-        let (mut replay, mut memory) = (Replay::new(backend), new_memory());
+        let (mut replay, mut memory) = (Replay::new(backend).with_bins(1), new_memory());
         let ended = loop {
             match replay.step(&mut reader, &mut memory) {
                 Ok(true) => {}
                 Ok(false) => break Ok(memory.digest().unwrap()),
-                Err(error) => break Err(error.to_string()),
+                // The rest tells how much memory is in use, which depends on the backend.
+                Err(error) => break Err(error.to_string().split(", with").next().unwrap().to_owned()),
             }
         };
         (replay.totals(), ended)
@@ -79,6 +80,23 @@ fn code_that_was_there_before_is_fetched() {
         memory
     };
     assert_eq!(replay(&trace, false, loaded).0.load_checksum, 10 * (1 + 2 + 3));
+}
+
+#[test]
+fn code_that_is_written_while_another_loop_has_taken_over_is_fetched() {
+    let trace = packed(|writer| {
+        let spin = |writer: &mut Writer<_>| (0..100_000).for_each(|_| writer.fetch(CODE, 4).unwrap());
+        spin(writer);
+        // These pages share a line of the TLB, so every store misses.
+        for turn in 0..60_000 {
+            writer.store((1 + turn % 7) << 32, &[1]).unwrap();
+            if turn == 50_000 {
+                writer.store(CODE, &[1]).unwrap();
+            }
+        }
+        spin(writer);
+    });
+    assert_eq!(replay(&trace, false, empty).0.load_checksum, (160_002..=260_001).sum());
 }
 
 #[test]

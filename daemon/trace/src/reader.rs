@@ -204,6 +204,12 @@ impl Reader {
         }
     }
 
+    /// [`fill`](Self::fill), but of a packed trace it gives the records that wait, however few, before it makes more.
+    #[doc(hidden)]
+    pub fn fill_up_to_runs(&mut self) -> Result<&[u8]> {
+        if self.format == Format::PACKED && !self.chunk().is_empty() { Ok(self.chunk()) } else { self.fill() }
+    }
+
     /// Before anything is read, passes over as many of the first `accesses` as it can without decoding them, and gives
     /// their number. That is whole chunks of a packed trace, and nothing of another format.
     pub fn seek(&mut self, accesses: u64) -> Result<u64> {

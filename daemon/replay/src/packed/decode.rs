@@ -6,8 +6,11 @@
 use std::collections::HashMap;
 
 use faultline_memory::PAGE_SIZE;
-use faultline_memory::engine::{Cached, Width};
+use faultline_memory::engine::{Cached, Width, prefetch};
 use faultline_trace::packed::{Defined, Kind, Numbers, Operand, Piece, Stretch, Value};
+
+/// How far ahead the numbers are fetched, in bytes. Another core has just written them.
+const AHEAD: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
@@ -87,14 +90,16 @@ pub(super) struct Plans {
     pages: HashMap<u64, Option<Vec<u32>>, rustc_hash::FxBuildHasher>,
 }
 
-/// Passes the next run, and gives its block's number and plan. `None` if no run of a known block is at hand.
+/// Passes the next run, and gives its block's number and plan. `None` if only `kept` numbers are left, or no run of a known block.
 #[inline(always)]
 pub(super) fn next_run<'a>(
     plans: &'a [Plan],
     numbers: &mut Numbers<'_>,
+    kept: u32,
     variables: &mut [u64],
 ) -> Option<(usize, &'a Plan)> {
-    let block = numbers.block()?;
+    prefetch(numbers.as_ptr().wrapping_add(AHEAD));
+    let block = numbers.block(kept)?;
     let plan = plans.get(block)?;
     numbers.pass(variables, plan.first_variable as usize, plan.variables as usize).then_some((block, plan))
 }
@@ -123,23 +128,28 @@ impl Plans {
         }
     }
 
-    /// Whether a store of `width` bytes at `address` puts a plan out of date.
-    pub(super) fn is_watching(&self, address: u64, width: Width) -> bool {
-        pages(address, width).into_iter().any(|page| self.is_watched(page))
+    /// Brings the loads from the pages of a store back into their plans, and says whether there were any.
+    pub(super) fn note_store(&mut self, address: u64, width: Width, stretch: &Stretch<'_>) -> bool {
+        let [first, last] = pages(address, width);
+        self.note_written(first, stretch) | (last != first && self.note_written(last, stretch))
     }
 
-    fn is_watched(&self, page: u64) -> bool {
-        matches!(self.pages.get(&page), Some(Some(_)))
-    }
-
-    /// Brings the loads from the pages of such a store back into their plans.
-    pub(super) fn note_store(&mut self, address: u64, width: Width, stretch: &Stretch<'_>) {
-        for page in pages(address, width) {
-            for block in self.pages.get_mut(&page).and_then(Option::take).unwrap_or_default() {
-                let defined = &stretch.blocks[block as usize];
-                self.plans[block as usize] = plan(defined, stretch.skips_fetches, |page| self.is_watched(page));
-            }
+    /// Does the same for the stores of another loop.
+    pub(super) fn look_again(&mut self, stretch: &Stretch<'_>, port: &mut Cached<'_>) {
+        let watched = self.pages.iter().filter(|(_, blocks)| blocks.is_some()).map(|(&page, _)| page);
+        let written: Vec<u64> = watched.filter(|page| !port.is_unwritten(page * PAGE_SIZE as u64)).collect();
+        for page in written {
+            self.note_written(page, stretch);
         }
+    }
+
+    fn note_written(&mut self, page: u64, stretch: &Stretch<'_>) -> bool {
+        let Some(blocks) = self.pages.get_mut(&page).and_then(Option::take) else { return false };
+        for block in blocks {
+            let is_unwritten = |page| matches!(self.pages.get(&page), Some(Some(_)));
+            self.plans[block as usize] = plan(&stretch.blocks[block as usize], stretch.skips_fetches, is_unwritten);
+        }
+        true
     }
 }
 

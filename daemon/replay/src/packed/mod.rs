@@ -1,4 +1,6 @@
 //! The `fast` backend's loop for a packed trace. It takes a block's run at a time, and makes no raw records.
+//!
+//! The hot loop does only what the TLB holds, and so has no call in it. A run that misses is finished outside it.
 
 mod decode;
 
@@ -7,35 +9,30 @@ use faultline_memory::{Error, Memory};
 use faultline_trace::Flaw;
 use faultline_trace::packed::{Runs, Stretch};
 
-use self::decode::{Action, Op, Plans, next_run};
+use self::decode::{Action, Op, Plan, Plans, next_run};
 use crate::replay::ReplayError;
 use crate::totals::Totals;
+use crate::tuned::ACCESSES_PER_MISS;
 
-/// A step ends with the run that brings it to this many accesses.
-const STEP_ACCESSES: u64 = 16 << 10;
+/// A step ends with the run that brings it to this many numbers. In a real program, each stands for about four accesses.
+const STEP_NUMBERS: usize = 4 << 10;
 
 /// The state of a packed replay between steps.
 #[derive(Default)]
 pub(crate) struct Packed {
     plans: Plans,
-}
-
-/// Why a run was left after one of its accesses.
-enum Break {
-    /// It stored to a page that plans take for unwritten.
-    Stored,
-    Failed(Box<Error>),
-}
-
-/// A run that was left at `op`. The totals do not count it yet, but for the checksum.
-struct Unfinished {
-    block: usize,
-    op: Op,
-    why: Break,
+    /// Whether the last step missed the TLB so often that the loops over raw records should take over.
+    is_missing: bool,
 }
 
 impl Packed {
+    pub(crate) fn is_missing(&self) -> bool {
+        self.is_missing
+    }
+
     /// Replays the next few thousand accesses. Gives false when the trace has ended.
+    ///
+    /// Other loops may have stored to `memory` since the last step only if that one was missing.
     pub(crate) fn step(
         &mut self,
         runs: &mut Runs,
@@ -45,143 +42,161 @@ impl Packed {
         match runs.next_stretch(|stretch| self.take(stretch, memory, totals))? {
             None => Ok(false),
             Some(Ok(())) => Ok(true),
-            Some(Err(cause)) => Err(match *cause {
-                Error::PastEnd { address, len } => runs.error(Flaw::PastTheEnd { address, size: len }).into(),
-                _ => ReplayError::Memory { position: totals.accesses + 1, cause },
-            }),
+            Some(Err(Error::PastEnd { address, len })) => {
+                Err(runs.error(Flaw::PastTheEnd { address, size: len }).into())
+            }
+            Some(Err(cause)) => Err(ReplayError::Memory { position: totals.accesses + 1, cause: cause.into() }),
         }
     }
 
-    fn take(&mut self, stretch: &mut Stretch<'_>, memory: &mut Memory, totals: &mut Totals) -> Result<(), Box<Error>> {
-        self.plans.catch_up(stretch, &mut Cached::new(memory));
+    fn take(&mut self, stretch: &mut Stretch<'_>, memory: &mut Memory, totals: &mut Totals) -> Result<(), Error> {
+        let port = &mut Cached::new(memory);
+        self.plans.catch_up(stretch, port);
+        if self.is_missing {
+            self.plans.look_again(stretch, port);
+        }
+        let (start, misses) = (totals.accesses, port.misses());
         // The trace may count its positions from a part that was skipped when it was written.
-        let origin = stretch.position.wrapping_sub(totals.accesses);
-        let finished = match run(&self.plans, stretch, memory, totals, origin) {
-            Ok(()) => Ok(()),
-            Err(unfinished) => self.finish(unfinished, stretch, memory, totals, origin),
-        };
-        stretch.position = origin.wrapping_add(totals.accesses);
-        finished
+        let origin = stretch.position.wrapping_sub(start);
+        let step = Step { origin, kept: stretch.numbers.left().saturating_sub(STEP_NUMBERS) as u32 };
+        while let Some((block, ordinal)) = step.run(self.plans.all(), stretch, port, totals) {
+            self.finish(block, ordinal, step, stretch, port, totals)?;
+        }
+        stretch.position = step.origin.wrapping_add(totals.accesses);
+        self.is_missing =
+            (port.misses() - misses) * ACCESSES_PER_MISS > (totals.accesses - start).max(STEP_NUMBERS as u64);
+        Ok(())
     }
 
-    /// Does the rest of a run by the plan that holds now, or counts its accesses up to the one that failed.
-    #[cold]
+    /// Does a run from its access `ordinal` on, and counts it. On failure it counts those before the one that failed.
     fn finish(
         &mut self,
-        Unfinished { block, mut op, mut why }: Unfinished,
+        block: usize,
+        ordinal: u32,
+        step: Step,
         stretch: &Stretch<'_>,
-        memory: &mut Memory,
+        port: &mut Cached<'_>,
         totals: &mut Totals,
-        origin: u64,
-    ) -> Result<(), Box<Error>> {
-        let port = &mut Cached::new(memory);
-        loop {
-            if let Break::Failed(cause) = why {
-                let before = self.plans.all()[block].ops.iter().take_while(|earlier| earlier.ordinal < op.ordinal);
-                totals.stores += before.filter(|earlier| earlier.action != Action::Load).count() as u64;
-                totals.accesses += u64::from(op.ordinal) - 1;
-                return Err(cause);
+    ) -> Result<(), Error> {
+        let index_of = |plan: &Plan, ordinal| plan.ops.partition_point(|earlier| earlier.ordinal < ordinal);
+        let mut index = index_of(&self.plans.all()[block], ordinal);
+        while let Some(&op) = self.plans.all()[block].ops.get(index) {
+            index += 1;
+            if step.do_if_cached(&op, stretch.variables, port, totals.accesses, &mut totals.load_checksum) {
+                continue;
             }
-            self.plans.note_store(op.address(stretch.variables), op.width, stretch);
-            let plan = &self.plans.all()[block];
-            let rest = &plan.ops[plan.ops.partition_point(|done| done.ordinal <= op.ordinal)..];
-            let Err((left_at, cause)) = do_ops(rest, &self.plans, stretch.variables, port, totals, origin) else {
-                totals.accesses += u64::from(plan.accesses);
-                totals.stores += u64::from(plan.stores);
-                return Ok(());
+            let address = op.address(stretch.variables);
+            let loaded = match op.action {
+                Action::Load => port.load(address, op.width),
+                _ => port.store(address, op.width, step.value(&op, stretch.variables, totals.accesses)).map(|()| 0),
             };
-            (op, why) = (*left_at, cause);
-        }
-    }
-}
-
-/// Replays a step's worth of runs, with the widest instructions that this processor has.
-fn run(
-    plans: &Plans,
-    stretch: &mut Stretch<'_>,
-    memory: &mut Memory,
-    totals: &mut Totals,
-    origin: u64,
-) -> Result<(), Unfinished> {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
-        // SAFETY: the processor has both extensions.
-        return unsafe { run_with_avx2(plans, stretch, memory, totals, origin) };
-    }
-    run_anywhere(plans, stretch, memory, totals, origin)
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,bmi2")]
-fn run_with_avx2(
-    plans: &Plans,
-    stretch: &mut Stretch<'_>,
-    memory: &mut Memory,
-    totals: &mut Totals,
-    origin: u64,
-) -> Result<(), Unfinished> {
-    run_anywhere(plans, stretch, memory, totals, origin)
-}
-
-#[inline(always)]
-fn run_anywhere(
-    plans: &Plans,
-    stretch: &mut Stretch<'_>,
-    memory: &mut Memory,
-    totals: &mut Totals,
-    origin: u64,
-) -> Result<(), Unfinished> {
-    // Copies, which the compiler can keep in registers: a store to the guest might alias the originals.
-    let (mut numbers, variables, mut sum) = (stretch.numbers, &mut *stretch.variables, *totals);
-    let (port, all_plans) = (&mut Cached::new(memory), plans.all());
-    let (end, mut result) = (sum.accesses + STEP_ACCESSES, Ok(()));
-    while sum.accesses < end
-        && let Some((block, plan)) = next_run(all_plans, &mut numbers, variables)
-    {
-        if let Err((&op, why)) = do_ops(&plan.ops, plans, variables, port, &mut sum, origin) {
-            result = Err(Unfinished { block, op, why });
-            break;
-        }
-        sum.accesses += u64::from(plan.accesses);
-        sum.stores += u64::from(plan.stores);
-    }
-    (stretch.numbers, *totals) = (numbers, sum);
-    result
-}
-
-/// Does `ops` of a run that comes after `totals.accesses`, and adds their loads to the checksum.
-#[inline(always)]
-fn do_ops<'a>(
-    ops: &'a [Op],
-    plans: &Plans,
-    variables: &[u64],
-    port: &mut Cached<'_>,
-    totals: &mut Totals,
-    origin: u64,
-) -> Result<(), (&'a Op, Break)> {
-    for op in ops {
-        let failed = |error| (op, failure(error));
-        let address = op.address(variables);
-        if op.action == Action::Load {
-            let loaded = port.load(address, op.width).map_err(failed)?;
-            let position = totals.accesses + u64::from(op.ordinal);
-            totals.load_checksum = totals.load_checksum.wrapping_add(loaded.wrapping_mul(position));
-            continue;
-        }
-        let value = op.value(variables, origin.wrapping_add(totals.accesses));
-        // The page cache holds no unwritten page for writing, so only a miss can be a store to one.
-        if !port.store_if_cached(address, op.width, value) {
-            std::hint::cold_path();
-            port.store(address, op.width, value).map_err(failed)?;
-            if plans.is_watching(address, op.width) {
-                return Err((op, Break::Stored));
+            let loaded = loaded.inspect_err(|_| {
+                let before = &self.plans.all()[block].ops[..index - 1];
+                totals.stores += before.iter().filter(|earlier| earlier.action != Action::Load).count() as u64;
+                totals.accesses += u64::from(op.ordinal) - 1;
+            })?;
+            add_load(&mut totals.load_checksum, loaded, &op, totals.accesses);
+            // The TLB holds no unwritten page for writing, so the first store to one comes this way.
+            if op.action != Action::Load && self.plans.note_store(address, op.width, stretch) {
+                index = index_of(&self.plans.all()[block], op.ordinal + 1);
             }
         }
+        let plan = &self.plans.all()[block];
+        totals.accesses += u64::from(plan.accesses);
+        totals.stores += u64::from(plan.stores);
+        Ok(())
     }
-    Ok(())
 }
 
-#[cold]
-fn failure(error: Error) -> Break {
-    Break::Failed(Box::new(error))
+/// What is the same for all runs of a step.
+#[derive(Clone, Copy)]
+struct Step {
+    /// What the trace's positions are ahead of the totals.
+    origin: u64,
+    /// The numbers that are left to later steps.
+    kept: u32,
+}
+
+/// The block whose run met a miss, and the ordinal of that access. The totals have the run's loads so far in their
+/// checksum, and do not count it.
+type Miss = (usize, u32);
+
+impl Step {
+    /// Replays runs up to the end or a miss, with the widest instructions that this processor has.
+    fn run(
+        self,
+        plans: &[Plan],
+        stretch: &mut Stretch<'_>,
+        port: &mut Cached<'_>,
+        totals: &mut Totals,
+    ) -> Option<Miss> {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
+            // SAFETY: the processor has both extensions.
+            return unsafe { self.run_with_avx2(plans, stretch, port, totals) };
+        }
+        self.run_anywhere(plans, stretch, port, totals)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,bmi2")]
+    fn run_with_avx2(
+        self,
+        plans: &[Plan],
+        stretch: &mut Stretch<'_>,
+        port: &mut Cached<'_>,
+        totals: &mut Totals,
+    ) -> Option<Miss> {
+        self.run_anywhere(plans, stretch, port, totals)
+    }
+
+    #[inline(always)]
+    fn run_anywhere(
+        self,
+        plans: &[Plan],
+        stretch: &mut Stretch<'_>,
+        port: &mut Cached<'_>,
+        totals: &mut Totals,
+    ) -> Option<Miss> {
+        // Copies, which the compiler can keep in registers: a store to the guest might alias the originals.
+        let (mut numbers, variables) = (stretch.numbers, &mut *stretch.variables);
+        let (mut done, mut stores, mut checksum) = (totals.accesses, 0u32, totals.load_checksum);
+        let mut miss = None;
+        'runs: while let Some((block, plan)) = next_run(plans, &mut numbers, self.kept, variables) {
+            for op in &plan.ops {
+                if !self.do_if_cached(op, variables, port, done, &mut checksum) {
+                    std::hint::cold_path();
+                    miss = Some((block, op.ordinal));
+                    break 'runs;
+                }
+            }
+            done += u64::from(plan.accesses);
+            stores += plan.stores;
+        }
+        stretch.numbers = numbers;
+        *totals = Totals { accesses: done, stores: totals.stores + u64::from(stores), load_checksum: checksum };
+        miss
+    }
+
+    /// Does an access of a run that comes after `done` accesses, if the TLB holds its page. Says whether it did.
+    #[inline(always)]
+    fn do_if_cached(self, op: &Op, variables: &[u64], port: &mut Cached<'_>, done: u64, checksum: &mut u64) -> bool {
+        let address = op.address(variables);
+        match op.action {
+            Action::Load => {
+                port.load_if_cached(address, op.width).map(|loaded| add_load(checksum, loaded, op, done)).is_some()
+            }
+            _ => port.store_if_cached(address, op.width, self.value(op, variables, done)),
+        }
+    }
+
+    #[inline(always)]
+    fn value(self, op: &Op, variables: &[u64], done: u64) -> u64 {
+        op.value(variables, self.origin.wrapping_add(done))
+    }
+}
+
+#[inline(always)]
+fn add_load(checksum: &mut u64, loaded: u64, op: &Op, done: u64) {
+    *checksum = checksum.wrapping_add(loaded.wrapping_mul(done + u64::from(op.ordinal)));
 }

@@ -11,6 +11,8 @@ mod chunk;
 mod encoder;
 mod finder;
 mod numbers;
+#[cfg(target_arch = "x86_64")]
+mod numbers_avx2;
 mod repack;
 mod runs;
 mod unpacker;

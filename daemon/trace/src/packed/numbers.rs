@@ -2,6 +2,9 @@
 //!
 //! Lengths of one to three bytes alternate at random, so both directions avoid a branch for each byte.
 
+#[cfg(target_arch = "x86_64")]
+use super::numbers_avx2;
+
 /// The bytes of the longest number.
 const LONGEST: usize = 10;
 
@@ -104,6 +107,23 @@ pub(super) struct NumberReader {
 impl NumberReader {
     /// Writes each number that ends in `bytes` to `out`, which is at least as long, and gives how many did.
     pub(super) fn read(&mut self, bytes: &[u8], out: &mut [[u8; 8]]) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        if numbers_avx2::is_available() {
+            let (mut rest, mut count) = (bytes, 0);
+            while !rest.is_empty() {
+                // A number that began in the last portion, is very long, or lies at the end.
+                let length = rest.iter().position(|&byte| byte < 0x80).map_or(rest.len(), |last| last + 1);
+                count += self.read_bytewise(&rest[..length], &mut out[count..]);
+                // SAFETY: the processor has the extensions.
+                let (used, found) = unsafe { numbers_avx2::read(&rest[length..], &mut out[count..]) };
+                (rest, count) = (&rest[length + used..], count + found);
+            }
+            return count;
+        }
+        self.read_bytewise(bytes, out)
+    }
+
+    fn read_bytewise(&mut self, bytes: &[u8], out: &mut [[u8; 8]]) -> usize {
         let (mut partial, mut shift, mut count) = (self.partial, self.shift, 0);
         for &byte in bytes {
             let continues = i64::from(byte.cast_signed() >> 7).cast_unsigned();
@@ -137,12 +157,15 @@ mod tests {
         }
         assert_eq!(writer.bytes(), expected);
 
-        let (mut reader, mut read) = (NumberReader::default(), Vec::new());
-        for portion in expected.chunks(7) {
-            let mut out = [[0; 8]; 7];
-            let count = reader.read(portion, &mut out);
-            read.extend(out[..count].iter().copied().map(u64::from_le_bytes));
+        for read_portion in [NumberReader::read, NumberReader::read_bytewise] {
+            for length in [1, 7, 8, 29, 1000] {
+                let (mut reader, mut read, mut out) = (NumberReader::default(), Vec::new(), vec![[0; 8]; length]);
+                for portion in expected.chunks(length) {
+                    let count = read_portion(&mut reader, portion, &mut out);
+                    read.extend(out[..count].iter().copied().map(u64::from_le_bytes));
+                }
+                assert_eq!(read, numbers);
+            }
         }
-        assert_eq!(read, numbers);
     }
 }

@@ -1,5 +1,6 @@
 //! Reads a packed trace as runs of blocks. The `fast` replay takes them as they are, and all else as records.
 
+use bytemuck::{Pod, Zeroable};
 use faultline_mapping::Mapper;
 
 use super::block::{Block, MAX_DESCRIPTION, MAX_VARIABLES, MAX_WEIGHT, Step, Value, accesses_in};
@@ -14,9 +15,13 @@ use crate::{ReadOptions, Values};
 
 /// Variables are updated this many at a time, with no branch on their count. Each block has room for a multiple of it.
 pub const LANES: usize = 4;
-/// The numbers at hand hold any description or run, unless their section ends first.
-const WANTED_NUMBERS: usize = MAX_DESCRIPTION;
-const _: () = assert!(WANTED_NUMBERS > 1 + MAX_VARIABLES && 8 * (WANTED_NUMBERS + LANES) <= LOOKAHEAD);
+// A source can hold any description or run in one piece.
+const _: () = assert!(8 * MAX_DESCRIPTION <= LOOKAHEAD && 8 * (1 + MAX_VARIABLES + LANES) <= LOOKAHEAD);
+
+/// Variables that are updated together, and so should lie in one cache line.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C, align(32))]
+struct Lanes([u64; LANES]);
 
 /// A block that has been described.
 pub struct Defined {
@@ -42,10 +47,16 @@ impl Numbers<'_> {
         self.0.len() - LANES
     }
 
-    /// The number of the next run's block.
+    /// The number of the next run's block, if more than `kept` numbers are left.
     #[inline(always)]
-    pub fn block(self) -> Option<usize> {
-        (self.0.len() > LANES).then(|| u64::from_le_bytes(self.0[0]) as usize)
+    pub fn block(self, kept: u32) -> Option<usize> {
+        (self.0.len() > kept as usize + LANES).then(|| u64::from_le_bytes(self.0[0]) as usize)
+    }
+
+    /// Where they start, for prefetching.
+    #[inline(always)]
+    pub fn as_ptr(self) -> *const u8 {
+        self.0.as_ptr().cast()
     }
 
     /// Passes the next run, whose block has `count` variables from `first` on, and updates those. If the numbers end
@@ -55,20 +66,26 @@ impl Numbers<'_> {
         if self.0.len() < 1 + count + LANES {
             return false;
         }
-        let mut done = 0;
-        loop {
-            let lanes: &mut [u64; LANES] =
-                variables[first + done..].first_chunk_mut().expect("a block has whole lanes");
-            let numbers: [[u8; 8]; LANES] = *self.0[1 + done..].first_chunk().expect("a lane's worth follows");
-            *lanes = std::array::from_fn(|lane| lanes[lane].wrapping_add(unzigzag(u64::from_le_bytes(numbers[lane]))));
+        update(&mut variables[first..first + LANES], &self.0[1..=LANES]);
+        let mut done = LANES;
+        while done < count {
+            update(&mut variables[first + done..first + done + LANES], &self.0[1 + done..1 + done + LANES]);
             done += LANES;
-            if done >= count {
-                break;
-            }
         }
         self.0 = &self.0[1 + count..];
         true
     }
+}
+
+/// Adds [`LANES`] differences to as many variables.
+#[inline(always)]
+fn update(variables: &mut [u64], numbers: &[[u8; 8]]) {
+    // Reading them all before writing any lets the compiler use one vector.
+    let mut sums = [0; LANES];
+    for (lane, sum) in sums.iter_mut().enumerate() {
+        *sum = variables[lane].wrapping_add(unzigzag(u64::from_le_bytes(numbers[lane])));
+    }
+    variables.copy_from_slice(&sums);
 }
 
 /// Some runs, with all that they need. Whoever takes them moves `numbers` and `position` on, by whole runs.
@@ -92,7 +109,7 @@ impl Stretch<'_> {
     /// block is at hand.
     #[inline(always)]
     pub(super) fn next_run(&mut self) -> Option<(usize, &Block, &[u64])> {
-        let number = self.numbers.block()?;
+        let number = self.numbers.block(0)?;
         let Defined { block, first_variable, accesses } = self.blocks.get(number)?;
         self.numbers.pass(self.variables, *first_variable, block.variables()).then(|| {
             self.position = self.position.wrapping_add(*accesses);
@@ -115,8 +132,9 @@ pub struct Runs {
     position: u64,
     blocks: Vec<Defined>,
     weight: u64,
+    most_variables: usize,
     generation: u64,
-    variables: Vec<u64>,
+    variables: Vec<Lanes>,
     values_made_up: bool,
     accesses_skipped: u64,
     is_cut_off: bool,
@@ -138,8 +156,9 @@ impl Runs {
             position: 0,
             blocks: Vec::new(),
             weight: 0,
+            most_variables: 0,
             generation: 0,
-            variables: vec![0; LANES],
+            variables: vec![Lanes::default()],
             values_made_up: false,
             accesses_skipped: 0,
             is_cut_off: false,
@@ -167,7 +186,7 @@ impl Runs {
             return Ok(None);
         }
         let words = self.words.as_mut().expect("finding runs has started the reading");
-        words.want(8 * (self.left.min(WANTED_NUMBERS) + LANES))?;
+        words.want(8 * (self.left.min(1 + self.most_variables) + LANES))?;
         let at_hand = words.bytes().as_chunks().0;
         let numbers = Numbers(&at_hand[..at_hand.len().min(self.left + LANES)]);
         let mut stretch = Stretch {
@@ -175,7 +194,7 @@ impl Runs {
             position: self.position,
             blocks: &self.blocks,
             generation: self.generation,
-            variables: &mut self.variables,
+            variables: bytemuck::cast_slice_mut(&mut self.variables),
             skips_fetches: self.options.skip_fetches,
         };
         let outcome = take(&mut stretch);
@@ -229,7 +248,7 @@ impl Runs {
         }
         if header.flags & FORGETS != 0 {
             self.blocks.clear();
-            self.variables.truncate(LANES);
+            self.variables.truncate(1);
             (self.weight, self.generation) = (0, self.generation + 1);
         }
         self.read_descriptions(words, header.descriptions.numbers as usize)?;
@@ -243,14 +262,14 @@ impl Runs {
         }
         (self.left, self.end_position) = (header.runs.numbers as usize, Some(end));
         if self.left > 0 {
-            self.variables.fill(0);
+            self.variables.fill(Lanes::default());
         }
         Ok(true)
     }
 
     fn read_descriptions(&mut self, words: &mut Source, mut left: usize) -> Result<()> {
         while left > 0 {
-            words.want(8 * left.min(WANTED_NUMBERS))?;
+            words.want(8 * left.min(MAX_DESCRIPTION))?;
             let mut numbers = words.bytes().as_chunks().0.iter().take(left).copied().map(u64::from_le_bytes);
             let before = numbers.len();
             let block = Block::from_description(&mut numbers).and_then(|block| self.define(block));
@@ -271,8 +290,9 @@ impl Runs {
         if self.options.values == Values::Zero {
             block.zero_made_up_values();
         }
-        let first_variable = self.variables.len();
-        self.variables.resize(first_variable + block.variables().max(1).next_multiple_of(LANES), 0);
+        self.most_variables = self.most_variables.max(block.variables());
+        let first_variable = LANES * self.variables.len();
+        self.variables.resize(self.variables.len() + block.variables().div_ceil(LANES).max(1), Lanes::default());
         let accesses = block.accesses - if self.options.skip_fetches { block.fetch_accesses } else { 0 };
         self.blocks.push(Defined { block, first_variable, accesses });
         Ok(())
