@@ -1,8 +1,9 @@
 //! The engine and statistics of `compare` and `tune`.
 //!
 //! A [`Plan`] names several arms. [`compare`] runs them against each other, each run in a fresh process, and gives a
-//! [`Comparison`]. [`sweep`] does that for each of several traces. Nothing here parses arguments or prints: what must
-//! reach the user on the way goes through a [`Frontend`].
+//! [`Comparison`]. [`sweep`] does that for each of several traces, and [`tune`] searches for the setting that makes a
+//! command fastest. Nothing here parses arguments or prints: what must reach the user on the way goes through a
+//! [`Frontend`].
 
 mod arm;
 mod comparison;
@@ -14,6 +15,7 @@ mod order;
 mod statistics;
 pub mod sweep;
 pub mod text;
+pub mod tune;
 mod verdict;
 
 pub use arm::{Arm, Flag, Footprint, ProbedRun, Run, Setup};

@@ -26,6 +26,7 @@ const EXAMPLES: &str = "\
 Examples:
   faultline capture -o ls.flt -- ls       record a program's loads and stores
   faultline stat ls.flt                   replay them and see where the time went
+  faultline tune -- ./program             find the setting that makes a program faster
   faultline doctor                        see what can be measured on this machine";
 
 #[derive(Subcommand)]

@@ -28,12 +28,14 @@ pub(crate) struct Runner<'a> {
     stat_options: &'a [String],
     /// The replays' remarks that were shown already.
     remarks: BTreeSet<String>,
+    /// How many runs were started.
+    pub(crate) runs: usize,
 }
 
 impl<'a> Runner<'a> {
     pub(crate) fn new(frontend: &'a dyn Frontend, trace: Option<&'a Path>, stat_options: &'a [String]) -> Result<Self> {
         let input = if trace.is_some() { Input::Empty } else { Input::standard()? };
-        Ok(Self { frontend, trace, input, stat_options, remarks: BTreeSet::new() })
+        Ok(Self { frontend, trace, input, stat_options, remarks: BTreeSet::new(), runs: 0 })
     }
 
     /// A run whose output the user gets to see, on standard error.
@@ -55,6 +57,20 @@ impl<'a> Runner<'a> {
         self.unprobed(arm, memory_bytes, Stdio::null(), &scratch()?, Watch::default())
     }
 
+    /// A command's timed run, with a checksum of its standard output.
+    pub(crate) fn checked(&mut self, arm: &Setup, memory_bytes: u64, watch: Watch) -> Result<Option<(Run, u32)>> {
+        let mut printed = scratch()?;
+        let Some(run) = self.unprobed(arm, memory_bytes, printed.try_clone()?.into(), &scratch()?, watch)? else {
+            return Ok(None);
+        };
+        let mut checksum = flate2::CrcWriter::new(io::sink());
+        printed
+            .rewind()
+            .and_then(|()| io::copy(&mut printed, &mut checksum))
+            .context("cannot read the command's output")?;
+        Ok(Some((run, checksum.crc().sum())))
+    }
+
     /// Tries the options for `stat` on an empty trace, so that a wrong one costs no measurements.
     pub(crate) fn check_stat_options(&self) -> Result<()> {
         if !self.stat_options.is_empty() {
@@ -72,6 +88,7 @@ impl<'a> Runner<'a> {
             Some(trace) => stat.args(&arm.arguments).arg(trace_argument(trace)),
             None => stat.arg(format!("--launch={}", serde_json::to_string(&arm.launch)?)).arg("--").args(&arm.words),
         };
+        self.runs += 1;
         command::prepare(arm, self.frontend)?;
         prime(memory_bytes);
         let answer = self.input.feed(stat, |stat| ask(stat, &scratch()?, self.frontend));
@@ -87,6 +104,7 @@ impl<'a> Runner<'a> {
         said: &File,
         watch: Watch,
     ) -> Result<Option<Run>> {
+        self.runs += 1;
         command::prepare(arm, self.frontend)?;
         let primed_bytes = prime(memory_bytes);
         let run = if self.frontend.is_interrupted() {

@@ -22,27 +22,28 @@ const COLOURS: [&str; 10] =
 
 /// The pictures for which there is data.
 pub(super) fn all(arms: &[Arm], labels: &[String]) -> impl Iterator<Item = String> {
-    [intervals(arms, labels), runs(arms, labels), accounts(arms, labels), latencies(arms, labels)].into_iter().flatten()
+    let speeds: Vec<_> = labels.iter().zip(arms).map(|(label, arm)| (label.as_str(), arm.speed)).collect();
+    [intervals(&speeds), runs(arms, labels), accounts(arms, labels), latencies(arms, labels)].into_iter().flatten()
 }
 
 /// Each arm's speed against the first's, with its interval, on a logarithmic axis.
-fn intervals(arms: &[Arm], labels: &[String]) -> Option<String> {
+pub(super) fn intervals(arms: &[(&str, Option<Ratio>)]) -> Option<String> {
     let ends = |speed: Ratio| speed.interval.unwrap_or([speed.ratio; 2]);
-    let logs = arms.iter().filter_map(|arm| arm.speed).flat_map(ends).map(f64::ln);
+    let logs = arms.iter().filter_map(|(_, speed)| *speed).flat_map(ends).map(f64::ln);
     let (low, high) = (logs.clone().reduce(f64::min)?.min(0.0), logs.reduce(f64::max)?.max(0.0));
     let margin = (high - low).max(0.01) * 0.08;
     let x = |ratio: f64| across((ratio.ln() - low + margin) / (high - low + 2.0 * margin));
     let bottom = TOP + LANE * arms.len() as f64;
-    let mut svg = Svg::new(&format!("Speed against {}, with 95% intervals: right is faster", labels[0]));
+    let mut svg = Svg::new(&format!("Speed against {}, with 95% intervals: right is faster", arms[0].0));
     for step in 0..=4 {
         let ratio = (low + (high - low) * f64::from(step) / 4.0).exp();
         svg.grid_line((x(ratio), TOP), (x(ratio), bottom));
         svg.text((x(ratio), bottom + 14.0), "middle", &format!("{}x", factor(ratio)));
     }
     svg.line(&[(x(1.0), TOP), (x(1.0), bottom)], "var(--muted)", 1.5);
-    for (index, arm) in arms.iter().enumerate() {
-        let y = svg.lane(index, &labels[index]);
-        let speed = arm.speed.unwrap_or(Ratio { ratio: 1.0, interval: None });
+    for (index, (label, speed)) in arms.iter().enumerate() {
+        let y = svg.lane(index, label);
+        let speed = speed.unwrap_or(Ratio { ratio: 1.0, interval: None });
         let figures = format!("{}x ({})", factor(speed.ratio), known(speed.interval, span));
         svg.line(&ends(speed).map(|end| (x(end), y)), colour(index), 4.0);
         svg.dot((x(speed.ratio), y), colour(index), false, &figures);
@@ -52,7 +53,7 @@ fn intervals(arms: &[Arm], labels: &[String]) -> Option<String> {
 }
 
 /// Every timed run, by round.
-fn runs(arms: &[Arm], labels: &[String]) -> Option<String> {
+pub(super) fn runs(arms: &[Arm], labels: &[String]) -> Option<String> {
     let longest = *arms.iter().flat_map(|arm| &arm.runs_ns).max()?;
     let (rounds, bottom) = (arms[0].runs.len(), TOP + 200.0);
     let x = |round: usize| across((round as f64 + 0.5) / rounds as f64);

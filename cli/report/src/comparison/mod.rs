@@ -1,4 +1,4 @@
-//! The reports of comparisons and sweeps.
+//! The reports of comparisons, sweeps and tunings.
 
 mod figures;
 mod layout;
@@ -6,6 +6,7 @@ mod spreadsheet;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 use faultline_compare::Comparison;
 

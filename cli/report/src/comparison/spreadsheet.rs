@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
+use super::tuning::assignments;
 use faultline_account::text::printable;
 use faultline_compare::sweep::Failure;
+use faultline_compare::tune::{Outcome, Tuning};
 use faultline_compare::{Comparison, Flag};
 
 #[derive(Default, Serialize)]
@@ -55,9 +57,50 @@ pub(super) fn csv(comparisons: &[Comparison], failed: &[Failure]) -> String {
         reason: cell(&format!("Failed: {}", failure.error)),
         ..Line::default()
     });
+    write(arms.chain(failures))
+}
+
+#[derive(Serialize)]
+struct CandidateLine {
+    name: String,
+    outcome: Outcome,
+    runs: usize,
+    median_ns: Option<u64>,
+    speed: Option<f64>,
+    speed_low: Option<f64>,
+    speed_high: Option<f64>,
+    huge_bytes: Option<u64>,
+    fault_count: Option<u64>,
+    peak_resident_bytes: Option<u64>,
+    environment: String,
+    advise: String,
+    why: Option<String>,
+}
+
+/// A line for the baseline and for each candidate. The best one has the figures of its confirmation.
+pub(super) fn tuning(tuning: &Tuning) -> String {
+    let others = tuning.candidates.iter().filter(|candidate| candidate.outcome != Outcome::Confirmed);
+    write([&tuning.baseline].into_iter().chain(&tuning.best).chain(others).map(|candidate| CandidateLine {
+        name: cell(&candidate.name),
+        outcome: candidate.outcome,
+        runs: candidate.runs_ns.len(),
+        median_ns: candidate.median_ns,
+        speed: candidate.ratio,
+        speed_low: candidate.interval.map(|[low, _]| low),
+        speed_high: candidate.interval.map(|[_, high]| high),
+        huge_bytes: candidate.huge_bytes,
+        fault_count: candidate.fault_count,
+        peak_resident_bytes: candidate.peak_resident_bytes,
+        environment: cell(&assignments(candidate)),
+        advise: cell(&candidate.advise.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
+        why: candidate.why.as_deref().map(cell),
+    }))
+}
+
+fn write(lines: impl Iterator<Item = impl Serialize>) -> String {
     let mut bytes = Vec::new();
     let mut writer = csv::Writer::from_writer(&mut bytes);
-    for line in arms.chain(failures) {
+    for line in lines {
         writer.serialize(line).expect("a flat record can be written to memory");
     }
     drop(writer);

@@ -234,6 +234,7 @@ fn warnings(names: [&str; 2], windows: &[Window<'_>; 2], results: &[Summary; 2])
     let mut warnings = Vec::new();
     for (name, window) in names.iter().zip(windows) {
         warnings.extend(window.recording.shortfall().map(|shortfall| format!("{name} is partial: {shortfall}")));
+        warnings.extend(super::gate::busy_warning(name, window));
         if window.recording.provenance.joined {
             warnings.push(format!("{name} joined a run that had begun, so its rows may cover only a part of it"));
         }

@@ -7,6 +7,7 @@ mod diff;
 mod export;
 mod flame;
 mod format;
+mod gate;
 mod layout;
 mod model;
 mod names;

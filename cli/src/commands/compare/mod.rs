@@ -7,6 +7,7 @@ mod forwarded;
 mod plan;
 mod report;
 mod terminal;
+mod tune;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -38,6 +39,11 @@ pub(crate) enum Command {
     /// runs or the time are spent. Separate probed runs then show where the difference lies.
     #[command(after_help = EXAMPLES)]
     Compare(Box<CompareArgs>),
+    /// Find the setting that makes a program faster: huge pages, an allocator or a runtime's switch
+    ///
+    /// One probed run says what ails the program. The cures that fit and are installed then race each other, and the
+    /// winner is confirmed on fresh runs. It prints the gain, its cost in memory, and the line to paste.
+    Tune(Box<tune::Args>),
     /// Advise the memory of a command that another faultline started
     #[command(name = faultline_profile::advice::SUBCOMMAND, hide = true)]
     Adviser,
@@ -143,6 +149,7 @@ impl Command {
     pub(crate) fn run(self) -> Result<ExitCode> {
         match self {
             Self::Compare(arguments) => arguments.run(),
+            Self::Tune(arguments) => arguments.run(),
             Self::Adviser => Ok(faultline_profile::advice::serve().map(|()| ExitCode::SUCCESS)?),
         }
     }

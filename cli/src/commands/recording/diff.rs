@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use faultline_compare::{Gate, Measure};
 use faultline_report::recording::Difference;
 
 use super::read;
+use crate::gate::GateArgs;
 use crate::{output, values};
 
 /// Compare two recordings, row by row
@@ -17,21 +19,22 @@ pub(crate) struct Args {
     a: PathBuf,
     /// The recording of the change
     b: PathBuf,
-    /// Exit with status 1 if B's wall time exceeds A's by more than this, or either is partial
-    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
-    fail_above: Option<f64>,
     /// How much a row may differ between identical runs on this machine
     #[arg(long, value_name = "PERCENT", value_parser = values::percent, default_value = "10")]
     noise: f64,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    gate: GateArgs,
 }
 
 const EXAMPLES: &str = "\
 Examples:
-  faultline diff before.rec after.rec                  which rows changed
-  faultline diff main.rec branch.rec --fail-above 15   as a gate in CI";
+  faultline diff before.rec after.rec                                     which rows changed
+  faultline diff main.rec new.rec --fail-above 5 --fail-on faults,memory  as a gate in CI
+
+One run of each cannot tell a slowdown from noise. To gate on time, use `faultline compare --fail-above`.";
 
 impl Args {
     pub(super) fn run(self) -> Result<ExitCode> {
@@ -44,13 +47,25 @@ impl Args {
             output::remark(format_args!("warning: {warning}"));
         }
         // The gate comes before a failure to print, which a closed pipe would turn into a success.
-        if let Some(limit) = self.fail_above {
+        if let Some(Gate { limit_percent, measures }) = self.gate.gate() {
             ensure!(a.is_whole() && b.is_whole(), "--fail-above needs two recordings of whole runs");
-            let slowdown = difference.slowdown_percent().with_context(|| format!("{a_name} has no wall time"))?;
-            if slowdown > limit {
-                let row = difference.largest_growth().map(|row| format!("; {row} grew most")).unwrap_or_default();
-                bail!("{b_name} is {slowdown:.1}% slower than {a_name}, above the limit of {limit}%{row}");
+            let mut excesses = Vec::new();
+            for measure in measures {
+                let before = a.figure(measure).with_context(|| format!("{a_name} does not hold its {measure}"))?;
+                let after = b.figure(measure).with_context(|| format!("{b_name} does not hold its {measure}"))?;
+                let growth = 100.0 * (after as f64 - before as f64) / before.max(1) as f64;
+                let row = difference.largest_growth().filter(|_| matches!(measure, Measure::Wall | Measure::Cpu));
+                let row = row.map(|row| format!("; {row} grew most")).unwrap_or_default();
+                let change = match measure {
+                    Measure::Wall => format!("is {growth:.1}% slower"),
+                    _ => format!("takes {growth:.1}% more {measure}"),
+                };
+                excesses.extend(
+                    (growth > limit_percent)
+                        .then(|| format!("{b_name} {change} than {a_name}, above the limit of {limit_percent}%{row}")),
+                );
             }
+            ensure!(excesses.is_empty(), excesses.join("\n"));
         }
         printed.map(|()| ExitCode::SUCCESS)
     }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{QUICK, each, host_gave_huge_pages, reason};
+use super::{QUICK, each, host_gave_huge_pages, reason, with_c_program};
 use crate::common::{BINARY, Scratch, eventually, failed, succeeded};
 
 const ADVISE: &str = "stat --probes fallback --json --thp madvise --";
@@ -14,11 +14,7 @@ const EVERY_WAY: &str = "heap mmap bss mremap populate thread signals stop";
 
 /// A folder with `./advised`, linked statically.
 fn with_program() -> Scratch {
-    let scratch = Scratch::new();
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/advised.c");
-    let flags = ["-O1", "-Wall", "-Wextra", "-Werror", "-static", "-pthread", "-o", "advised", source];
-    succeeded(&Command::new("cc").args(flags).current_dir(scratch.dir()).output().unwrap());
-    scratch
+    with_c_program("advised", "-static")
 }
 
 fn all_are(steps: &str, result: u8) -> String {

@@ -148,3 +148,20 @@ fn the_gate_fails_only_on_a_measure_that_grew() {
     assert!(check["outcome"] == "failed" && check["interval"][0].as_f64().unwrap() > 1.5, "{check}");
     assert_eq!(scratch.json(&format!("{gate} -- {large} ::: {small}"))["gate"][0]["outcome"], "passed");
 }
+
+#[test]
+fn diff_gates_on_the_same_measures_and_warns_of_a_busy_run() {
+    let scratch = Scratch::new();
+    let record = "record --probes fallback -o";
+    scratch.ok(&format!("{record} small.rec -- dd if=/dev/zero of=/dev/null count=1 bs=1M"));
+    scratch.ok(&format!("{record} large.rec -- dd if=/dev/zero of=/dev/null count=1 bs=200M"));
+    let gate = "--fail-above 30 --fail-on faults,memory";
+    let error = scratch.fails(1, &format!("diff small.rec large.rec {gate}"));
+    assert!(error.contains("more page faults") && error.contains("more peak memory"), "{error}");
+    scratch.ok(&format!("diff large.rec small.rec {gate}"));
+
+    // More busy processes than CPUs.
+    let crowd = "for _ in $(seq $(nproc)) 1 2; do timeout 0.4 sh -c \"while :; do :; done\" & done; wait";
+    scratch.ok(&format!("{record} busy.rec -- sh -c '{crowd}'"));
+    assert!(scratch.json("diff busy.rec busy.rec")["warnings"].to_string().contains("busy machine"));
+}

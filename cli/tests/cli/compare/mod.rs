@@ -3,6 +3,7 @@
 mod advice;
 mod commands;
 mod sweeps;
+mod tune;
 
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
@@ -17,6 +18,14 @@ const QUICK: &str = "--runs 2 --probed-runs 0";
 fn with_trace() -> Scratch {
     let scratch = Scratch::new();
     scratch.ok("gen exec -n 5k -o a.bin");
+    scratch
+}
+
+/// A folder with `tests/programs/NAME.c`, built with one more `flag` as `./NAME`.
+fn with_c_program(name: &str, flag: &str) -> Scratch {
+    let (scratch, source) = (Scratch::new(), format!("{}/tests/programs/{name}.c", env!("CARGO_MANIFEST_DIR")));
+    let flags = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", flag, "-o", name, &source];
+    succeeded(&std::process::Command::new("cc").args(flags).current_dir(scratch.dir()).output().unwrap());
     scratch
 }
 

@@ -2,6 +2,8 @@
 
 use libc::user_regs_struct;
 
+use crate::stacks::StackTop;
+
 /// `AUDIT_ARCH_X86_64`, by which seccomp and ptrace name the calling convention.
 #[cfg(target_arch = "x86_64")]
 pub(super) const ARCHITECTURE: u32 = 0xc000_003e;
@@ -30,6 +32,11 @@ impl Registers {
         self.0.rax
     }
 
+    /// What an unwinder starts from, less the stack's bytes.
+    pub(super) fn stack_top(self) -> StackTop<'static> {
+        StackTop { ip: self.0.rip, sp: self.0.rsp, fp: self.0.rbp, lr: 0, bytes: &[] }
+    }
+
     /// What the thread had just before it made the call.
     pub(super) fn rewound(self) -> Self {
         Self(user_regs_struct { rax: self.0.orig_rax, rip: self.0.rip - 2, ..self.0 })
@@ -53,6 +60,11 @@ impl Registers {
     /// At a call's exit, its result.
     pub(super) fn result(self) -> u64 {
         self.0.regs[0]
+    }
+
+    /// What an unwinder starts from, less the stack's bytes.
+    pub(super) fn stack_top(self) -> StackTop<'static> {
+        StackTop { ip: self.0.pc, sp: self.0.sp, fp: self.0.regs[29], lr: self.0.regs[30], bytes: &[] }
     }
 
     /// What the thread had just before it made the call.

@@ -15,11 +15,14 @@ use serde::{Deserialize, Serialize};
 use super::MappingKey;
 use super::registers::Registers;
 use super::tracee::Tracee;
+use crate::stacks::{Rules, SiteNamer, StackTop};
 
 /// Later mappings are left out.
 const MOST_MAPPINGS: usize = 50_000;
 /// Of a larger range only about this many huge pages are looked at, evenly spread, and the result is an estimate.
 const MOST_LOOKS: u64 = 1 << 15;
+/// How much of a stack is unwound to find a site.
+const STACK_BYTES: usize = 32 << 10;
 
 /// One anonymous mapping of a huge page or more.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +45,7 @@ pub struct SurveyedMapping {
 pub(super) struct Survey {
     mappings: Vec<SurveyedMapping>,
     live: Vec<Piece>,
+    namer: Option<SiteNamer>,
 }
 
 /// What is still mapped of a mapping.
@@ -54,13 +58,22 @@ struct Piece {
 
 impl Survey {
     /// Enters a new mapping. The `caller` is the thread that made it, still stopped in that call.
-    pub(super) fn add(&mut self, pid: u32, key: MappingKey, start: u64, caller: Option<Registers>) {
+    pub(super) fn add(&mut self, pid: u32, key: MappingKey, start: u64, caller: Option<(Tracee, Registers)>) {
         if self.mappings.len() < MOST_MAPPINGS {
             self.live.push(Piece { pid, range: start..start + key.size_bytes, index: self.mappings.len() });
-            let (is_bss, site) = (caller.is_none(), None);
+            let (is_bss, site) =
+                (caller.is_none(), caller.and_then(|(thread, registers)| self.site(thread, registers)));
             let (touched_bytes, bytes_if_huge, lived_until) = (0, 0, usize::MAX);
             self.mappings.push(SurveyedMapping { key, is_bss, site, touched_bytes, bytes_if_huge, lived_until });
         }
+    }
+
+    fn site(&mut self, Tracee(tid): Tracee, registers: Registers) -> Option<Frame> {
+        let (top, mut stack) = (registers.stack_top(), vec![0; STACK_BYTES]);
+        let length =
+            File::open(format!("/proc/{tid}/mem")).and_then(|memory| memory.read_at(&mut stack, top.sp)).ok()?;
+        let namer = self.namer.get_or_insert_with(|| SiteNamer::new(Rules::default()));
+        namer.site(tid, StackTop { bytes: &stack[..length], ..top })
     }
 
     pub(super) fn moved(&mut self, pid: u32, old_start: u64, range: Range<u64>) {

@@ -238,7 +238,7 @@ impl Tracer {
                 (call, start, Vec::new())
             }
             (Purpose::Mapping { call, key, .. }, Some(start)) if self.is_survey() => {
-                self.survey.add(pid, key, start, Some(registers));
+                self.survey.add(pid, key, start, Some((tracee, registers)));
                 (call, start, Vec::new())
             }
             (Purpose::Mapping { call, key, populates }, Some(start)) => {

@@ -1,0 +1,136 @@
+//! What `tune` found.
+
+use std::collections::BTreeMap;
+
+use faultline_account::machine::Machine;
+use serde::Serialize;
+
+use super::{Diagnosis, Site};
+use crate::{Arm, HugePageHost};
+
+/// The search for a setting that makes a command faster.
+#[derive(Clone, Debug, Serialize)]
+pub struct Tuning {
+    /// The command's words: a user's text.
+    pub command: Vec<String>,
+    /// The setting to ship, with the figures of the confirming runs alone.
+    pub best: Option<Candidate>,
+    /// The command as it is. After a confirmation, the figures are those of that.
+    pub baseline: Candidate,
+    /// Every cure that fitted, the fastest first, with the figures of the search.
+    pub candidates: Vec<Candidate>,
+    /// The answer as a sentence.
+    pub reason: String,
+    /// What ails the program.
+    pub diagnosis: Diagnosis,
+    /// What was left out or deserves doubt, a sentence or two each.
+    pub notes: Vec<String>,
+    /// The fresh runs of the baseline and of the search's favourite, if there was one.
+    pub confirmation: Vec<Arm>,
+    /// Whether an interrupt cut it short.
+    pub partial: bool,
+    /// How often the command ran.
+    pub runs: usize,
+    /// How long all of it took.
+    pub elapsed_ns: u64,
+    /// The seed of the runs' order.
+    pub seed: u64,
+    /// The machine.
+    pub machine: Machine,
+    /// What it offered in huge pages.
+    pub thp: HugePageHost,
+}
+
+/// One way to run the command, and how it did. The figures are medians.
+#[derive(Clone, Debug, Serialize)]
+pub struct Candidate {
+    /// Unique within a tuning.
+    pub name: String,
+    /// The variables to set.
+    pub environment: BTreeMap<String, String>,
+    /// The sites whose memory needs `madvise(MADV_HUGEPAGE)`.
+    pub advise: Vec<Site>,
+    /// What it does about huge pages, apart from `environment`.
+    pub huge_pages: HugePages,
+    /// The baseline's time over this one's, paired by round.
+    pub ratio: Option<f64>,
+    /// The 95% interval of `ratio`. In the search it takes no account of how many were tried.
+    pub interval: Option<[f64; 2]>,
+    /// Peak resident memory.
+    pub peak_resident_bytes: Option<u64>,
+    /// The memory in huge pages.
+    pub huge_bytes: Option<u64>,
+    /// Page faults.
+    pub fault_count: Option<u64>,
+    /// The times that any process on the host stalled to compact memory, during all of its runs.
+    pub compaction_stalls: Option<u64>,
+    /// Wall time.
+    pub median_ns: Option<u64>,
+    /// The wall time of each run.
+    pub runs_ns: Vec<u64>,
+    /// What became of it.
+    pub outcome: Outcome,
+    /// The particulars, where there are any.
+    pub why: Option<String>,
+}
+
+/// What a candidate does about huge pages from outside the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HugePages {
+    /// Nothing.
+    Unchanged,
+    /// It denies them, by `PR_SET_THP_DISABLE`.
+    None,
+    /// It advises the mappings of its sites.
+    Sites,
+    /// It advises those, the heap and the smaller mappings.
+    All,
+}
+
+/// What became of a candidate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// It is the command as it is.
+    Baseline,
+    /// Fresh runs showed its gain.
+    Confirmed,
+    /// It led the search, and fresh runs did not show a gain.
+    Unconfirmed,
+    /// It was about as fast as the one that was chosen, which is simpler or smaller.
+    Tied,
+    /// It ran to the end of the search, and was not chosen.
+    Finalist,
+    /// It was dropped early for its time.
+    Dropped,
+    /// The setting did not reach the program, or did nothing there.
+    NoEffect,
+    /// It took more memory than was allowed.
+    TooMuchMemory,
+    /// The program printed something else.
+    OutputDiffers,
+    /// The program failed or hung.
+    Failed,
+    /// It never ran.
+    NotTried,
+}
+
+impl Outcome {
+    /// The outcome in a few words.
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Baseline => "",
+            Self::Confirmed => "confirmed",
+            Self::Unconfirmed => "not confirmed",
+            Self::Tied => "tied; less simple or larger",
+            Self::Finalist => "not chosen",
+            Self::Dropped => "dropped early",
+            Self::NoEffect => "no effect",
+            Self::TooMuchMemory => "too much memory",
+            Self::OutputDiffers => "output differs",
+            Self::Failed => "failed",
+            Self::NotTried => "not tried",
+        }
+    }
+}
