@@ -14,7 +14,6 @@ pub mod counters;
 mod error;
 pub mod footprint;
 mod ledger;
-pub mod placements;
 pub mod probed;
 mod process;
 mod profiler;

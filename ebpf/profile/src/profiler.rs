@@ -8,7 +8,7 @@ use faultline_ebpf::SiteReader;
 
 use crate::process::Process;
 use crate::stacks::Feed;
-use crate::tools::{Meter, Tools};
+use crate::tools::{Annotator, Meter, Tools};
 use crate::{HeldCommand, ProfileError, Settings, Subscription, ledger};
 use faultline_host::lock;
 
@@ -129,6 +129,10 @@ impl Attachment {
     /// Whether the run has ended, so that the measurement is final.
     pub fn has_ended(&self) -> bool {
         self.tools().span.has_ended()
+    }
+
+    pub(crate) fn annotator(&self) -> Option<Box<dyn Annotator>> {
+        self.meter.annotator()
     }
 
     pub(crate) fn tools(&self) -> &Tools {

@@ -6,7 +6,7 @@ use faultline_account::{Event, EventCounts, EventFilter, EventKind, FaultKind, R
 use faultline_ebpf::records::{self as raw, fl_event};
 use faultline_ebpf::{Probes, Reader};
 
-use crate::placements::GuestPages;
+use crate::tools::Annotator;
 use crate::{Attachment, ProfileError};
 
 /// The probes wake nobody, since that would slow the measured thread.
@@ -34,7 +34,7 @@ const KINDS: [(raw::fl_kind, EventKind); 11] = [
 pub struct Subscription {
     reader: Reader,
     attachment: Attachment,
-    guest_pages: Option<GuestPages>,
+    annotator: Option<Box<dyn Annotator>>,
     delivered: u64,
     closed: bool,
 }
@@ -45,13 +45,12 @@ impl Subscription {
             attachment.tools().session().map_err(|reason| ProfileError::NoEvents { reason: reason.into() })?;
         let kinds = KINDS.iter().filter(|(_, kind)| filter.wants(*kind)).map(|(bit, _)| 1 << bit).sum();
         let is_exact = filter.wants(EventKind::Fault) && !filter.allows_estimates;
-        let tools = attachment.tools();
-        let guest_pages = (is_exact && tools.regions.is_some()).then(|| tools.placements.follow());
+        let annotator = is_exact.then(|| attachment.annotator()).flatten();
         let mut reader = Reader::open(session.clone(), kinds, filter.min_duration_ns).map_err(ProfileError::Probes)?;
         if is_exact {
             reader.time_every_fault();
         }
-        Ok(Self { reader, attachment, guest_pages, delivered: 0, closed: false })
+        Ok(Self { reader, attachment, annotator, delivered: 0, closed: false })
     }
 
     /// Waits up to `timeout` for events; none came if the list is empty. `None` means that the run has ended or
@@ -64,14 +63,14 @@ impl Subscription {
             }
             let records: Vec<fl_event> = std::iter::from_fn(|| self.reader.pop()).take(BATCH).collect();
             if !records.is_empty() {
-                if let Some(pages) = &mut self.guest_pages {
-                    // A frame that was faulted in ahead gets its page a little later.
+                let mut events: Vec<Event> =
+                    records.iter().flat_map(|run| spread(self.decode(run), run.count)).collect();
+                if let Some(annotator) = &mut self.annotator {
                     if records.len() < BATCH && !self.closed {
                         std::thread::sleep(POLL);
                     }
-                    pages.catch_up();
+                    annotator.annotate(&mut events, self.attachment.tools().span.origin_ns());
                 }
-                let events: Vec<Event> = records.iter().flat_map(|run| spread(self.decode(run), run.count)).collect();
                 self.delivered += events.len() as u64;
                 return Some(events);
             }
@@ -107,8 +106,6 @@ impl Subscription {
             _ => region(record.region.into()),
         };
         let flag = |bit: u32| u32::from(record.flags) & bit != 0;
-        let is_guest_fault = kind == EventKind::Fault && region == Some(Region::Guest);
-        let guest_pages = self.guest_pages.as_ref().filter(|_| is_guest_fault);
         let is_known =
             |kind: &FaultKind| *kind != FaultKind::FirstTouch || Probes::if_loaded().is_some_and(Probes::sees_repeats);
         Event {
@@ -122,7 +119,7 @@ impl Subscription {
             bytes: (!is_stall && kind != EventKind::Fault).then_some(record.extent),
             region,
             ip: (kind == EventKind::Fault && record.extent != 0).then_some(record.extent),
-            guest_address: guest_pages.and_then(|pages| pages.of_fault(record.address, record.start_ns)),
+            guest_address: None,
             released_bytes: (record.released_bytes > 0).then_some(record.released_bytes),
             fault_kind: FaultKind::CAUSES.get(usize::from(record.fault_kind)).copied().filter(is_known),
             huge: flag(raw::FL_EVENT_HUGE),

@@ -5,13 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use faultline_account::text::count;
-use faultline_account::{Counters, Region};
+use faultline_account::{Counters, Event, Region};
 use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings};
 use faultline_host::now_ns;
 
 use crate::calibration::{self, Costs};
 use crate::error::explain;
-use crate::placements::Placements;
 use crate::reading::Readings;
 use crate::stacks::{Access, Options, Rules, Sampler};
 use crate::{ProbeChoice, ProfileError, Settings};
@@ -30,6 +29,17 @@ pub trait Meter: Send + Sync {
     fn stop(&self);
     /// A held command is about to be let go.
     fn command_starts(&self) {}
+    /// What adds to one reader's faults from now on, if the target knows more of them than the probes do.
+    fn annotator(&self) -> Option<Box<dyn Annotator>> {
+        None
+    }
+}
+
+/// Adds to events what only their target knows.
+pub trait Annotator: Send {
+    /// Called a few milliseconds after the events, unless their reader has fallen behind. Their `wall_ns`
+    /// counts from `origin_ns`.
+    fn annotate(&mut self, events: &mut [Event], origin_ns: u64);
 }
 
 /// Knows what this process's own mappings are for.
@@ -54,8 +64,6 @@ pub struct Tools {
     pub(crate) rules: Rules,
     /// When measuring began and ended.
     pub span: Span,
-    /// Where guest pages go, for the readers of events.
-    pub placements: Arc<Placements>,
     caveats: Mutex<Vec<String>>,
     /// How many are missing, by cause.
     lost_threads: Mutex<BTreeMap<String, u64>>,
@@ -96,7 +104,6 @@ impl Tools {
             sample_cost_ns: calibration::sample_cost_ns(access),
             rules: settings.rules.clone(),
             span: Span::default(),
-            placements: Arc::default(),
             caveats: Mutex::new(caveat.into_iter().collect()),
             lost_threads: Mutex::default(),
         })

@@ -63,7 +63,7 @@ impl Thread {
     fn reached_ns(&self) -> i64 {
         let source_ns = match &self.gauge {
             // The probes have let go of the thread, so only the closed account is right.
-            Some(Gauge::Probed { slot, .. }) => {
+            Some(Gauge::Probed(_, slot)) => {
                 probed::reading(&slot.read(), self.member.role, now_ns()).map_or(0, |last| last.own_ns.cast_signed())
             }
             _ => self.source_ns(),
@@ -85,7 +85,7 @@ impl Thread {
     /// The virtual TSC if the probes are attached; else the CPU clock less tier time.
     fn source_ns(&self) -> i64 {
         match &self.gauge {
-            Some(Gauge::Probed { slot, .. }) => slot.virtual_ns(),
+            Some(Gauge::Probed(_, slot)) => slot.virtual_ns(),
             _ => (self.tier_since_ns.unwrap_or_else(|| self.cpu_ns()) - self.tier_cpu_ns).cast_signed(),
         }
     }
@@ -94,7 +94,7 @@ impl Thread {
     fn announce(&mut self) {
         let activity = self.activities.last().copied();
         let times_tiers = match self.gauge {
-            Some(Gauge::Probed { .. }) => false,
+            Some(Gauge::Probed(..)) => false,
             Some(Gauge::Clocked(_)) => true,
             None => self.shown_ns.is_some(),
         };
@@ -103,7 +103,7 @@ impl Thread {
         self.tier_since_ns = (times_tiers && self.activities.contains(&Activity::Tier)).then(|| self.cpu_ns());
         self.member.is_idle.store(activity == Some(Activity::Idle), Ordering::Relaxed);
         match &self.gauge {
-            Some(Gauge::Probed { slot, .. }) => {
+            Some(Gauge::Probed(_, slot)) => {
                 let (activity, region) = encode(activity);
                 slot.set_activity(activity, region);
             }
@@ -137,11 +137,7 @@ impl ThreadObserver for Hooks {
     }
 
     fn page_placed(&self, guest: u64, host: usize) {
-        self.with(|thread| {
-            if let Some(Gauge::Probed { placements, .. }) = &thread.gauge {
-                placements.note(guest, host as u64);
-            }
-        });
+        self.0.borrow().team.placements.note(guest, host as u64);
     }
 
     fn virtual_ns(&self) -> u64 {

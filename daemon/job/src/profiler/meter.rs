@@ -11,20 +11,15 @@ use super::clocked::Clocked;
 use super::{Member, Team};
 use faultline_host::lock;
 use faultline_profile::counters::{Scope, ThreadCounters};
-use faultline_profile::placements::Placements;
 use faultline_profile::reading::{Reading, Readings, add_counters};
-use faultline_profile::tools::{Meter, Tools};
+use faultline_profile::tools::{Annotator, Meter, Tools};
 use faultline_profile::{explain, probed, tasks};
 
 /// What measures one thread.
 #[derive(Clone)]
 pub(super) enum Gauge {
     /// Holding the session keeps the slot from going to another thread while this one may still write to it.
-    Probed {
-        session: Arc<Session>,
-        slot: Slot,
-        placements: Arc<Placements>,
-    },
+    Probed(Arc<Session>, Slot),
     Clocked(Arc<Clocked>),
 }
 
@@ -39,7 +34,7 @@ struct Seat {
 impl Seat {
     fn reading(&self) -> Option<Reading> {
         let reading = match &self.gauge {
-            Gauge::Probed { slot, .. } => probed::reading(&slot.read(), self.member.role, now_ns())?,
+            Gauge::Probed(_, slot) => probed::reading(&slot.read(), self.member.role, now_ns())?,
             Gauge::Clocked(clocked) => clocked.reading(&self.member),
         };
         let Member { name, tid, role, .. } = &*self.member;
@@ -92,10 +87,7 @@ impl JobMeter {
                 if member.is_idle.load(Ordering::Relaxed) {
                     slot.presume_idle();
                 }
-                (
-                    Gauge::Probed { session: session.clone(), slot, placements: self.tools.placements.clone() },
-                    Some(events),
-                )
+                (Gauge::Probed(session.clone(), slot), Some(events))
             }
         };
         books.seats.push(Seat { member: member.clone(), gauge, counters, _events: events });
@@ -109,7 +101,7 @@ impl JobMeter {
     pub(super) fn unseat(&self, member: &Arc<Member>, is_last: bool) {
         let mut books = lock(&self.books);
         let seat = books.seats.extract_if(.., |seat| Arc::ptr_eq(&seat.member, member)).next();
-        if let Some(Gauge::Probed { session, slot, .. }) = seat.as_ref().map(|seat| &seat.gauge) {
+        if let Some(Gauge::Probed(session, slot)) = seat.as_ref().map(|seat| &seat.gauge) {
             // The probes compare their figure with the kernel's CPU clock, which reading brings up to date.
             tasks::thread_cpu_ns(member.tid);
             session.retire(*slot);
@@ -117,7 +109,7 @@ impl JobMeter {
         let end_ns = now_ns();
         if let Some(seat) = seat {
             books.close(&seat);
-            if let Gauge::Probed { session, slot, .. } = seat.gauge {
+            if let Gauge::Probed(session, slot) = seat.gauge {
                 session.release(slot);
             }
         }
@@ -141,6 +133,10 @@ impl Meter for JobMeter {
             add_counters(&mut counters, seat.counters.read());
         }
         (readings, counters)
+    }
+
+    fn annotator(&self) -> Option<Box<dyn Annotator>> {
+        Some(Box::new(self.team.placements.follow()))
     }
 
     fn stop(&self) {

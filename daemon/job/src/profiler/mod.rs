@@ -6,6 +6,7 @@
 mod clocked;
 mod hooks;
 mod meter;
+mod placements;
 mod regions;
 mod rules;
 
@@ -18,6 +19,7 @@ use faultline_mapping::observe::{Observer, Role, ThreadObserver};
 
 use self::hooks::Hooks;
 use self::meter::{Gauge, JobMeter};
+use self::placements::Placements;
 use self::regions::Regions;
 pub use self::rules::OWN_RULES;
 use faultline_host::lock;
@@ -70,6 +72,7 @@ struct Team {
     state: Mutex<State>,
     /// Counts attaching and detaching.
     changes: AtomicU64,
+    placements: Placements,
 }
 
 #[derive(Default)]

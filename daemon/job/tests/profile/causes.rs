@@ -7,8 +7,6 @@ use std::ptr::null_mut;
 
 use libc::{MAP_ANONYMOUS, MAP_PRIVATE, MAP_SHARED, c_int};
 
-use crate::support::NAP;
-
 pub(crate) const PAGES: u64 = 1500;
 pub(crate) const ROUNDS: u64 = 5;
 pub(crate) const DENSE_ROUNDS: u64 = 60;
@@ -26,9 +24,9 @@ pub(crate) fn run(program: &str) {
     let churn = |rounds| (0..rounds).for_each(|_| Range::private().touch().unmap());
     match program {
         "keep" => rounds(&|| _ = Range::private().touch()),
-        "keep-and-nap" => (run("keep"), std::thread::sleep(NAP)).1,
+        "keep-and-wait" => (run("keep"), wait_for_input()).1,
         "munmap" => churn(ROUNDS),
-        "churn-and-nap" => (churn(DENSE_ROUNDS), std::thread::sleep(NAP)).1,
+        "churn-and-wait" => (churn(DENSE_ROUNDS), wait_for_input()).1,
         // The mapping that stays takes the place of the one that went.
         "elsewhere" => rounds(&|| (Range::private().touch().unmap(), Range::private()).0),
         "other-thread" => rounds(&|| std::thread::spawn(|| Range::private().touch()).join().unwrap().unmap()),
@@ -61,6 +59,10 @@ pub(crate) fn run(program: &str) {
         }
         other => panic!("no planted program is called {other}"),
     }
+}
+
+fn wait_for_input() {
+    std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
 }
 
 fn zeros() -> File {

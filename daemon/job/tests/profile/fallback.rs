@@ -79,10 +79,17 @@ fn a_commands_short_lived_threads_and_children_are_in_its_totals() {
 
 #[test]
 fn repeats_are_estimated_from_the_peak_and_say_so() {
-    let [churning, keeping] = ["churn-and-nap", "keep-and-nap"].map(|program| {
-        let (profiler, held) = Profiler::for_command(planted::command(program)).unwrap();
+    let programs = [("churn-and-wait", causes::DENSE_ROUNDS), ("keep-and-wait", causes::ROUNDS)];
+    let [churning, keeping] = programs.map(|(program, rounds)| {
+        let (mut command, (input, writer)) = (planted::command(program), std::io::pipe().unwrap());
+        command.stdin(input);
+        let (profiler, held) = Profiler::for_command(command).unwrap();
         let attachment = attach(&profiler, Fallback);
-        assert!(held.release().unwrap().wait().unwrap().success());
+        let mut running = held.release().unwrap();
+        // Only a process that is still there tells its peak.
+        wait_until(|| attachment.snapshot().faults.count > Some(rounds * causes::PAGES));
+        drop(writer);
+        assert!(running.wait().unwrap().success());
         attachment.snapshot().faults
     });
     assert_eq!((churning.kinds[&FaultKind::Repeat].basis, churning.copy_on_write), (Basis::Estimated, None));

@@ -79,7 +79,7 @@ fn run_cheaply(program: &str) -> (Measurement, Vec<Event>, EventCounts) {
 #[test]
 #[ignore = "needs eBPF privilege"]
 fn dense_events_are_all_counted_and_all_timed_for_a_reader_that_asks() {
-    let (Measurement { faults, .. }, events, counts) = run_cheaply("churn-and-nap");
+    let (Measurement { faults, .. }, events, counts) = run_cheaply("churn-and-wait");
     assert!(faults.repeat.unwrap().abs_diff((DENSE_ROUNDS - 1) * PAGES) < 50, "{faults:?}");
     assert_eq!((faults.histogram.map(|all| all.count()), Some(counts.produced)), (faults.count, faults.count));
     assert_eq!(events.len() as u64 + counts.dropped, counts.produced);
@@ -88,7 +88,7 @@ fn dense_events_are_all_counted_and_all_timed_for_a_reader_that_asks() {
     let page = rustix::param::page_size() as u64;
     events.iter().for_each(|event| *by_page.entry(event.address.unwrap() / page).or_default() += 1);
     assert!(by_page.values().all(|&faults| faults <= DENSE_ROUNDS + 5), "{by_page:?}");
-    let (exact, events) = run("churn-and-nap");
+    let (exact, events) = run("churn-and-wait");
     assert!(exact.faults.untimed == Some(0) && events.iter().all(|event| !event.estimated), "{:?}", exact.faults);
 
     let [idle, busy] = ["nothing", "calls"].map(|program| run_cheaply(program).0.syscalls.read);

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
+use faultline_account::{Event, EventKind, Region};
 use faultline_host::{lock, now_ns};
+use faultline_profile::tools::Annotator;
 
 const PAGE_BYTES: u64 = 4096;
 /// The placements that wait for a reader, and that it remembers: more than its ring holds events.
@@ -21,14 +23,14 @@ type Inbox = Mutex<Vec<Placement>>;
 
 /// Passes each placing of a guest page on to the readers that want them.
 #[derive(Default)]
-pub struct Placements {
+pub(super) struct Placements {
     is_wanted: AtomicBool,
     inboxes: Mutex<Vec<Weak<Inbox>>>,
 }
 
 impl Placements {
     /// The guest's page at `guest` lives at `host` from now on.
-    pub fn note(&self, guest: u64, host: u64) {
+    pub(super) fn note(&self, guest: u64, host: u64) {
         if !self.is_wanted.load(Relaxed) {
             return;
         }
@@ -44,7 +46,7 @@ impl Placements {
         self.is_wanted.store(!inboxes.is_empty(), Relaxed);
     }
 
-    pub(crate) fn follow(&self) -> GuestPages {
+    pub(super) fn follow(&self) -> GuestPages {
         // Filled once, so that the measured thread takes no faults on it.
         let mut inbox = vec![Placement { host: 0, at_ns: 0, guest: 1 }; KEPT];
         inbox.clear();
@@ -57,14 +59,25 @@ impl Placements {
 }
 
 /// One reader's view of the latest placements.
-pub(crate) struct GuestPages {
+pub(super) struct GuestPages {
     inbox: Arc<Inbox>,
     /// Guest addresses by host address and time: the newer half, and the older.
     known: [BTreeMap<(u64, u64), u64>; 2],
 }
 
+impl Annotator for GuestPages {
+    fn annotate(&mut self, events: &mut [Event], origin_ns: u64) {
+        self.catch_up();
+        for fault in
+            events.iter_mut().filter(|event| (event.kind, event.region) == (EventKind::Fault, Some(Region::Guest)))
+        {
+            fault.guest_address = fault.address.and_then(|address| self.of_fault(address, origin_ns + fault.wall_ns));
+        }
+    }
+}
+
 impl GuestPages {
-    pub(crate) fn catch_up(&mut self) {
+    fn catch_up(&mut self) {
         let news: Vec<Placement> = lock(&self.inbox).drain(..).collect();
         if self.known[0].len() >= KEPT {
             self.known[1] = std::mem::take(&mut self.known[0]);
@@ -73,7 +86,7 @@ impl GuestPages {
     }
 
     /// The guest page of a fault. A frame can hold many in turn, so it is the one placed nearest in time.
-    pub(crate) fn of_fault(&self, address: u64, at_ns: u64) -> Option<u64> {
+    fn of_fault(&self, address: u64, at_ns: u64) -> Option<u64> {
         let host = address - address % PAGE_BYTES;
         let placed = self.known.iter().flat_map(|known| {
             [known.range((host, 0)..(host, at_ns)).next_back(), known.range((host, at_ns)..=(host, u64::MAX)).next()]
