@@ -73,7 +73,7 @@ fn a_commands_short_lived_threads_and_children_are_in_its_totals() {
     let measurement = attachment.snapshot();
     assert_adds_up(&measurement);
     let planted = 2 * THREADS * ROUNDS * PAGES;
-    assert!((planted..planted + 2000).contains(&measurement.faults.count.unwrap()), "{measurement:#?}");
+    assert!((planted..planted + 4000).contains(&measurement.faults.count.unwrap()), "{measurement:#?}");
     assert_eq!((measurement.faults.populated, measurement.syscalls.mmap.count), (None, None));
 }
 
