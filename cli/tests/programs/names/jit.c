@@ -7,7 +7,7 @@
 
 extern char __start_loop[], __stop_loop[];
 
-__attribute__((used, section("loop"))) static void loop(void)
+__attribute__((used, section("loop"))) static void spin(void)
 {
 	for (volatile int step = 0; step < 100000; step++) {
 	}
