@@ -124,9 +124,13 @@ pub(crate) fn peak_resident_bytes(process: impl Display) -> Option<u64> {
     Some(status(process).ok()?.vmhwm? * 1024)
 }
 
-/// `Process::status` refuses a name that is not UTF-8, and the kernel may cut one in mid-character.
 fn status(process: impl Display) -> ProcResult<Status> {
-    Status::from_read(String::from_utf8_lossy(&fs::read(format!("/proc/{process}/status"))?).as_bytes())
+    read(format!("/proc/{process}/status"))
+}
+
+/// A file of `/proc`. By itself the procfs crate refuses names and paths that are not UTF-8.
+pub(crate) fn read<T: FromRead>(path: impl AsRef<Path>) -> ProcResult<T> {
+    T::from_read(String::from_utf8_lossy(&fs::read(path)?).as_bytes())
 }
 
 /// Whether `/proc` numbers processes as this PID namespace does.

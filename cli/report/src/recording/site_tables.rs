@@ -11,8 +11,10 @@ use crate::document::Block;
 
 /// A site or line with less than this part of the costliest one's time is left to the JSON.
 const LEAST_PART: u64 = 200;
+/// The same for a line under its site.
+const LEAST_LINE_PART: u64 = 20;
 const LINES_PER_ARENA: usize = 3;
-const CALLERS_SHOWN: usize = 2;
+const PLACE_WIDTH: usize = 40;
 
 impl Report<'_> {
     pub(super) fn site_blocks(&self) -> Vec<Block> {
@@ -20,7 +22,7 @@ impl Report<'_> {
             (self.sites.as_deref().unwrap_or_default(), self.faulting_lines.as_deref().unwrap_or_default());
         let sites: Vec<&Site> = sites.iter().filter(|site| is_notable(site.cost, sites[0].cost)).collect();
         let header = ["faults", "repeat", "time", "mapped", "allocated at", "given back at"];
-        let mut blocks = section("Sites", header, 2, sites.iter().flat_map(|site| site_rows(site)));
+        let mut blocks = section("Sites", header, 2, sites.iter().flat_map(|site| site_rows(site, sites[0].cost)));
         if sites.iter().any(|site| site.arena) {
             let about = "An allocator's arena belongs to whoever made it grow, and other code may have used it too. Under \
                          such a site are the lines that faulted in it.";
@@ -55,7 +57,8 @@ fn is_notable(cost: FaultCost, most: FaultCost) -> bool {
     cost.fault_ns >= most.fault_ns / LEAST_PART
 }
 
-fn site_rows(site: &Site) -> Vec<[String; 6]> {
+/// `most` is the cost of the costliest site.
+fn site_rows(site: &Site, most: FaultCost) -> Vec<[String; 6]> {
     let [faults, repeat, time] = cost_cells(site.cost);
     let mapped = if site.calls == 0 { String::new() } else { bytes(site.mapped_bytes) };
     let place = site.place.text() + if site.arena { " (arena)" } else { "" };
@@ -69,10 +72,12 @@ fn site_rows(site: &Site) -> Vec<[String; 6]> {
     );
     // Of memory that no call is known for, the lines are all that there is to tell.
     let shown = if site.arena || site.calls == 0 { LINES_PER_ARENA } else { 0 };
-    let lines = site.lines.iter().take(shown).map(|line| {
-        let [faults, repeat, time] = cost_cells(line.cost);
-        [faults, repeat, time, String::new(), format!("  ↳ {}", line.place.text()), String::new()]
-    });
+    let lines = site.lines.iter().take(shown).filter(|line| line.cost.fault_ns >= most.fault_ns / LEAST_LINE_PART).map(
+        |line| {
+            let [faults, repeat, time] = cost_cells(line.cost);
+            [faults, repeat, time, String::new(), format!("  ↳ {}", line.place.text()), String::new()]
+        },
+    );
     std::iter::once([faults, repeat, time, mapped, place, release]).chain(lines).collect()
 }
 
@@ -82,14 +87,21 @@ fn cost_cells(cost: FaultCost) -> [String; 3] {
 }
 
 impl CodePlace {
-    /// `function file:line`, or where there is no line, the function and its callers.
+    /// `function file:line`, or where there is no line, the function and the callers that fit.
     pub fn text(&self) -> String {
         match (&self.file, self.line) {
             (Some(file), Some(line)) => format!("{} {}:{line}", last_names(&self.function), short_path(file)),
             _ => {
-                let shown = if self.function.starts_with('[') { 1 } else { CALLERS_SHOWN };
-                let names = std::iter::once(&self.function).chain(self.callers.iter().take(shown));
-                names.map(|name| last_names(name)).collect::<Vec<_>>().join(" ← ")
+                let mut text = last_names(&self.function);
+                for (index, caller) in self.callers.iter().map(|caller| last_names(caller)).enumerate() {
+                    // Code without a name is known only by its caller.
+                    let is_needed = index == 0 && self.function.starts_with('[');
+                    if text.chars().count() + caller.len() > PLACE_WIDTH && !is_needed {
+                        break;
+                    }
+                    text = format!("{text} ← {caller}");
+                }
+                text
             }
         }
     }

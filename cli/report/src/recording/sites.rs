@@ -174,7 +174,11 @@ impl Recording {
         let frames: Vec<&Frame> = self.frames(stack).collect();
         let (skipped, [frame, callers @ ..]) = frames.split_at(site.depth as usize) else { return None };
         let has_name = |frame: &&&Frame| !frame.function.starts_with('[');
-        let callers = callers.iter().filter(has_name).filter(|frame| !frame.is_standard_helper());
+        // All stacks start alike, in the C library.
+        let is_start =
+            |name: &str| name.starts_with("__libc_start") || matches!(name, "_start" | "start_thread" | "clone3");
+        let callers =
+            callers.iter().filter(has_name).filter(|frame| !frame.is_standard_helper() && !is_start(&frame.function));
         let callers: Vec<&str> = callers.take(CHAIN_LENGTH).map(|frame| frame.function.as_str()).collect();
         let through = skipped.iter().rev().find(|frame| !frame.kernel && !frame.inlined).filter(has_name);
         let named_caller = callers.first().copied().filter(|_| !has_name(&frame));

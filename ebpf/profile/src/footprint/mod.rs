@@ -55,8 +55,7 @@ fn family(root: u32) -> Vec<Member> {
 
 /// The parsers want UTF-8, which names and paths need not be.
 pub(crate) fn read<T: FromRead>(pid: u32, tid: u32, name: &str) -> Option<T> {
-    let bytes = std::fs::read(format!("/proc/{pid}/task/{tid}/{name}")).ok()?;
-    T::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+    crate::tasks::read(format!("/proc/{pid}/task/{tid}/{name}")).ok()
 }
 
 fn look(family: &[Member], causes: &mut Causes) -> Option<Footprint> {

@@ -5,12 +5,13 @@
 //! mappings, forks and exits.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::{fs, io};
 
 use faultline_account::Change;
 use perf_event_open_sys::bindings as sys;
+use procfs::{CpuInfo, Current};
 
 use super::Start;
 use super::arch::{PERF_REGISTER_MASK, Registers};
@@ -185,10 +186,10 @@ fn map_rings(events: &[OwnedFd], mut bytes: usize) -> io::Result<Vec<Ring>> {
 }
 
 fn online_cpus() -> io::Result<Vec<i32>> {
-    let list = fs::read_to_string("/proc/stat")?;
-    let number = |line: &str| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
-    let cpus: Vec<i32> = list.lines().filter_map(number).collect();
-    if cpus.is_empty() { Err(io::Error::other("/proc/stat lists no CPU")) } else { Ok(cpus) }
+    let listed = CpuInfo::current().map_err(io::Error::other)?;
+    let cpus: Vec<i32> =
+        (0..listed.num_cores()).filter_map(|cpu| listed.get_field(cpu, "processor")?.parse().ok()).collect();
+    if cpus.is_empty() { Err(io::Error::other("/proc/cpuinfo lists no CPU")) } else { Ok(cpus) }
 }
 
 struct Record<'a> {

@@ -1,6 +1,6 @@
 //! What `/proc` tells of a sampled process: its mappings, its age and its view of the file system.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -118,7 +118,7 @@ impl Task {
     }
 
     fn read<T: FromRead>(&self, name: &str) -> io::Result<T> {
-        T::from_read(String::from_utf8_lossy(&fs::read(self.0.join(name))?).as_bytes()).map_err(io::Error::other)
+        crate::tasks::read(self.0.join(name)).map_err(io::Error::other)
     }
 }
 

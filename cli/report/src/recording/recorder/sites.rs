@@ -258,7 +258,7 @@ impl Sums {
         let owned = owners.overlapping(&range).filter(|(_, owner)| !owner.is_reserved && owner.weight > 0);
         let owned = owned.map(|(part, owner)| (owner.origin, length(&overlap(part, &range))));
         // A new mapping's addresses were free, and nobody's.
-        let is_new = call.call == EventKind::Mmap;
+        let is_new = matches!(call.effect, CallEffect::Map | CallEffect::Reserve);
         let unowned = owners.gaps(&range).filter(|_| !is_new).map(|part| (Origin::NoCall, length(&part)));
         for (origin, bytes) in owned.chain(unowned) {
             let sum = self.releases.entry((origin, stack, call.call)).or_default();

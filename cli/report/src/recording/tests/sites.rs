@@ -56,7 +56,7 @@ fn a_fault_goes_to_who_owned_its_address_then_and_memset_to_its_callers() {
     let calls = vec![
         changed(1, mapping(100..110, 0)),
         call(3, EventKind::Munmap, CallEffect::Unmap, 100..110, 3),
-        changed(4, mapping(100..130, 1)),
+        call(4, EventKind::Brk, CallEffect::Map, 100..130, 1),
     ];
     let repeats = touch(5, 100..130).map(|fault| Event { fault_kind: Some(FaultKind::Repeat), ..fault });
     let report = recorded(calls, touch(2, 100..110).chain(repeats).chain(touch(7, 1..3)), &[(3, 2), (6, 3)]);
@@ -71,6 +71,7 @@ fn a_fault_goes_to_who_owned_its_address_then_and_memset_to_its_callers() {
     );
     assert_eq!([&sites[1]["released_by"]["function"], &sites[1]["released_by"]["call"]], ["copier", "munmap"]);
     assert_eq!([&sites[0]["released_by"], &sites[1]["lines"][0]["function"]], [&Value::Null, &json!("writer")]);
+    assert_eq!(sites[2]["released_by"], Value::Null);
     let lines = column(&report["faulting_lines"], &["function", "through", "faults"]);
     assert_eq!(lines, json!([["copier", "memset", 32], ["writer", "memset", 10]]));
 }
