@@ -4,7 +4,7 @@ use faultline_account::text::{bytes, count, duration};
 
 use super::layout::section;
 use super::model::FaultCost;
-use super::names::{last_names, short_path};
+use super::names::last_names;
 use super::report::Report;
 use super::sites::{CodePlace, Site};
 use crate::document::Block;
@@ -87,12 +87,13 @@ fn cost_cells(cost: FaultCost) -> [String; 3] {
 }
 
 impl CodePlace {
-    /// `function file:line`, or where there is no line, the function and the callers that fit.
+    /// `function file:line`, or where there is no file, the function and the callers that fit.
     pub fn text(&self) -> String {
-        match (&self.file, self.line) {
-            (Some(file), Some(line)) => format!("{} {}:{line}", last_names(&self.function), short_path(file)),
+        let mut text = last_names(&self.function);
+        match (self.file.as_ref().and_then(|path| path.rsplit('/').next()), self.line) {
+            (Some(file), Some(line)) => format!("{text} {file}:{line}"),
+            (Some(file), None) => format!("{text} {file}"),
             _ => {
-                let mut text = last_names(&self.function);
                 for (index, caller) in self.callers.iter().map(|caller| last_names(caller)).enumerate() {
                     // Code without a name is known only by its caller.
                     let is_needed = index == 0 && self.function.starts_with('[');

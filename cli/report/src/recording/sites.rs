@@ -14,6 +14,8 @@ use super::window::Window;
 /// For one site.
 const MOST_LINES: usize = 8;
 const MOST_RANGES: usize = 8;
+/// The sites in the name of one mapping.
+const MOST_PER_MAPPING: usize = 2;
 
 /// The code that asked the kernel for memory, and what that memory cost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -269,8 +271,8 @@ impl<'a> Window<'a> {
         Some(lines.costliest(limit))
     }
 
-    /// The site that asked for most of `mapping`, if one asked for a good part of what is resident there.
-    pub(super) fn site_of(&self, mapping: &Mapping) -> Option<CodePlace> {
+    /// The sites that each asked for a good part of `mapping`. The kernel joins like neighbours, so there can be several.
+    pub(super) fn name_of(&self, mapping: &Mapping) -> Option<String> {
         let addresses = mapping.addresses.as_ref()?;
         let ranges = self.site_sums().flat_map(|sums| &sums.ranges).filter(|range| Some(range.pid) == mapping.pid);
         let ranges: BTreeSet<_> = ranges.map(|range| (range.stack, range.start, range.end)).collect();
@@ -281,9 +283,12 @@ impl<'a> Window<'a> {
                 owned.entry(site.key).or_default().insert(shared);
             }
         }
-        let bytes =
-            owned.into_iter().map(|(key, ranges)| (ranges.iter().map(|at| at.end - at.start).sum::<u64>(), key));
-        let (_, key) = bytes.max().filter(|&(bytes, _)| bytes >= mapping.resident_bytes / 4)?;
-        Some(Contexts::default().place(key))
+        let mut sites = Counts::default();
+        for (key, ranges) in owned {
+            sites.add(key, ranges.iter().map(|range| range.end - range.start).sum());
+        }
+        let sites = sites.top(MOST_PER_MAPPING, |key, bytes| (bytes >= mapping.resident_bytes / 4).then_some(key));
+        let names = sites.into_iter().flatten().map(|key| Contexts::default().place(key).text());
+        names.reduce(|names, next| format!("{names}, {next}"))
     }
 }

@@ -87,7 +87,7 @@ impl Window<'_> {
             for mapping in
                 mappings.filter(|mapping| mapping.purpose == MappingPurpose::Anonymous && mapping.name.is_none())
             {
-                mapping.name = self.site_of(mapping).map(|site| site.text());
+                mapping.name = self.name_of(mapping);
             }
             return Summary::Whole(Box::new(stat));
         }

@@ -63,8 +63,8 @@ fn kernel_sites_name_the_guilty_line_in_each_language_under_each_allocator() {
             assert_eq!(site["line"], line_of(source, "allocates"), "{context}");
             assert_eq!(site["arena"], !allocator.is_empty(), "{context}");
             assert!(site["released_by"].is_object(), "{context}");
-            assert_near(&site["faults"], pages(12 * BYTES), 5);
-            assert_near(&site["repeat_faults"], pages(11 * BYTES), 5);
+            assert_near(&site["faults"], pages(5 * BYTES), 5);
+            assert_near(&site["repeat_faults"], pages(4 * BYTES), 5);
         }
     }
 }
@@ -75,14 +75,14 @@ fn kernel_sites_and_lines_are_in_every_view() {
     let scratch = build(BUILDS[0]);
     let report = report(&scratch, "./churn");
     let (site, kept) = (&report["sites"][0], entry(&report["sites"], "function", "keep_index"));
-    assert_near(&site["mapped_bytes"], 12 * BYTES, 1);
+    assert_near(&site["mapped_bytes"], 5 * BYTES, 1);
     let release = &site["released_by"];
     assert_eq!([&release["function"], &release["call"]], ["drop_buffer", "munmap"]);
     assert_eq!(release["line"], line_of(C, "releases"));
     assert_eq!((&kept["released_by"], &kept["repeat_faults"]), (&Value::Null, &0.into()));
     let line = &report["faulting_lines"][0];
     assert_eq!(line["function"], "fill_buffer");
-    assert_near(&line["faults"], pages(13 * BYTES), 5);
+    assert_near(&line["faults"], pages(6 * BYTES), 5);
     entry(&report["mappings"], "name", "churn.c:");
 
     let place = format!("churn.c:{}", line_of(C, "allocates"));

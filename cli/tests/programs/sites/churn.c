@@ -1,7 +1,7 @@
 /*
  * Memory that is faulted in again and again, beside memory that is faulted in once.
  *
- *   churn          12 buffers of 40 MiB from malloc, one after another
+ *   churn          5 buffers of 40 MiB from malloc, one after another
  *   churn heap     200 times, 1 MiB of small blocks that make the heap grow and shrink
  *   churn storm N  N small mappings from each of two sites, of which only one touches its pages, and one large mapping
  */
@@ -68,7 +68,7 @@ int main(int count, char **words)
 		heap();
 	} else {
 		fill_buffer(keep_index(), BYTES);
-		for (int round = 0; round < 12; round++) {
+		for (int round = 0; round < 5; round++) {
 			char *buffer = new_buffer(BYTES);
 
 			fill_buffer(buffer, BYTES);

@@ -14,7 +14,7 @@ int main()
 {
 	const auto index = keep_index();
 	int sum = 0;
-	for (int round = 0; round < 12; round++)
+	for (int round = 0; round < 5; round++)
 		sum += new_buffer().back();
-	return sum != 12 * index.back();
+	return sum != 5 * index.back();
 }

@@ -16,7 +16,7 @@ fn new_buffer() -> Vec<u8> {
 
 fn main() {
     let index = black_box(keep_index());
-    for _ in 0..12 {
+    for _ in 0..5 {
         black_box(new_buffer());
     }
     black_box(index);

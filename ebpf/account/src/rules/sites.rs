@@ -45,12 +45,12 @@ impl Rules {
         let allocator = frames.iter().rposition(|frame| matches!(frame.role, Role::Allocator | Role::Arena));
         let first = |role| (allocator.unwrap_or(0)..frames.len()).find(|&depth| frames[depth].role == role);
         let depth = first(Role::Program).or(first(Role::Runtime)).or(allocator).or(frames.len().checked_sub(1))?;
-        let source = if frames[..=depth].iter().any(|frame| matches!(frame.role, Role::Arena | Role::Runtime)) {
-            Source::Arena
-        } else if allocator.is_some() {
-            Source::Allocator
-        } else {
-            Source::Direct
+        let passes = |role| frames[..=depth].iter().any(|frame| frame.role == role);
+        let source = match allocator {
+            _ if passes(Role::Arena) => Source::Arena,
+            Some(_) => Source::Allocator,
+            None if passes(Role::Runtime) => Source::Arena,
+            None => Source::Direct,
         };
         Some(SiteMatch { depth: depth as u32, source })
     }

@@ -34,11 +34,15 @@ fn the_site_is_the_innermost_code_of_the_program() {
         (&["malloc", "Pool::grow", "make"], "make", Source::Allocator),
         (&[mmap, "inner", "get in libown.so", "make"], "make", Source::Allocator),
         (
-            &["malloc", "PyList_New in python3.11", "guilty in [generated code]"],
+            &[mmap, "PyList_New in python3.11", "guilty in [generated code]"],
             "guilty in [generated code]",
             Source::Arena,
         ),
-        (&["malloc", "PyList_New in python3.11", "_start in python3.11"], "PyList_New in python3.11", Source::Arena),
+        (
+            &["malloc", "PyList_New in python3.11", "_start in python3.11"],
+            "PyList_New in python3.11",
+            Source::Allocator,
+        ),
     ] {
         let found = Rules::site(&matches(&rules, stack)).unwrap();
         assert_eq!((stack[found.depth as usize], found.source), (site, source));
