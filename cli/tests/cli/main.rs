@@ -6,6 +6,7 @@ mod common;
 mod compare;
 mod daemon;
 mod inputs;
+mod layout;
 mod live;
 mod manual;
 mod recording;

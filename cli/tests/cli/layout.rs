@@ -1,0 +1,32 @@
+//! The crates depend on each other one way only.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::common::succeeded;
+
+#[test]
+fn no_crate_depends_on_a_folder_above_it_and_the_libraries_stay_light() {
+    let cargo = Command::new(env!("CARGO")).args(["metadata", "--no-deps", "--offline", "--format-version=1"]).output();
+    let metadata: Value = serde_json::from_str(&succeeded(&cargo.unwrap())).unwrap();
+    let root = metadata["workspace_root"].as_str().unwrap();
+    let height = |path: &Value| {
+        let folder = path.as_str().unwrap().strip_prefix(root).unwrap().split('/').nth(1);
+        ["ebpf", "daemon", "cli"].into_iter().position(|known| Some(known) == folder).unwrap()
+    };
+    let mut needs: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for package in metadata["packages"].as_array().unwrap() {
+        for dependency in package["dependencies"].as_array().unwrap() {
+            let [from, to] = [package, dependency].map(|named| named["name"].as_str().unwrap());
+            assert!(dependency["path"].is_null() || height(&dependency["path"]) <= height(&package["manifest_path"]), "{from} → {to}");
+            needs.entry(from).or_default().extend(dependency["kind"].is_null().then_some(to));
+        }
+    }
+    let mut pending = vec!["faultline-memory", "faultline-trace"];
+    while let Some(name) = pending.pop() {
+        assert!(!["faultline-ebpf", "tokio"].contains(&name), "a library needs {name}");
+        pending.extend(needs.get(name).into_iter().flatten());
+    }
+}
