@@ -17,8 +17,18 @@ use crate::trace_options::TraceArgs;
 use crate::values;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
-#[command(next_help_heading = "The replay")]
+#[command(next_help_heading = "Only for a trace: the replay")]
 pub(crate) struct ReplayArgs {
+    /// What to ask about transparent huge pages; a command that is started takes all but collapse
+    /// [default: madvise, and system for a command]
+    #[arg(long, help_heading = "Huge pages, for a command or a trace", value_parser = choice::<Thp>(&[
+        ("madvise", "ask for them"),
+        ("none", "refuse them"),
+        ("system", "give no advice"),
+        ("collapse", "make each one with MADV_COLLAPSE"),
+    ]))]
+    pub(crate) thp: Option<Thp>,
+
     /// How an access finds its page [default: fast]
     #[arg(long, value_parser = choice::<Backend>(&[
         ("fast", "a software TLB; where that misses, accesses are batched and reordered"),
@@ -39,16 +49,6 @@ pub(crate) struct ReplayArgs {
         ("default", ""),
     ]))]
     hasher: Option<Hasher>,
-
-    /// What to ask about transparent huge pages; a command that is started takes all but collapse
-    /// [default: madvise, and system for a command]
-    #[arg(long, value_parser = choice::<Thp>(&[
-        ("madvise", "ask for them"),
-        ("none", "refuse them"),
-        ("system", "give no advice"),
-        ("collapse", "make each one with MADV_COLLAPSE"),
-    ]))]
-    pub(crate) thp: Option<Thp>,
 
     /// Populate the guest's memory ahead of use, in one call for many pages
     #[arg(long)]
@@ -107,7 +107,7 @@ pub(crate) struct ReplayArgs {
     trace: TraceArgs,
 }
 
-const MEMORY: &str = "Large guests and snapshots";
+const MEMORY: &str = "Only for a trace: large guests and snapshots";
 
 /// A parser for the names under which `T` is serialized, so that flags and JSON agree. One without help is an alias.
 fn choice<T>(names: &'static [(&'static str, &'static str)]) -> impl TypedValueParser<Value = T>

@@ -8,7 +8,7 @@ use crate::output::Usage;
 use crate::values;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
-#[command(next_help_heading = "Reading the trace")]
+#[command(next_help_heading = "Only for a trace: reading it")]
 pub(crate) struct TraceArgs {
     /// The trace's format [default: told by its content]
     #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(Format::all().map(Format::name))

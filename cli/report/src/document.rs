@@ -7,6 +7,8 @@ use faultline_account::text::printable;
 
 /// Where a terminal's paragraphs wrap.
 const WRAP: usize = 100;
+/// On a page, a longer cell may break into lines. A table that is still too wide scrolls.
+const LONGEST_UNBROKEN: usize = 44;
 
 pub(crate) enum Block {
     Heading(String),
@@ -17,7 +19,9 @@ pub(crate) enum Block {
     Table(Table),
     /// Lines to copy as they are.
     Code(String),
-    /// Finished SVG. Only a page shows it.
+    /// A heading that only a page needs.
+    Section(&'static str),
+    /// A finished chart. Only a page shows it.
     Figure(String),
 }
 
@@ -40,7 +44,7 @@ pub(crate) fn text(blocks: &[Block], colour: bool) -> String {
             Some(lines(table.padded(printable).iter().map(|row| format!("  {}", row.join("  ").trim_end()))))
         }
         Block::Code(code) => Some(indented(code)),
-        Block::Figure(_) => None,
+        Block::Section(_) | Block::Figure(_) => None,
     });
     parts.collect::<Vec<_>>().join("\n\n") + "\n"
 }
@@ -61,7 +65,7 @@ pub(crate) fn markdown(blocks: &[Block]) -> String {
             Some(lines(rows.iter().map(|row| format!("| {} |", row.join(" | ")))))
         }
         Block::Code(code) => Some(indented(code)),
-        Block::Figure(_) => None,
+        Block::Section(_) | Block::Figure(_) => None,
     });
     parts.collect::<Vec<_>>().join("\n\n") + "\n"
 }
@@ -70,18 +74,23 @@ pub(crate) fn html(blocks: &[Block]) -> String {
     let element = |tag: &str, class: &str, text: &str| format!("<{tag} class=\"{class}\">{}</{tag}>", escape(text));
     lines(blocks.iter().map(|block| match block {
         Block::Heading(text) => element("h2", "heading", text),
+        Block::Section(text) => element("h2", "heading", text),
         Block::Verdict(text) => element("p", "verdict", text),
         Block::Paragraph(text) => element("p", "detail", text),
         Block::Notes(notes) => format!("<ul>{}</ul>", lines(notes.iter().map(|note| element("li", "finding", note)))),
         Block::Table(table) => {
             let rows = table.rows.iter().enumerate().map(|(index, row)| {
                 let cells = row.iter().enumerate().map(|(column, cell)| {
-                    let class = if table.has_words(column) { "word" } else { "figure" };
+                    let class = match table.has_words(column) {
+                        true if cell.chars().count() > LONGEST_UNBROKEN => "word long",
+                        true => "word",
+                        false => "figure",
+                    };
                     element(if index == 0 { "th" } else { "td" }, class, cell)
                 });
                 format!("<tr>{}</tr>", cells.collect::<String>())
             });
-            format!("<table>{}</table>", lines(rows))
+            format!("<div class=\"scroll\"><table>{}</table></div>", lines(rows))
         }
         Block::Code(code) => format!("<pre>{}</pre>", lines(code.lines().map(escape))),
         Block::Figure(svg) => svg.clone(),

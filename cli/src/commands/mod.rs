@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Replays memory traces at full speed and says where the time went.
+/// Says where a program's time goes, tries cures for its memory costs, and replays memory traces at full speed.
 #[derive(Parser)]
 #[command(name = "faultline", version, max_term_width = 110, after_help = EXAMPLES)]
 pub(crate) struct Cli {
@@ -24,10 +24,11 @@ pub(crate) struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  faultline capture -o ls.flt -- ls       record a program's loads and stores
-  faultline stat ls.flt                   replay them and see where the time went
-  faultline tune -- ./program             find the setting that makes a program faster
-  faultline doctor                        see what can be measured on this machine";
+  faultline stat -- ./prover                see where a program's time went
+  faultline tune -- ./prover                find the allocator or huge-page setting that speeds it up
+  faultline capture -o p.flt -- ./prover    record its loads and stores
+  faultline stat p.flt                      replay them, and see where that time went
+  faultline doctor                          see what can be measured on this machine";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

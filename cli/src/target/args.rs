@@ -20,8 +20,9 @@ use crate::output::Usage;
 
 const SOCKET_VARIABLE: &str = "FAULTLINE_SOCKET";
 const MOST_RULES_BYTES: u64 = 1 << 20;
-const MEASURING: &str = "Measuring";
-pub(crate) const DAEMON_HEADING: &str = "The daemon";
+pub(crate) const PROGRAM_HEADING: &str = "For a program";
+const MEASURING: &str = "Measuring, of a program or a trace";
+pub(crate) const DAEMON_HEADING: &str = "Only for a trace: the daemon";
 
 /// A replay to start.
 #[derive(clap::Args, Clone, Debug)]
@@ -29,6 +30,9 @@ pub(crate) struct JobArgs {
     /// The traces, each on its own virtual CPU; `-` is standard input
     #[arg(value_name = "TRACE")]
     traces: Vec<PathBuf>,
+
+    #[command(flatten)]
+    options: ReplayArgs,
 
     /// Use the daemon that listens here
     #[arg(long, value_name = "PATH", env = SOCKET_VARIABLE, hide_env_values = true, help_heading = DAEMON_HEADING,
@@ -38,9 +42,6 @@ pub(crate) struct JobArgs {
     /// Replay into the daemon's memory of this name, which later jobs can continue in
     #[arg(long, value_name = "NAME", requires = "traces", help_heading = DAEMON_HEADING)]
     memory: Option<String>,
-
-    #[command(flatten)]
-    options: ReplayArgs,
 }
 
 /// A replay whose files are open.
@@ -125,13 +126,13 @@ fn needs_daemon(flag: &str) -> Usage {
 #[derive(clap::Args, Clone, Debug)]
 pub(crate) struct TargetArgs {
     /// Watch a running process, with its threads and children, until it ends or Ctrl-C
-    #[arg(short, long, conflicts_with_all = ["traces", "memory", "command"], help_heading = MEASURING,
+    #[arg(short, long, conflicts_with_all = ["traces", "memory", "command"], help_heading = PROGRAM_HEADING,
         value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pid: Option<u32>,
 
     /// Let go of that process after this long
     #[arg(long, value_name = "TIME", requires = "pid", conflicts_with_all = ["traces", "job", "command"],
-        value_parser = crate::values::duration, help_heading = MEASURING)]
+        value_parser = crate::values::duration, help_heading = PROGRAM_HEADING)]
     duration: Option<std::time::Duration>,
 
     /// What measures the kernel's side [default: auto]
@@ -150,12 +151,12 @@ pub(crate) struct TargetArgs {
     #[arg(long, hide = true, requires = "command", value_parser = |json: &str| serde_json::from_str::<Launch>(json))]
     launch: Option<Launch>,
 
+    #[command(flatten)]
+    replay: JobArgs,
+
     /// Watch this job of the daemon, and leave it running [default, without a TRACE: the one that runs]
     #[arg(long, value_name = "ID", conflicts_with_all = ["traces", "memory", "pid", "command"], help_heading = DAEMON_HEADING)]
     job: Option<u64>,
-
-    #[command(flatten)]
-    replay: JobArgs,
 
     /// A program to run and measure, with its threads and children
     #[arg(last = true, conflicts_with_all = ["traces", "memory"], help_heading = None)]

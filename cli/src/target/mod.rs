@@ -15,7 +15,7 @@ mod remote;
 mod session;
 mod streams;
 
-pub(crate) use args::{DAEMON_HEADING, JobArgs, TargetArgs, read_rules};
+pub(crate) use args::{DAEMON_HEADING, JobArgs, PROGRAM_HEADING, TargetArgs, read_rules};
 pub(crate) use ending::Ending;
 pub(crate) use plan::{CommandOutput, Events, Plan};
 pub(crate) use readings::{Progress, Reading};

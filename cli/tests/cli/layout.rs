@@ -20,7 +20,10 @@ fn no_crate_depends_on_a_folder_above_it_and_the_libraries_stay_light() {
     for package in metadata["packages"].as_array().unwrap() {
         for dependency in package["dependencies"].as_array().unwrap() {
             let [from, to] = [package, dependency].map(|named| named["name"].as_str().unwrap());
-            assert!(dependency["path"].is_null() || height(&dependency["path"]) <= height(&package["manifest_path"]), "{from} → {to}");
+            assert!(
+                dependency["path"].is_null() || height(&dependency["path"]) <= height(&package["manifest_path"]),
+                "{from} → {to}"
+            );
             needs.entry(from).or_default().extend(dependency["kind"].is_null().then_some(to));
         }
     }

@@ -9,6 +9,7 @@ mod inputs;
 mod layout;
 mod live;
 mod manual;
+mod pages;
 mod recording;
 mod replay;
 mod traces;

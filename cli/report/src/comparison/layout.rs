@@ -6,7 +6,7 @@ use faultline_compare::text::{factor, percent, span};
 use faultline_compare::{Arm, Comparison, Flag, Footprint, HugePageHost, ProbedRun, Run, SimulatedTlb, Stop};
 
 use super::figures;
-use crate::document::{Block, Table};
+use crate::document::{self, Block, Table};
 use faultline_account::text::{UNKNOWN, bytes, count, duration, known, quantity};
 use faultline_account::{Calls, Measurement, Row, Stall};
 
@@ -39,10 +39,14 @@ pub(super) fn blocks(comparison: &Comparison) -> Vec<Block> {
     let checks: Vec<String> = comparison.gate.iter().map(ToString::to_string).collect();
     blocks.extend((!checks.is_empty()).then_some(Block::Notes(checks)));
     if arms.iter().any(|arm| !arm.runs.is_empty()) {
+        blocks.push(Block::Figure(document::html(&[Block::Table(memory(arms, &labels))])));
+        blocks.push(Block::Section("Times"));
         blocks.push(Block::Table(times(arms, numbered.then_some(&labels))));
         blocks.push(Block::Paragraph(method(comparison)));
         blocks.extend((!comparison.notes.is_empty()).then(|| Block::Notes(comparison.notes.clone())));
+        blocks.push(Block::Section("Charts"));
         blocks.extend(figures::all(arms, &labels).map(Block::Figure));
+        blocks.push(Block::Section("Faults and memory"));
         blocks.extend(timed(comparison, about_thp).tables("timed runs, median", &labels));
         // A command's memory is seen only now and then, which may miss its peak.
         let corner = if conditions.trace.is_some() { "mapping" } else { "mapping, as sampled" };
@@ -50,15 +54,35 @@ pub(super) fn blocks(comparison: &Comparison) -> Vec<Block> {
     }
     if let Some(run) = arms.iter().find_map(Arm::typical_probed) {
         let corner = format!("probed run, {}", run.measurement.probes);
+        blocks.push(Block::Section("The probed runs"));
         blocks.extend(probed(arms, about_thp).tables(&corner, &labels));
         let caveats: BTreeSet<&String> =
             arms.iter().filter_map(Arm::typical_probed).flat_map(|run| &run.measurement.caveats).collect();
         blocks.extend((!caveats.is_empty()).then(|| Block::Notes(caveats.into_iter().cloned().collect())));
     }
+    blocks.push(Block::Section("The machine"));
     blocks.extend(conditions.simulated_tlb.map(|tlb| Block::Paragraph(simulated(tlb))));
     blocks.extend(about_thp.then(|| Block::Paragraph(host(&conditions.thp))));
     blocks.push(Block::Paragraph(format!("Machine: {}.", conditions.machine)));
     blocks
+}
+
+/// What stands beside the verdict on a page, where the tables that have the same are screens away.
+fn memory(arms: &[Arm], labels: &[String]) -> Table {
+    let header = ["arm", "in huge pages", "peak memory", ""].map(String::from).to_vec();
+    let rows = arms.iter().zip(labels).enumerate().map(|(index, (arm, label))| {
+        let peaks =
+            arm.peak_resident_bytes.zip(arms[0].peak_resident_bytes).filter(|&(_, first)| index > 0 && first > 0);
+        let growth =
+            peaks.map(|(own, first)| format!("{:+}%", (100.0 * (own as f64 / first as f64 - 1.0)).round() as i64));
+        vec![
+            label.clone(),
+            known(arm.huge_bytes, bytes),
+            known(arm.peak_resident_bytes, bytes),
+            growth.unwrap_or_default(),
+        ]
+    });
+    Table { word_columns: 1, last_word_columns: 0, rows: [header].into_iter().chain(rows).collect() }
 }
 
 fn times(arms: &[Arm], numbers: Option<&Vec<String>>) -> Table {

@@ -46,6 +46,6 @@ fn render(form: Form, title: &str, blocks: &[document::Block], csv: impl FnOnce(
         Form::Markdown => document::markdown(blocks),
         Form::Csv => csv(),
         // The first block is a heading with the title, which a page has already.
-        Form::Html => html::page(title, &document::html(&blocks[1..])),
+        Form::Html => html::page(title, &document::html(&blocks[1..]), ""),
     }
 }

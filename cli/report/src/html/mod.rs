@@ -1,13 +1,19 @@
 //! The shell of every page: one file that needs no network, and in which users' text stays text.
 
+mod colours;
+mod lanes;
+
+pub(crate) use colours::row_colours;
+pub(crate) use lanes::{Lanes, PLAIN};
 use serde::Serialize;
 
 use faultline_account::text::printable;
 
 const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = include_str!("reading.js");
 
-/// A whole page. `title` is plain text and becomes its heading; `body` is finished HTML.
-pub fn page(title: &str, body: &str) -> String {
+/// A whole page. `title` is plain text and becomes its heading; `body` is finished HTML, and `script` draws on it.
+pub(crate) fn page(title: &str, body: &str, script: &str) -> String {
     let title = escape(title);
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
@@ -15,7 +21,8 @@ pub fn page(title: &str, body: &str) -> String {
          <meta http-equiv=\"Content-Security-Policy\" \
          content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n\
          <title>{title}</title>\n<style>\n{STYLE}</style>\n</head>\n<body>\n<main>\n\
-         <p class=\"brand\">faultline</p>\n<h1>{title}</h1>\n{body}\n</main>\n</body>\n</html>\n"
+         <p class=\"brand\">faultline</p>\n<h1>{title}</h1>\n<nav aria-label=\"Sections\"></nav>\n{body}\n</main>\n\
+         <script>\n\"use strict\";\n{SCRIPT}{script}document.body.dataset.drawn = \"yes\";\n</script>\n</body>\n</html>\n"
     )
 }
 
@@ -48,8 +55,8 @@ mod tests {
     #[test]
     fn markup_in_text_stays_text() {
         let name = "</script><script>alert('&\"')</script><!--";
-        let html = page(name, &data("names", &[name]).unwrap());
-        assert_eq!((html.matches("<script").count(), html.matches("</script").count()), (1, 1));
+        let html = page(name, &data("names", &[name]).unwrap(), "");
+        assert_eq!((html.matches("<script").count(), html.matches("</script").count()), (2, 2));
         assert!(
             html.contains("<h1>&lt;/script&gt;&lt;script&gt;alert(&#39;&amp;&quot;&#39;)") && !html.contains("<!--")
         );

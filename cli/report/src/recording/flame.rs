@@ -1,6 +1,6 @@
 //! Stacks merged into the bars of a flame graph.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::StoredStack;
 use super::reader::Recording;
@@ -10,6 +10,8 @@ pub(super) struct Flame<'a> {
     pub(super) samples: u64,
     /// Each bar comes before those that it calls, and after those to its left.
     pub(super) bars: Vec<Bar<'a>>,
+    /// The samples with each function anywhere on the stack, in bars that are left out too.
+    totals: BTreeMap<Identity<'a>, u64>,
 }
 
 pub(super) struct Bar<'a> {
@@ -41,9 +43,19 @@ impl<'a> Flame<'a> {
         };
         let mut paths: Vec<_> = stacks.iter().map(path).collect();
         paths.sort_by(|a, b| a.frames.iter().copied().map(identity).cmp(b.frames.iter().copied().map(identity)));
-        let mut flame = Self { samples: total(&paths), bars: Vec::new() };
+        let mut flame = Self { samples: total(&paths), bars: Vec::new(), totals: BTreeMap::new() };
+        for path in &paths {
+            for function in path.frames.iter().copied().map(identity).collect::<BTreeSet<_>>() {
+                *flame.totals.entry(function).or_default() += path.samples;
+            }
+        }
         flame.add(&paths, 0, 0, (flame.samples as f64 * least_share).ceil() as u64);
         flame
+    }
+
+    /// What the table of functions calls the total of `frame`'s function.
+    pub(super) fn total(&self, frame: &'a Frame) -> u64 {
+        self.totals.get(&identity(frame)).copied().unwrap_or(0)
     }
 
     /// Adds the bars of `paths`, which are sorted and alike above `depth`. A stack's depth is bounded, and so is this
@@ -66,7 +78,9 @@ impl<'a> Flame<'a> {
     }
 }
 
-fn identity(frame: &Frame) -> (bool, &str, bool) {
+type Identity<'a> = (bool, &'a str, bool);
+
+fn identity(frame: &Frame) -> Identity<'_> {
     (frame.kernel, &frame.function, frame.inlined)
 }
 

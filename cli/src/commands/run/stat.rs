@@ -10,17 +10,17 @@ use faultline_report::live::{Interval, IntervalTable};
 
 use super::serving::Serving;
 use crate::output::{self, Usage};
-use crate::target::{CommandOutput, DAEMON_HEADING, Kind, Plan, Reading, Session, TargetArgs};
+use crate::target::{CommandOutput, DAEMON_HEADING, Kind, PROGRAM_HEADING, Plan, Reading, Session, TargetArgs};
 use crate::values::{interval, listening_address};
 
 const EXAMPLES: &str = "\
 Examples:
-  faultline stat gzip.log                           replay a trace and see where the time went
-  faultline stat -I 500 --thp none scatter.bin      with a row every half second
-  faultline stat -- ./emulator guest.img            the same account for any program
+  faultline stat -- ./emulator guest.img            where the time of any program went
   faultline stat -p 4242                            for one that is running, until it ends or Ctrl-C
   faultline stat -p 4242 --duration 30s             the same, for half a minute
   faultline stat -p 4242 --metrics 127.0.0.1:9465   feed the dashboards for as long as it runs
+  faultline stat gzip.flt                           replay a trace and see where the time went
+  faultline stat -I 500 --thp none scatter.bin      with a row every half second
   faultline stat --socket faultline.sock -I 1000    watch the daemon's running job";
 
 /// How soon metrics that are due are brought up to date.
@@ -38,15 +38,15 @@ pub(crate) struct Args {
     interval: Option<Duration>,
 
     /// Serve the program's account at http://ADDR/metrics while it runs, to anybody who can reach it
-    #[arg(long, value_name = "ADDR", value_parser = listening_address, conflicts_with = "detach")]
+    #[arg(long, value_name = "ADDR", value_parser = listening_address, conflicts_with = "detach", help_heading = PROGRAM_HEADING)]
     metrics: Option<SocketAddr>,
+
+    #[command(flatten)]
+    target: TargetArgs,
 
     /// Leave the job to the daemon and print its id
     #[arg(long, help_heading = DAEMON_HEADING, conflicts_with_all = ["interval", "job", "pid", "command"])]
     detach: bool,
-
-    #[command(flatten)]
-    target: TargetArgs,
 }
 
 pub(super) fn run(args: &Args) -> Result<ExitCode> {

@@ -192,19 +192,3 @@ fn kernel_probes_explain_the_arms() {
     assert!(probed["faults"]["guest"].as_u64().unwrap() >= 4096 && probed["faults"]["p99_ns"].is_u64());
     assert!(probed["account"]["fault_guest"].as_u64().unwrap() > 0 && probed["stalls"]["compaction"].is_object());
 }
-
-#[test]
-#[ignore = "needs chromium"]
-fn the_page_loads_in_a_browser_and_names_stay_text() {
-    let scratch = Scratch::new();
-    let name = "<script>document.title='run'<";
-    scratch.ok(&format!("gen exec -n 5k -o \"{name}\""));
-    scratch.ok(&format!("compare {QUICK} --vary input=read,mmap --html page.html \"{name}\""));
-    let mut browser = std::process::Command::new("chromium");
-    browser.args(["--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"]);
-    browser.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-    browser.arg(format!("--user-data-dir={}", scratch.path("profile").display()));
-    let page = succeeded(&browser.arg("--dump-dom").arg(scratch.path("page.html")).output().unwrap());
-    assert!(page.contains("<h1>&lt;script&gt;") && !page.contains("<script"));
-    assert_eq!(page.matches("<circle").count(), 2 + 4);
-}

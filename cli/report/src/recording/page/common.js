@@ -4,10 +4,19 @@ const byId = (id) => document.getElementById(id);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const most = (values) => values.reduce((largest, value) => Math.max(largest, value), 0);
 
-// Pictures are drawn this wide and scale with the page. Time runs from LEFT to RIGHT in all of them.
-const WIDTH = 1104;
-const LEFT = 112;
-const RIGHT = WIDTH - 24;
+// Pictures are drawn at the page's width, and again when that changes. Time runs from LEFT to RIGHT in all of them.
+const LEFT = 46;
+let WIDTH, RIGHT;
+const pictures = [];
+
+function drawPictures() {
+  const width = byId("timeline").clientWidth;
+  if (width === WIDTH) return;
+  [WIDTH, RIGHT] = [width, width - 24];
+  for (const draw of pictures) draw();
+}
+addEventListener("resize", drawPictures);
+addEventListener("DOMContentLoaded", drawPictures);
 
 function add(parent, tag, attributes = {}, text = "") {
   const inSvg = tag === "svg" || parent instanceof SVGElement;
@@ -19,19 +28,21 @@ function add(parent, tag, attributes = {}, text = "") {
 
 function picture(id, height, label) {
   byId(id).replaceChildren();
-  return add(byId(id), "svg", { viewBox: `0 0 ${WIDTH} ${height}`, role: "img", "aria-label": label });
+  return add(byId(id), "svg", { width: WIDTH, height, role: "img", "aria-label": label });
 }
 
 const note = (id, text) => add(byId(id), "p", { class: "detail" }, text);
 
-function scaled(value, step, units) {
+function scaled(value, step, units, digits = 3) {
   let unit = 0;
   for (; value >= step - 0.5 && unit + 1 < units.length; unit++) value /= step;
-  return `${Number(value.toPrecision(3))} ${units[unit]}`.trim();
+  return `${Number(value.toPrecision(digits))} ${units[unit]}`.trim();
 }
-const duration = (ns) => (ns === 0 ? "0" : scaled(ns, 1000, ["ns", "µs", "ms", "s"]));
+const duration = (ns, digits) => (ns === 0 ? "0" : scaled(ns, 1000, ["ns", "µs", "ms", "s"], digits));
+// With enough digits to tell it from a time that is `apart` from it.
+const instant = (ns, apart) => duration(ns, Math.min(Math.max(3, Math.ceil(Math.log10(ns / Math.max(apart, 1) + 1)) + 1), 12));
+const stretch = (from, to) => `${instant(from, to - from)} to ${instant(to, to - from)}`;
 const quantity = (value) => scaled(value, 1000, ["", "k", "M", "G", "T"]);
-const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
 // Round values from `from` to `to`, about `wanted` of them.
@@ -41,20 +52,4 @@ function ticks(from, to, wanted) {
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   const first = Math.ceil(from / step);
   return Array.from({ length: Math.floor(to / step) - first + 1 }, (_, index) => (first + index) * step);
-}
-
-// While the pointer is over `element`, shows the lines that `describe` gives for its place in the picture.
-function tips(element, describe) {
-  const tip = byId("tip");
-  element.onpointermove = (event) => {
-    const box = element.getBoundingClientRect();
-    const scale = WIDTH / box.width;
-    const lines = describe((event.clientX - box.left) * scale, (event.clientY - box.top) * scale, event.target);
-    tip.hidden = !lines;
-    if (!lines) return;
-    tip.textContent = lines.join("\n");
-    tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
-    tip.style.top = `${Math.max(0, Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 4))}px`;
-  };
-  element.onpointerleave = () => (tip.hidden = true);
 }

@@ -10,7 +10,6 @@ use serde::Serialize;
 use crate::recording::model::HeatCell;
 use crate::recording::window::Window;
 use faultline_account::Region;
-use faultline_account::text::bytes;
 
 const MOST_COLUMNS: u64 = 200;
 /// Shared among the bands.
@@ -34,12 +33,12 @@ struct Band {
     region: Region,
     /// As text, since a script's numbers cannot hold every address.
     start: String,
-    size: String,
+    end: String,
     row_bytes: u64,
     /// How many of the map's rows tall it is drawn.
     height: usize,
     /// Faults in each cell; the lowest addresses come first.
-    rows: Vec<Vec<f32>>,
+    rows: Vec<Vec<u64>>,
 }
 
 struct Cell {
@@ -116,21 +115,27 @@ impl Band {
         let start = cells[0].addresses.start;
         let size = cells.iter().map(|cell| cell.addresses.end - start).max().unwrap_or(0).max(PAGE_BYTES);
         let row_bytes = (size / PAGE_BYTES).div_ceil(height as u64) * PAGE_BYTES;
-        let mut rows = vec![vec![0.0f32; columns]; size.div_ceil(row_bytes) as usize];
+        let mut rows = vec![vec![0.0; columns]; size.div_ceil(row_bytes) as usize];
         let column_ns = (time_ns.end - time_ns.start).max(1) as f64 / columns as f64;
         let column = |ns: u64| ns.saturating_sub(time_ns.start) as f64 / column_ns;
         let row = |address: u64| (address - start) as f64 / row_bytes as f64;
         for cell in cells {
             for (y, down) in spread(row(cell.addresses.start)..row(cell.addresses.end), rows.len()) {
                 for (x, across) in spread(column(cell.time_ns.start)..column(cell.time_ns.end), columns) {
-                    rows[y][x] += (cell.faults as f64 * down * across) as f32;
+                    rows[y][x] += cell.faults as f64 * down * across;
                 }
             }
         }
-        for faults in rows.iter_mut().flatten().filter(|faults| **faults > 0.0) {
-            *faults = ((*faults * 100.0).round() / 100.0).max(0.01);
-        }
-        Self { region: cells[0].region, start: format!("{start:#x}"), size: bytes(size), row_bytes, height, rows }
+        // A stored cell can overlap several of these. Carrying what rounding leaves keeps faults whole and their sum true.
+        let mut carried = 0.0;
+        let mut whole = |faults: f64| {
+            let rounded = if faults > 0.0 { (faults + carried).round().max(0.0) } else { 0.0 };
+            carried += faults - rounded;
+            rounded as u64
+        };
+        let rows = rows.into_iter().map(|row| row.into_iter().map(&mut whole).collect()).collect();
+        let [start, end] = [start, start.saturating_add(size)].map(|address| format!("{address:#x}"));
+        Self { region: cells[0].region, start, end, row_bytes, height, rows }
     }
 }
 

@@ -27,8 +27,6 @@ const SCRIPTS: [&str; 4] =
     [include_str!("common.js"), include_str!("timeline.js"), include_str!("flame.js"), include_str!("latency.js")];
 /// Narrower bars would need a zoom of 5,000 times to be seen.
 const LEAST_FLAME_SHARE: f64 = 0.0002;
-/// For phases that rules add.
-const SPARE_COLOURS: [&str; 5] = ["#8b6fd6", "#8fae3c", "#c86fb8", "#5f7f9c", "#3fb8c9"];
 
 impl Window<'_> {
     /// The page, with up to `limit` rows in each table.
@@ -58,9 +56,8 @@ impl Window<'_> {
             PICTURES.to_owned(),
             format!("<div class=\"tables\">{}</div>", tables.map(|blocks| document::html(&blocks)).concat()),
             html::data("data", &self.picture_data())?,
-            format!("<script>\n\"use strict\";\n{}document.body.dataset.drawn = \"yes\";\n</script>", SCRIPTS.concat()),
         ];
-        Ok(html::page(&provenance.subject.join(" "), &body.join("\n")))
+        Ok(html::page(&provenance.subject.join(" "), &body.join("\n"), &SCRIPTS.concat()))
     }
 
     fn picture_data(&self) -> Value {
@@ -81,7 +78,7 @@ impl Window<'_> {
             let number = *numbers.entry((&frame.function, &frame.file, frame.inlined)).or_insert_with(|| {
                 let place = printable(frame.file.as_ref().unwrap_or(&frame.binary));
                 let name = printable(&short_name(&frame.function));
-                frames.push(json!({"name": name, "place": place, "inlined": frame.inlined, "kernel": frame.kernel}));
+                frames.push(json!({"name": name, "place": place, "inlined": frame.inlined, "kernel": frame.kernel, "total": flame.total(frame)}));
                 frames.len() - 1
             });
             json!([number, bar.depth, bar.start, bar.samples, bar.phase])
@@ -112,31 +109,8 @@ fn virtual_name(measurement: &Measurement) -> &'static str {
     }
 }
 
-/// Cool colours for the program's own code, warm ones for the kernel, grey for the rest.
 fn coloured_rows(measurement: &Measurement) -> impl Iterator<Item = (&Row, &'static str)> {
-    let mut spare = SPARE_COLOURS.into_iter().cycle();
-    measurement.account.rows().map(move |(row, _)| {
-        let colour = match row {
-            Row::Parse => "#3fae8f",
-            Row::Hash => "#3f7fdc",
-            Row::Access => "#7dbdea",
-            Row::Phase(_) => spare.next().unwrap_or_default(),
-            Row::UserOther => "#a9bccf",
-            Row::Tier => "#a074c4",
-            Row::FaultTrace => "#f2b447",
-            Row::FaultGuest => "#e8713a",
-            Row::FaultOther => "#f3a488",
-            Row::Mmap => "#c9a227",
-            Row::Munmap => "#c2405a",
-            Row::Madvise => "#e58bb0",
-            Row::KernelOther => "#a8714e",
-            Row::Runqueue => "#959ca9",
-            Row::Blocked => "#c2c7cf",
-            Row::Probe => "#b9b39a",
-            Row::Unexplained => "#e2e4e8",
-        };
-        (row, colour)
-    })
+    html::row_colours(measurement.account.rows().map(|(row, _)| row))
 }
 
 /// The few figures that a reader looks for first. One that was not measured has no tile.
@@ -166,7 +140,7 @@ fn account(measurement: &Measurement) -> String {
     let largest = work.largest().and_then(|row| work.share(row)).unwrap_or(1.0);
     let share_name = if work.is_program() { "of time at work" } else { "share" };
     let mut table = format!(
-        "<table id=\"account\"><tr><th></th><th>row</th><th class=\"figure\">time</th>\
+        "<div class=\"scroll\"><table id=\"account\"><tr><th></th><th>row</th><th class=\"figure\">time</th>\
          <th class=\"figure\">{share_name}</th><th class=\"figure\">error</th><th>found by</th><th></th></tr>\n"
     );
     let mut last_group = None;
@@ -195,5 +169,5 @@ fn account(measurement: &Measurement) -> String {
             meaning = view.meaning,
         );
     }
-    table + "</table>"
+    table + "</table></div>"
 }
