@@ -155,8 +155,7 @@ impl Run for ProgramRun {
         let (status, shortfall, held_output) = match relation {
             Relation::Started(child, output) => {
                 let status = child.status().context("the command has not ended")?;
-                let largest_process = child.spent().map(|spent| spent.usage.peak_resident_bytes);
-                program.peak_resident_bytes = program.peak_resident_bytes.max(largest_process);
+                program.peak_resident_bytes = child.spent().map(|spent| spent.peak_resident_bytes(peak.resident_bytes));
                 (program.exit_status, program.signal) = (status.code(), status.signal());
                 program.partial = child.was_asked_to_end() || interrupt::requested() || program.signal.is_some();
                 (shell_status(status), command_shortfall(&program), output)

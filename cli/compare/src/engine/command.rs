@@ -100,7 +100,7 @@ pub(super) fn run(
         fault_count: Some(spent.usage.faults),
         major_fault_count: Some(spent.usage.major_faults),
         huge_bytes: mappings.as_ref().map(|mappings| mappings.values().map(|kind| kind.huge_bytes).sum()),
-        peak_resident_bytes: resident_bytes.max(Some(spent.usage.peak_resident_bytes)),
+        peak_resident_bytes: Some(spent.peak_resident_bytes(resident_bytes)),
         mappings: mappings.unwrap_or_default(),
         advice,
         loaded,

@@ -12,6 +12,8 @@ use crate::document::{Block, Table};
 const MOST_THREADS: usize = 8;
 const MOST_NAMES: usize = 5;
 const MOST_MAPPINGS: usize = 6;
+/// With less resident than this, no mapping matters.
+const LEAST_RESIDENT_BYTES: u64 = 4 << 20;
 /// A mapping is listed if it holds one part in this many of what is resident.
 const LEAST_MAPPING_PARTS: u64 = 50;
 
@@ -64,6 +66,9 @@ impl StatText<'_> {
     fn mappings(&self) -> Vec<Block> {
         let Some(program) = self.program else { return Vec::new() };
         let seen = program.mappings.iter().fold(0u64, |sum, mapping| sum.saturating_add(mapping.resident_bytes));
+        if seen < LEAST_RESIDENT_BYTES {
+            return Vec::new();
+        }
         let large = program.mappings.iter().filter(|mapping| mapping.resident_bytes >= seen / LEAST_MAPPING_PARTS);
         let has_several_processes = are_several(program.mappings.iter().filter_map(|mapping| mapping.pid));
         let rows = large.take(MOST_MAPPINGS).map(|mapping| {
@@ -141,7 +146,8 @@ fn mapping_name(mapping: &Mapping) -> String {
     match (&mapping.name, &mapping.addresses) {
         (Some(name), _) => format!("{purpose} {}", name.rsplit('/').next().unwrap_or(name)),
         (None, Some(addresses)) => format!("{purpose} at {:#x}", addresses.start),
-        (None, None) => format!("{purpose}, {}", counted(mapping.count, "smaller one")),
+        (None, None) if mapping.count == 1 => purpose.to_owned(),
+        (None, None) => format!("{purpose}, {} smaller ones", count(mapping.count)),
     }
 }
 

@@ -17,16 +17,19 @@ impl Report for Tuning {
             blocks.extend(what_to_do(best, &command));
             blocks.push(Block::Table(costs(&self.baseline, best)));
         }
+        blocks.push(Block::Section("The evidence"));
         blocks.push(Block::Paragraph(self.diagnosis.findings.join(" ")));
         let names: Vec<String> = self.confirmation.iter().map(|arm| arm.name().to_owned()).collect();
         blocks.extend(figures::runs(&self.confirmation, &names).map(Block::Figure));
         if !self.candidates.is_empty() {
+            blocks.push(Block::Section("What was tried"));
             blocks.push(Block::Table(search(&self.candidates)));
             blocks.extend(speeds(&self.candidates).map(Block::Figure));
         }
         let mishaps = self.candidates.iter().filter(|candidate| candidate.outcome != Outcome::NoEffect);
         let mishaps = mishaps.filter_map(|candidate| Some(format!("{}: {}.", candidate.name, candidate.why.as_ref()?)));
         let notes: Vec<String> = mishaps.chain(self.notes.iter().cloned()).collect();
+        blocks.push(Block::Section("Notes"));
         blocks.extend((!notes.is_empty()).then_some(Block::Notes(notes)));
         blocks.push(Block::Paragraph(format!(
             "The command ran {} times in {}{}. The search picks from few runs, which flatters its leaders; only fresh \

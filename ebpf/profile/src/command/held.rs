@@ -95,12 +95,13 @@ impl HeldCommand {
 
     /// Lets the command run. The error is that of exec.
     pub fn release(self) -> io::Result<RunningCommand> {
+        let inherited_bytes = crate::tasks::peak_resident_bytes(self.pid()).unwrap_or(0);
         let Self { mut gate, exit, profiler, signals, .. } = self;
         profiler.iter().for_each(Profiler::command_starts);
         let released = Instant::now();
         let child = gate.finish(GO).inspect_err(|_| profiler.iter().for_each(Profiler::command_ended))?;
         let pid = Pid::from_child(&child);
-        Ok(RunningCommand { pid, exit, profiler, signals, released, asked_to_end: None, ended: None })
+        Ok(RunningCommand { pid, exit, profiler, signals, released, inherited_bytes, asked_to_end: None, ended: None })
     }
 }
 

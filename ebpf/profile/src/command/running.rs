@@ -27,12 +27,26 @@ pub struct Spent {
     pub usage: Rusage,
     /// For how long its first thread waited for a CPU.
     pub runqueue_ns: Option<u64>,
+    /// What it held of faultline's memory between its fork and its exec.
+    inherited_bytes: u64,
+}
+
+impl Spent {
+    /// The most that was resident, given what was `seen` while it ran.
+    ///
+    /// The kernel's mark includes the time before the exec, so it is the program's own only if it is clearly higher.
+    /// For a program that ended unseen it is all that there is, and may be too high by those few MiB.
+    pub fn peak_resident_bytes(&self, seen: Option<u64>) -> u64 {
+        let mark = self.usage.peak_resident_bytes;
+        seen.map_or(mark, |seen| if mark > self.inherited_bytes + (1 << 20) { mark.max(seen) } else { seen })
+    }
 }
 
 /// A command that has been released. Dropping this ends it: with SIGTERM, and five seconds later with SIGKILL.
 pub struct RunningCommand {
     pub(super) pid: Pid,
     pub(super) exit: ExitWatch,
+    pub(super) inherited_bytes: u64,
     pub(super) profiler: Option<Profiler>,
     pub(super) signals: Option<SignalsInfo<WithRawSiginfo>>,
     pub(super) released: Instant,
@@ -131,7 +145,10 @@ impl RunningCommand {
         if reaped < 0 {
             return Err(io::Error::last_os_error());
         }
-        Ok((ExitStatus::from_raw(status), Spent { wall_ns, usage: usage.into(), runqueue_ns }))
+        Ok((
+            ExitStatus::from_raw(status),
+            Spent { wall_ns, usage: usage.into(), runqueue_ns, inherited_bytes: self.inherited_bytes },
+        ))
     }
 }
 

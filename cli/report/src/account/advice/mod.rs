@@ -39,7 +39,7 @@ impl StatText<'_> {
                 faults.repeat_bytes.map(|again| format!(": {} was faulted in again", bytes(again))).unwrap_or_default()
             }
         };
-        Some(format!("{about}{:.0}% of the faults are repeats{sizes}.", (100.0 * share).floor()))
+        Some(format!("{about}{:.0}% of the faults are repeats{sizes}.", 100.0 * share))
     }
 
     /// Where to see what is in a row: further down in a report, or else in a recording of `target`.
