@@ -115,11 +115,12 @@ static __always_inline __u64 pages_of(int member, bool errs_high)
 	__s64 pages = 0;
 
 	if (has_old_counters()) {
+		struct mm_struct___before_6_2 *old_mm = (void *)mm;
 		int kept_back = 0;
 
-		bpf_probe_read_kernel(&pages, sizeof(pages), (__s64 *)&((struct mm_struct___before_6_2 *)mm)->rss_stat + member);
+		bpf_probe_read_kernel(&pages, sizeof(pages), (__s64 *)&old_mm->rss_stat.count + member);
 		if (bpf_core_field_exists(old_task->rss_stat))
-			bpf_probe_read_kernel(&kept_back, sizeof(kept_back), (int *)&old_task->rss_stat + member);
+			bpf_probe_read_kernel(&kept_back, sizeof(kept_back), (int *)&old_task->rss_stat.count + member);
 		pages += kept_back;
 	} else if (has_per_cpu_counters()) {
 		struct percpu_counter *counter = (void *)&mm->rss_stat + member * bpf_core_type_size(struct percpu_counter);
