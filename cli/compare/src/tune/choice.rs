@@ -43,7 +43,7 @@ mod tests {
     /// The choice among finalists, each a ratio, a peak in MiB and a complexity.
     fn chosen(finalists: &[(f64, u64, usize)]) -> Option<usize> {
         let standing =
-            |(trial, &(ratio, mib, complexity))| Standing { trial, ratio, peak_bytes: (mib) << 20, complexity };
+            |(trial, &(ratio, mib, complexity))| Standing { trial, ratio, peak_bytes: mib << 20, complexity };
         leaders(&finalists.iter().enumerate().map(standing).collect::<Vec<_>>()).first().map(|leader| leader.trial)
     }
 
