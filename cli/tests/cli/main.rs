@@ -13,3 +13,4 @@ mod pages;
 mod recording;
 mod replay;
 mod traces;
+mod walkthrough;

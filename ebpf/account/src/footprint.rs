@@ -119,7 +119,7 @@ impl SmallPageCause {
             Self::Disabled => "PR_SET_THP_DISABLE is set",
             Self::AdvisedAgainst => "refused by MADV_NOHUGEPAGE",
             Self::SharedMemoryMode => "shared memory's own mode (shmem_enabled) gives none",
-            Self::TooSmall => "too small for a huge page",
+            Self::TooSmall => "too small for an aligned huge page",
             Self::NotAdvised => "not advised with MADV_HUGEPAGE",
             Self::Split => "probably split when parts were given back",
             Self::Refused => "probably refused: the kernel had none free",

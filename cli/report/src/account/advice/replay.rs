@@ -26,6 +26,12 @@ impl StatText<'_> {
         };
         let vary = |finding: &str, options: &str| format!("{finding} Try: faultline compare --vary {options} {trace}");
         match row {
+            // Its raw form would be far larger, and no faster to replay.
+            Row::Parse | Row::Blocked if format == Some("packed") && !is_cold => {
+                format!(
+                    "Unpacking the trace leads, so the guest costs little. For its locality: faultline inspect {trace}"
+                )
+            }
             Row::Parse if decompresses || format.is_some_and(|format| format != "raw") => {
                 format!("Parsing leads. A raw trace is fastest. Try: faultline convert {trace} -o raw.bin")
             }
