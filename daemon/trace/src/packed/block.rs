@@ -4,7 +4,7 @@ use super::numbers::{NumberWriter, unzigzag, zigzag};
 use crate::MAX_ACCESS_SIZE;
 use crate::access::{Access, mix};
 use crate::error::Flaw;
-use crate::record::{Kind, Record, RecordCounts};
+use crate::record::{Kind, Record};
 
 const MAX_STEPS: usize = 4096;
 pub(super) const MAX_VARIABLES: usize = 16 << 10;
@@ -177,13 +177,6 @@ impl Block {
     /// How many variables it has.
     pub fn variables(&self) -> usize {
         self.variables
-    }
-
-    /// Its records by kind.
-    pub fn records(&self) -> RecordCounts {
-        let mut counts = RecordCounts::default();
-        self.steps.iter().for_each(|step| counts.add(step.kind));
-        counts
     }
 
     pub(super) fn zero_made_up_values(&mut self) {
