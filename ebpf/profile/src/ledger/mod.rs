@@ -20,12 +20,17 @@ use crate::tools::{Meter, Tools};
 
 /// Tier work is timed, but refilling the caches that it emptied is not, and passes for user time.
 const TIER_SPAN_ERROR_NS: u64 = 1000;
+/// Past this many, the samples of threads that have no reading of their own are summed up for good.
+const MOST_TALLIES: usize = 1024;
 
 pub(crate) fn measure(meter: &dyn Meter) -> Measurement {
     let tools = meter.tools();
     // Samples first: resolving them can take long, and the readings should be as new as the span.
     let tally = tools.sampler.as_ref().map(Sampler::tally).unwrap_or_default();
     let (readings, counters) = meter.read();
+    if let Some(sampler) = tools.sampler.as_ref().filter(|_| tally.threads.len() > MOST_TALLIES) {
+        sampler.sum_up(tally.threads.keys().copied().filter(|&tid| !readings.contains(tid)), OTHERS);
+    }
     let is_probed = tools.session().is_ok();
     let total = readings.total();
     let mut measurement = Measurement {

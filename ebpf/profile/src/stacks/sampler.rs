@@ -109,6 +109,17 @@ impl Sampler {
         Ok(())
     }
 
+    /// Moves the samples of `tids` to the entry `sum`, so that a program that keeps starting threads costs no more memory.
+    pub(crate) fn sum_up(&self, tids: impl Iterator<Item = u32>, sum: u32) {
+        let threads = &mut lock(&self.shared.resolver).threads;
+        for tid in tids {
+            let Some(ended) = threads.remove(&tid) else { continue };
+            let sum = threads.entry(sum).or_default();
+            *sum.kernel.get_or_insert(0) += ended.kernel.unwrap_or(0);
+            ended.phases.into_iter().for_each(|(phase, count)| *sum.phases.entry(phase).or_default() += count);
+        }
+    }
+
     /// The samples so far. This reads debug info on the calling thread, which at first takes tens of milliseconds.
     pub fn tally(&self) -> Tally {
         let mut resolver = lock(&self.shared.resolver);

@@ -121,3 +121,15 @@ fn a_thread_that_does_not_exist_is_an_error() {
     assert!(sampler.add_thread(u32::MAX).unwrap_err().to_string().starts_with("cannot sample 4294967295: "));
     assert_eq!(sampler.tally().method, None);
 }
+
+#[test]
+fn summing_a_thread_up_frees_its_entry_and_keeps_its_samples() {
+    let (sampler, tid) = (Sampler::for_threads(Options::default()).unwrap(), crate::tasks::own_tid());
+    sampler.add_thread(tid).unwrap();
+    for_cpu_ms(50, second);
+    sampler.stop();
+    let own = sampler.tally().threads.remove(&tid).unwrap();
+    sampler.sum_up([tid].into_iter(), 0);
+    assert!(!own.phases.is_empty());
+    assert_eq!(sampler.tally().threads, [(0, own)].into());
+}
