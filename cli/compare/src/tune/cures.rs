@@ -190,7 +190,7 @@ impl Cure {
         let has_fewer_faults = faults < usual_faults - usual_faults / 50;
         self.aims.iter().find_map(|aim| match aim {
             // Huge pages that come and go can fall between two looks, but they still spare faults.
-            Aim::MoreHugePages if huge <= usual_huge && (self.allocator.is_some() || !has_fewer_faults) => {
+            Aim::MoreHugePages if huge <= usual_huge && (self.preloads.is_some() || !has_fewer_faults) => {
                 Some(format!("it got {} in huge pages, no more than the baseline", bytes(huge)))
             }
             Aim::NoHugePages if huge >= usual_huge => Some(format!("it still got {} in huge pages", bytes(huge))),

@@ -70,6 +70,9 @@ pub fn tune(request: &Request, frontend: &dyn Frontend) -> Result<Tuning> {
     let favourite = confirmation.as_ref().map(|confirmation| confirmation.winner.candidate(confirmation.stop));
     let baseline =
         confirmation.as_ref().map(|confirmation| &confirmation.baseline).filter(|fresh| !fresh.arm.runs.is_empty());
+    if let untried @ 1.. = candidates.iter().filter(|candidate| candidate.found_no_time()).count() {
+        notes.push(format!("The time was spent before {untried} of the cures could be tried."));
+    }
     notes.extend(doubts(&search, confirmation.as_ref()));
     Ok(Tuning {
         command: search.baseline.arm.setup.arguments.clone(),
@@ -117,7 +120,9 @@ fn enter_cures(search: &mut Search, diagnosis: &Diagnosis, host: &HugePageHost, 
         None => match survey(search) {
             Ok(survey) => {
                 growth = sites::growth_if_all_huge(&survey);
-                cures.splice(..0, advice_for(&survey));
+                // Keeping memory is the likelier cure for repeats, and the time may not reach to every cure.
+                let place = if diagnosis.churns() { cures.len() } else { 0 };
+                cures.splice(place..place, advice_for(&survey));
             }
             Err(error) => notes
                 .push(format!("Advice for the program's own mappings was not tried: {error:#}.").replace('\n', " ")),
@@ -157,26 +162,26 @@ fn advice_for(survey: &[SurveyedMapping]) -> Vec<Cure> {
 }
 
 fn reason(favourite: Option<&Candidate>, candidates: &[Candidate], is_partial: bool) -> String {
-    let untried = candidates.iter().filter(|candidate| candidate.why.as_deref() == Some(search::NO_TIME)).count();
-    let nothing = match (is_partial, untried) {
-        (true, _) => "Interrupted before any gain was shown".to_owned(),
-        (false, 0) => "Nothing helps".to_owned(),
-        (false, _) => format!("Nothing that there was time for helps, and {untried} cures were not tried"),
-    };
     let Some(Candidate { name, outcome, why, ratio, interval, .. }) = favourite else {
-        let why = if candidates.is_empty() { "no cure fits this program" } else { "no sound cure gained 2% or more" };
-        return if is_partial { format!("{nothing}.") } else { format!("{nothing}: {why}.") };
-    };
-    match (outcome, why, ratio.map(factor).zip(interval.map(span))) {
-        (Outcome::Confirmed, _, Some((ratio, interval))) => {
-            format!("With {name} the program is {ratio}x as fast (95% interval {interval}).")
+        return match candidates.iter().any(Candidate::found_no_time) {
+            _ if is_partial => "Interrupted before any gain was shown.",
+            true => "No cure is confirmed: none that was tried gained, but the time was too short to try them all.",
+            false if candidates.is_empty() => "Nothing helps: no cure fits this program.",
+            false => "Nothing helps: no cure that took effect and passed its checks gained 2% or more.",
         }
-        (_, Some(why), _) => format!("No cure is confirmed: {name} led the search, but on fresh runs {why}."),
-        (_, None, Some((ratio, interval))) => format!(
-            "{nothing}, as far as these runs show: {name} led the search, but on fresh runs it was {ratio}x as fast \
-             (95% interval {interval})."
-        ),
-        (_, None, None) => format!("No cure is confirmed: {name} led the search, but too few fresh runs were made."),
+        .to_owned();
+    };
+    let figures =
+        ratio.zip(*interval).map(|(ratio, ends)| format!("{}x as fast (95% interval {})", factor(ratio), span(ends)));
+    let led = format!("{name} led the search, but");
+    match (outcome, why, figures) {
+        (Outcome::Confirmed, _, Some(figures)) => format!("With {name} the program is {figures}."),
+        (_, Some(why), _) => format!("No cure is confirmed: {led} on fresh runs {why}."),
+        (_, None, Some(figures)) if *ratio >= Some(choice::LEAST_GAIN) => {
+            format!("No cure is confirmed: {led} on fresh runs it was {figures}. More time may tell.")
+        }
+        (_, None, Some(figures)) => format!("Nothing helps: {led} on fresh runs it was {figures}."),
+        (_, None, None) => format!("No cure is confirmed: {led} too few fresh runs were made."),
     }
 }
 

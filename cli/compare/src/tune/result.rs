@@ -74,6 +74,13 @@ pub struct Candidate {
     pub why: Option<String>,
 }
 
+impl Candidate {
+    /// Whether only the lack of time kept it from running.
+    pub(super) fn found_no_time(&self) -> bool {
+        self.outcome == Outcome::NotTried && self.why.is_none()
+    }
+}
+
 /// What a candidate does about huge pages from outside the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -35,9 +35,6 @@ const CONFIRMING_ROUNDS: (usize, usize) = (3, 200);
 /// The confirmation ends once its interval is within this fraction, or a fifth of the gain.
 const PRECISION: f64 = 0.02;
 
-/// Why a cure that fits was not tried.
-pub(super) const NO_TIME: &str = "the time was spent";
-
 pub(super) struct Search<'a> {
     request: &'a Request,
     pub(super) frontend: &'a dyn Frontend,
@@ -183,7 +180,7 @@ impl<'a> Search<'a> {
                 let run = self.run_cure(index, "heat 1")?;
                 self.keep(index, run, baseline_ns);
             } else {
-                self.trials[index].end(Outcome::NotTried, NO_TIME.to_owned());
+                self.trials[index].end(Outcome::NotTried, None);
             }
         }
         Ok(())

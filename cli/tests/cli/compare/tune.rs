@@ -50,7 +50,7 @@ fn an_allocator_counts_only_where_it_is_loaded_and_within_the_memory_allowed() {
         assert!(result["best"].is_null(), "{result}");
         candidate(&result, "jemalloc")["outcome"].clone()
     };
-    assert_eq!(jemalloc("unset LD_PRELOAD; exec sleep 0.2"), "no_effect");
+    assert_eq!(jemalloc("unset LD_PRELOAD; exec dd if=/dev/zero of=/dev/null bs=5M count=1000"), "no_effect");
     let swells = "[ -z \"$LD_PRELOAD\" ] || ./tunable churn 1 >/dev/null; exec sleep 0.2";
     assert_eq!(jemalloc(swells), "too_much_memory");
 }

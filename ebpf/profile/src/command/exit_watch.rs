@@ -1,7 +1,7 @@
 //! Waiting for the end of any process.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -22,5 +22,11 @@ impl ExitWatch {
     pub fn comes_within(&self, timeout: Duration) -> bool {
         let timeout = Timespec::try_from(timeout).ok();
         poll(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout.as_ref()) == Ok(1)
+    }
+}
+
+impl AsFd for ExitWatch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

@@ -5,15 +5,14 @@ mod polled;
 mod repeats;
 mod whole;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use faultline_account::Counters;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::Pid;
 
 use self::followed::Followed;
 use self::polled::Polled;
@@ -21,7 +20,7 @@ use crate::counters::{Scope, ThreadCounters};
 use crate::reading::{Readings, add_counters};
 use crate::stacks::Start;
 use crate::tools::{Meter, Tools};
-use crate::{ProfileError, Settings, Target, tasks};
+use crate::{ExitWatch, ProfileError, Settings, Target, tasks};
 use faultline_host::lock;
 
 /// How often the threads are looked at.
@@ -31,8 +30,7 @@ const SPARE_DESCRIPTORS: usize = 16;
 
 pub(crate) struct Process {
     pid: u32,
-    /// Unlike the id, this never comes to mean another process.
-    handle: OwnedFd,
+    exit: ExitWatch,
     is_held: AtomicBool,
 }
 
@@ -51,26 +49,22 @@ impl Process {
 
     fn open(pid: u32, is_held: bool) -> Result<Self, ProfileError> {
         let id = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(ProfileError::NoProcess { pid })?;
-        let handle = pidfd_open(id, PidfdFlags::empty()).map_err(|error| match error {
-            Errno::SRCH | Errno::INVAL | Errno::NOENT => ProfileError::NoProcess { pid },
-            error => ProfileError::trying("get a handle on the process")(error),
+        let exit = ExitWatch::of(pid).map_err(|error| match Errno::from_io_error(&error) {
+            Some(Errno::SRCH | Errno::INVAL | Errno::NOENT) => ProfileError::NoProcess { pid },
+            _ => ProfileError::trying("get a handle on the process")(error),
         })?;
         // Capabilities that were granted to the binary must not let every user watch every other.
         if rustix::process::test_kill_process(id) == Err(Errno::PERM) {
             return Err(ProfileError::OtherUser { pid });
         }
-        Ok(Self { pid, handle, is_held: AtomicBool::new(is_held) })
+        Ok(Self { pid, exit, is_held: AtomicBool::new(is_held) })
     }
 
     /// Without spare descriptors `/proc` cannot be read, and the process would seem to have no threads.
     fn check_descriptors(&self, threads: usize) -> Result<(), ProfileError> {
-        let spare: std::io::Result<Vec<OwnedFd>> = (0..SPARE_DESCRIPTORS).map(|_| self.handle.try_clone()).collect();
+        let spare: std::io::Result<Vec<OwnedFd>> =
+            (0..SPARE_DESCRIPTORS).map(|_| self.exit.as_fd().try_clone_to_owned()).collect();
         spare.map(drop).map_err(|_| ProfileError::no_descriptors(threads))
-    }
-
-    fn ends_within(&self, time: Duration) -> bool {
-        let timeout = Timespec::try_from(time).unwrap_or_default();
-        poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&timeout)).is_ok_and(|ready| ready > 0)
     }
 }
 
@@ -80,7 +74,7 @@ impl Target for Process {
     }
 
     fn has_ended(&self) -> bool {
-        self.ends_within(Duration::ZERO)
+        self.exit.comes_within(Duration::ZERO)
     }
 
     fn start_meter(self: Arc<Self>, settings: &Settings) -> Result<Arc<dyn Meter>, ProfileError> {
@@ -155,7 +149,7 @@ impl State {
 fn keep_up(process: &Process, meter: &Weak<ProcessMeter>) {
     let mut pause = UPKEEP;
     loop {
-        let has_ended = process.ends_within(pause);
+        let has_ended = process.exit.comes_within(pause);
         let Some(meter) = meter.upgrade().filter(|meter| !meter.tools.span.has_ended()) else { return };
         if has_ended {
             return meter.stop();
