@@ -196,6 +196,16 @@ fn bins_give_the_models_results_on_uniform_skewed_and_strided_guests() {
 }
 
 #[test]
+fn a_budget_with_no_room_for_bins_maps_none() {
+    let bytes = encoded(&uniform_guest());
+    let calls = [Backend::Fast, Backend::Map].map(|backend| {
+        let spec = Spec { backend, max_memory: Some(80 << 20), ..Spec::default() };
+        run(&spec, files(&[&bytes])).unwrap().mapping_calls.mmap
+    });
+    assert!(calls[0] <= calls[1] + 1, "only the TLB may add one: {calls:?}");
+}
+
+#[test]
 fn a_large_kept_memory_stands_at_the_access_that_failed() {
     let in_order = |bytes: &[u8], max_memory| {
         [Backend::Fast, Backend::Map].map(|backend| {

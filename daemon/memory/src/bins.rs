@@ -293,18 +293,26 @@ impl Bins {
         (parts + 2 * Self::STEP) / CHUNK + BINS
     }
 
-    /// Makes room for about `accesses`, or for fewer if the budget would not let each of them write a new page.
-    /// So the bins never cause a failure that the accesses would not meet in order. Gives whether a step fits.
-    pub fn allow(&mut self, memory: &Memory, accesses: usize) -> bool {
+    /// The most accesses that the mapping holds.
+    pub fn capacity(&self) -> usize {
+        (self.block.size() / size_of::<Part>() / CHUNK - Self::chunks_for(0)) * CHUNK
+    }
+
+    /// The most accesses that may wait if the budget of `memory` is to let each write a new page. Within that, bins
+    /// cause no failure that the accesses would not meet in order.
+    pub fn affordable(memory: &Memory) -> u64 {
         let Pages { mapper, table, .. } = &memory.pages;
         // The table may double at once, the arena takes a huge page at a time, and the bins need their slack.
         let slack =
             2 * table.bytes() + faultline_host::huge_page_size() as u64 + Self::chunks_for(0) as u64 * CHUNK_CHARGE;
-        let affordable = mapper.budget().available().saturating_sub(slack) / NEW_PAGE_BYTES;
-        let fitting = (self.block.size() / size_of::<Part>() / CHUNK - Self::chunks_for(0)) * CHUNK;
-        self.most_parts = (accesses.min(fitting) as u64).min(affordable.saturating_sub(2 * Self::STEP as u64)) as usize;
+        (mapper.budget().available().saturating_sub(slack) / NEW_PAGE_BYTES).saturating_sub(2 * Self::STEP as u64)
+    }
+
+    /// Lets about `accesses` wait, within the capacity. Gives false if the budget refuses.
+    pub fn allow(&mut self, accesses: usize) -> bool {
+        self.most_parts = accesses.min(self.capacity());
         let more = (Self::chunks_for(self.most_parts) as u64 * CHUNK_CHARGE).saturating_sub(self.charge.bytes());
-        self.most_parts > 0 && self.charge.grow(more).is_ok()
+        self.charge.grow(more).is_ok()
     }
 
     /// Whether they must run before another step is added.

@@ -46,8 +46,8 @@ pub(crate) struct Checkpoint {
     changes: Vec<Change>,
     /// From a dirty page to one more than its place in `changes`. Made when the first page is dirtied.
     places: Option<Linear>,
-    /// The rights as they were, once they have changed, and pages that include all whose rights did.
-    rights: Option<(RightsMap, Range<u64>)>,
+    /// The rights as they were, once they have changed.
+    pub(crate) rights: Option<RightsMap>,
     pub(crate) copies: u64,
     charge: Charge,
 }
@@ -91,12 +91,6 @@ impl Checkpoint {
             places.remove_all(self.changes.drain(..).map(|change| change.page.0));
         }
     }
-
-    /// Notes that the rights of `pages` are about to differ from `present`.
-    pub(crate) fn note_rights(&mut self, present: &RightsMap, pages: Range<u64>) {
-        let (_, changed) = self.rights.get_or_insert_with(|| (present.clone(), pages.clone()));
-        *changed = changed.start.min(pages.start)..changed.end.max(pages.end);
-    }
 }
 
 impl Pages {
@@ -124,11 +118,8 @@ impl Pages {
     }
 
     pub(crate) fn reset(&mut self) -> Result<(), Error> {
-        let checkpoint = self.checkpoint.as_mut().ok_or(Error::NoCheckpoint)?;
-        let former_rights = checkpoint.rights.take();
-        if let Some((rights, changed)) = former_rights {
-            self.rights = rights;
-            self.follow_rights(changed);
+        if let Some(rights) = self.checkpoint.as_mut().ok_or(Error::NoCheckpoint)?.rights.take() {
+            self.replace_rights(rights);
         }
         // Undoing a change twice does no harm, so after a failure all stay listed.
         for place in 0..self.noted().changes.len() {

@@ -52,10 +52,7 @@ impl Memory {
                 pages.frame_to_write(page)?;
             }
         }
-        if !snapshot.rights().allows_everything() {
-            pages.rights = snapshot.rights().clone();
-            pages.follow_rights(page::ALL_PAGES);
-        }
+        pages.replace_rights(snapshot.rights().clone());
         Ok(Self { pages })
     }
 }

@@ -2,24 +2,33 @@
 
 use std::ops::Range;
 
-use crate::page::{PAGE_SIZE, Page};
+use crate::page::{ALL_PAGES, PAGE_SIZE, Page};
 use crate::pages::{Pages, State};
+use crate::rights::RightsMap;
 use crate::{Error, Rights};
 
 impl Pages {
     /// Gives the pages with these numbers `rights`, or with `None` marks them as unmapped.
     pub(crate) fn set_rights(&mut self, pages: Range<u64>, rights: Option<Rights>) {
         if let Some(checkpoint) = &mut self.checkpoint {
-            checkpoint.note_rights(&self.rights, pages.clone());
+            checkpoint.rights.get_or_insert_with(|| self.rights.clone());
         }
-        self.rights.set(pages.clone(), rights);
-        self.follow_rights(pages);
+        let losing: Vec<_> = self.rights.losing(pages.clone(), rights).collect();
+        self.rights.set(pages, rights);
+        self.follow_rights(losing);
     }
 
-    /// Makes the window and the TLB obey the rights, which have changed within `pages`.
-    pub(crate) fn follow_rights(&mut self, pages: Range<u64>) {
+    /// Gives every page the rights that it has in `new`.
+    pub(crate) fn replace_rights(&mut self, new: RightsMap) {
+        let losing = new.runs(ALL_PAGES).flat_map(|(run, rights)| self.rights.losing(run, rights)).collect();
+        self.rights = new;
+        self.follow_rights(losing);
+    }
+
+    /// Makes the window and the TLB obey the rights, of which the pages in `losing` have just lost some.
+    fn follow_rights(&mut self, losing: Vec<Range<u64>>) {
         self.window.follow(&self.rights);
-        self.invalidate_range(pages);
+        losing.into_iter().for_each(|pages| self.invalidate_range(pages));
     }
 
     pub(crate) fn unmap(&mut self, pages: Range<u64>) -> Result<(), Error> {
@@ -39,8 +48,7 @@ impl Pages {
     /// Pages of the range that include all the written ones, found by way of the range or of the tables, whichever
     /// is shorter. One may come twice.
     fn candidates(&self, pages: Range<u64>) -> Result<Vec<Page>, Error> {
-        let usage = self.usage();
-        if pages.end - pages.start <= usage.touched_bytes() / PAGE_SIZE as u64 {
+        if pages.end - pages.start <= self.usage().touched_bytes() / PAGE_SIZE as u64 {
             return Ok(pages.map(Page).collect());
         }
         let own = self.table.iter().map(|(page, _)| page).chain(self.zeros.iter());

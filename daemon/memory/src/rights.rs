@@ -130,7 +130,7 @@ impl RightsMap {
     }
 
     /// Cuts `pages` into runs of equal rights.
-    fn runs(&self, pages: Range<u64>) -> impl Iterator<Item = (Range<u64>, Option<Rights>)> {
+    pub(crate) fn runs(&self, pages: Range<u64>) -> impl Iterator<Item = (Range<u64>, Option<Rights>)> {
         let (mut start, mut index) = (pages.start, self.index_after(pages.start));
         std::iter::from_fn(move || {
             let end = self.0.get(index).map_or(pages.end, |(border, _)| border.0.min(pages.end));
@@ -138,6 +138,12 @@ impl RightsMap {
             (start, index) = (end, index + 1);
             run
         })
+    }
+
+    /// The runs of `pages` that would lose a right if they were given `new` ones.
+    pub(crate) fn losing(&self, pages: Range<u64>, new: Option<Rights>) -> impl Iterator<Item = Range<u64>> {
+        let loses = move |old: Rights| !new.unwrap_or(Rights::NONE).contains(old);
+        self.runs(pages).filter_map(move |(run, old)| old.is_some_and(loses).then_some(run))
     }
 
     /// Fails unless all of the `len` bytes from `address` exist and allow `operation`.

@@ -16,6 +16,8 @@ use crate::totals::{Halt, Totals};
 const FROM_PAGES: u64 = 8192;
 /// The accesses in a window for each page of the guest. So the bins take a twentieth of what the guest does.
 const ACCESSES_PER_PAGE: u64 = 8;
+/// Bins are mapped this many times as large as they need to be, so that a growing guest seldom outgrows them.
+const GROWTH: usize = 4;
 /// A window is kept to about this many new pages, since the replay cannot be stopped while it takes their faults.
 const NEW_PAGES: u64 = 128 << 10;
 /// Fewer accesses do not repay waking the helpers.
@@ -46,12 +48,17 @@ impl Binned {
     pub(crate) fn prepare(&mut self, memory: &Memory) -> bool {
         let usage = memory.usage();
         let pages = usage.resident_pages + usage.snapshot_pages;
-        let accesses = (ACCESSES_PER_PAGE * pages).min(self.longest) as usize;
-        self.bins = self.bins.take().filter(|_| Bins::suit(memory));
-        if self.bins.is_none() && pages >= FROM_PAGES && Bins::suit(memory) {
-            self.bins = Bins::new(memory, Bins::MOST_ACCESSES);
+        let wanted = (ACCESSES_PER_PAGE * pages).min(self.longest).min(Bins::MOST_ACCESSES as u64);
+        let accesses = wanted.min(Bins::affordable(memory)) as usize;
+        if pages < FROM_PAGES || accesses == 0 || !Bins::suit(memory) {
+            self.release();
+            return false;
         }
-        self.bins.take_if(|bins| !bins.allow(memory, accesses));
+        self.bins.take_if(|bins| bins.capacity() < accesses);
+        if self.bins.is_none() {
+            self.bins = Bins::new(memory, GROWTH * accesses.next_power_of_two());
+        }
+        self.bins.take_if(|bins| !bins.allow(accesses));
         self.bins.is_some()
     }
 
@@ -154,7 +161,7 @@ mod tests {
     /// Deals `accesses` into bins of the least size.
     fn dealt(accesses: &[Access], helpers: usize, memory: &mut Memory, totals: &mut Totals) -> Binned {
         let mut bins = Bins::new(memory, 2 * Bins::STEP).unwrap();
-        assert!(bins.allow(memory, 2 * Bins::STEP));
+        assert!(bins.allow(2 * Bins::STEP));
         let mut binned = Binned { bins: Some(bins), ..Binned::new(helpers) };
         assert!(binned.run(memory, &mut Cursor::new(&encoded(accesses)), totals).is_ok() && binned.is_waiting());
         binned

@@ -77,3 +77,28 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!(r#"{{"accesses":{},"load_checksum":"{:016x}"}}"#, done.accesses, done.load_checksum);
     Ok(())
 }
+
+#[test]
+fn straddles_and_both_ends_of_the_space_give_the_right_checksum() {
+    use std::os::unix::fs::FileExt;
+
+    use faultline_trace::Access;
+
+    let mut bytes = Vec::new();
+    for access in [
+        Access::store((1 << 38) - 2, 4, 0x0403_0201),
+        Access::load((1 << 38) - 1, 2),
+        Access::store((1 << 38) + 1, 1, 0xff),
+        Access::load(1 << 38, 8),
+        Access::store(u64::MAX, 1, 7),
+        Access::load(u64::MAX - 1, 2),
+        Access::load(0, 8),
+    ] {
+        access.encode(&mut bytes);
+    }
+    let file = tempfile::tempfile().unwrap();
+    file.write_all_at(&bytes, 0).unwrap();
+    let mut reader = Reader::open(file, &ReadOptions::default(), &Mapper::default()).unwrap();
+    let done = faultline_trace::replay(&mut reader, &mut Radix { root: empty_level() }).unwrap();
+    assert_eq!((done.accesses, done.stores, done.load_checksum), (7, 3, 2 * 0x0302 + 4 * 0xff03 + 6 * 0x0700));
+}

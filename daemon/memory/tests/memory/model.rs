@@ -258,12 +258,25 @@ fn take_step(step: Step, memory: &mut Memory, model: &mut Model, options: impl F
     }
 }
 
+fn compare_with_the_model(steps: Vec<Step>, options: impl Fn() -> Options) {
+    let most_resident = options().resident_bytes.map_or(u64::MAX, |bytes| (bytes / PAGE).max(2));
+    let (mut memory, mut model) = (Memory::with_options(options()).unwrap(), Model::default());
+    for step in steps {
+        take_step(step, &mut memory, &mut model, &options);
+        let dirty = model.dirty.iter().filter(|_| model.checkpoint.is_some()).map(|page| page * PAGE);
+        assert_eq!(memory.dirty_pages().collect::<Vec<_>>(), dirty.collect::<Vec<_>>());
+        assert_eq!(memory.usage().touched_bytes(), model.pages.len() as u64 * PAGE);
+        assert!(memory.usage().resident_pages <= most_resident);
+    }
+    assert_eq!(memory.digest().unwrap(), model.digest());
+    let mut visited = Vec::new();
+    memory.for_each_page(|address, bytes| visited.push((address / PAGE, bytes.to_vec()))).unwrap();
+    assert!(visited.into_iter().eq(model.nonzero_pages()));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: if cfg!(miri) { 6 } else { 256 },
-        rng_seed: RngSeed::Fixed(2),
-        failure_persistence: None,
-        ..ProptestConfig::default()
+        cases: 256, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default()
     })]
 
     #[test]
@@ -272,26 +285,43 @@ proptest! {
         resident in prop::option::of(0..12u64),
         spill_within in prop::option::weighted(0.3, select(vec![256u64 << 10, 512 << 10])),
         window in select(vec![0..0, 0..0, 0..6 * PAGE, 3 * PAGE..10 * PAGE, (LAST_PAGE - 2) * PAGE..LAST_PAGE * PAGE]),
-        steps in prop::collection::vec(step(), 0..if cfg!(miri) { 80 } else { 250 }),
+        steps in prop::collection::vec(step(), 0..250),
     ) {
-        let options = || {
+        compare_with_the_model(steps, || {
             let limit = spill_within.unwrap_or(u64::MAX);
             let mut options = bounded(limit, resident.or(spill_within.map(|_| 8)), spill_within.is_some());
             (options.hasher, options.window) = (hasher, window.clone());
             options
-        };
-        let (mut memory, mut model) = (Memory::with_options(options()).unwrap(), Model::default());
-        for step in steps {
-            take_step(step, &mut memory, &mut model, options);
-            let dirty = model.dirty.iter().filter(|_| model.checkpoint.is_some()).map(|page| page * PAGE);
-            prop_assert_eq!(memory.dirty_pages().collect::<Vec<_>>(), dirty.collect::<Vec<_>>());
-            prop_assert_eq!(memory.usage().touched_bytes(), model.pages.len() as u64 * PAGE);
-            prop_assert!(memory.usage().resident_pages <= resident.map_or(u64::MAX, |pages| pages.max(2)));
-        }
-        prop_assert_eq!(memory.digest().unwrap(), model.digest());
-        let mut visited = Vec::new();
-        memory.for_each_page(|address, bytes| visited.push((address / PAGE, bytes.to_vec()))).unwrap();
-        prop_assert!(visited.into_iter().eq(model.nonzero_pages()));
+        });
+    }
+}
+
+/// Each kind of step on written, unwritten and saved pages. It is short enough for Miri: see `scripts/sanitize`.
+#[test]
+fn a_short_tour_behaves_as_the_model() {
+    let border = 2 * PAGE - 4;
+    let look = [Step::Load(border, 8), Step::Fetch(PAGE, 4), Step::Fetch(PAGE, 2), Step::Load(2 * PAGE, 1)];
+    let run = [
+        Step::Store(PAGE, 4, 5, 7),
+        Step::Store(border, 8, u64::MAX, 1),
+        Step::Write(4 * PAGE - 10, 20, 3),
+        Step::Store(9 * PAGE, 2, 0, 1),
+        Step::Lend(u64::MAX, 1),
+        Step::Protect(2..=2, Some(Rights::READ)),
+        Step::Store(border, 8, 6, 1),
+        Step::Protect(3..=LAST_PAGE, None),
+        Step::Read(3 * PAGE - 10, 20),
+    ];
+    let (start, reset) = ([Step::Store(border, 8, 1 << 40 | 1, 1), Step::Store(3 * PAGE, 1, 2, 1)], [Step::Reset]);
+    let fuzzing = [&[Step::Checkpoint][..], &run, &look, &reset, &look, &run, &reset, &look].concat();
+    let restore = [Step::Protect(7..=7, None), Step::SaveAndRestore(RestoreMode::Mmap)];
+    let steps = [&start[..], &fuzzing, &restore, &fuzzing].concat();
+    for (resident, window) in [(None, PAGE..3 * PAGE), (Some(2), 0..0)] {
+        compare_with_the_model(steps.clone(), || {
+            let mut options = bounded(u64::MAX, resident, false);
+            options.window = window.clone();
+            options
+        });
     }
 }
 

@@ -28,6 +28,19 @@ fn a_guest_reads_the_same_while_the_tlb_grows_with_it() {
 }
 
 #[test]
+#[ignore = "needs transparent huge pages"]
+fn a_memory_that_grows_gets_huge_pages_and_so_does_a_window() {
+    for window in [0..0, 0..16 << 20] {
+        let mut options = bounded(u64::MAX, None, false);
+        options.window = window;
+        let mut memory = Memory::with_options(options).unwrap();
+        (0..4096).for_each(|page| memory.store(page * PAGE, 1u8).unwrap());
+        let huge: u64 = smaps::usage(&memory.ranges()).unwrap().iter().map(|usage| usage.huge_bytes).sum();
+        assert!(huge >= 8 << 20, "only {huge} bytes are in huge pages; does this host have them to give?");
+    }
+}
+
+#[test]
 fn a_window_is_charged_at_once() {
     let with_window = |bytes| {
         let mut options = bounded(4 << 20, None, false);
