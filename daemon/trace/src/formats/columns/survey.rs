@@ -12,6 +12,7 @@ const SURVEYED_LINES: usize = 2000;
 const JUDGED_LINES: usize = 100;
 /// Titles may come before a header, and a few of them may pass for rows.
 const ROWS_BEFORE_HEADER: usize = 3;
+const LINES_BEFORE_HEADER: usize = 100;
 const PAGE: u64 = 4096;
 
 type Row<'a> = Vec<&'a [u8]>;
@@ -92,7 +93,7 @@ impl<'a> Survey<'a> {
         let first = sample.lines().next().map(|(line, _)| line[0]);
         let mark = first.filter(|&first| b"#;".contains(&first) && sample.lines().all(|(line, _)| line[0] == first));
         let mut survey = Self { separator, mark, header: Vec::new(), rows: Vec::new(), columns: Vec::new() };
-        let (mut named, mut unnamed) = (None, None);
+        let (mut named, mut unnamed, mut other_lines) = (None, None, 0);
         for (line, has_end) in sample.lines() {
             let is_comment = mark.is_none() && is_comment(line);
             let line = if is_comment { line.strip_prefix(b"#").unwrap_or_default() } else { line };
@@ -100,7 +101,9 @@ impl<'a> Survey<'a> {
             let is_cut = !has_end && survey.rows.last().is_some_and(|last| row.len() < last.len());
             if !row.iter().any(|cell| cell.first().is_some_and(u8::is_ascii_digit) || is_number(cell)) {
                 row.truncate(row.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1));
-                if survey.rows.len() <= ROWS_BEFORE_HEADER
+                other_lines += usize::from(!is_comment);
+                if other_lines < LINES_BEFORE_HEADER
+                    && survey.rows.len() <= ROWS_BEFORE_HEADER
                     && names_address(&row)
                     && (named.is_none() || survey.rows.is_empty())
                 {
@@ -110,8 +113,10 @@ impl<'a> Survey<'a> {
                 }
             } else if !is_comment && !is_cut && could_be_record(&row) {
                 survey.rows.push(row);
+            } else {
+                other_lines += usize::from(!is_comment);
             }
-            if survey.rows.len() == most_lines {
+            if survey.rows.len() == most_lines || other_lines == 2 * most_lines {
                 break;
             }
         }
