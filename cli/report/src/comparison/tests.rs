@@ -135,7 +135,8 @@ fn a_winner_must_beat_every_other_arm() {
     assert!(clear.interval.is_some_and(|[low, high]| (low..high).contains(&1.25)));
     let tied = compare(hashers(100).to_vec()).verdict;
     assert_eq!((tied.winner, tied.finding), (None, Finding::NoDifference));
-    assert!(tied.reason.starts_with("Against sip: fx is 2.0"), "{}", tied.reason);
+    let lead = tied.reason.strip_prefix("Against sip: ").and_then(|rest| rest.split("No difference").next()).unwrap();
+    assert!(lead.contains("fx is 2.0") && lead.contains("nohash is 2.0"), "{}", tied.reason);
     assert!(tied.reason.contains("No difference shown between") && tied.detectable.is_some_and(|least| least < 0.05));
 }
 
@@ -210,7 +211,7 @@ fn names_stay_text_in_every_form() {
     let [text, markdown, csv, html] =
         [Form::Text { colour: false }, Form::Markdown, Form::Csv, Form::Html].map(|form| comparison.render(form));
     assert!([&text, &markdown, &csv, &html].iter().all(|report| !report.contains('\x1b')));
-    assert!(markdown.contains(r"=\<script\>\|") && !html.contains("<script"));
+    assert!(markdown.contains(r"=\<script\>\|") && html.matches("<script").count() == 1, "only the page's own");
     assert!(csv.contains("\n'=<script>") && !csv.contains(",="));
 }
 

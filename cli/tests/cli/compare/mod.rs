@@ -148,7 +148,7 @@ fn one_comparison_gives_every_form_even_from_a_pipe() {
     assert!(succeeded(&child.wait_with_output().unwrap()).contains("2 unprobed rounds"));
     let read = |name| std::fs::read_to_string(scratch.path(name)).unwrap();
     assert!(read("c").starts_with("trace,arm,runs,median_ns,") && read("c").lines().count() == 3);
-    assert!(read("m").contains("| mmap ") && read("h").contains("Timed runs by round"));
+    assert!(read("m").contains("| mmap ") && read("h").contains("Every timed run"));
 }
 
 #[test]

@@ -140,7 +140,8 @@ fn a_state_directory_that_cannot_be_written_refuses_jobs_and_marks_results() {
     fs::remove_dir_all(scratch.path("state")).unwrap();
     assert!(daemon.client.submit(job(&scratch, "small.bin")).unwrap_err().to_string().contains("did not accept"));
     drop(writer);
-    assert!(daemon.client.wait(1).unwrap().outcome.unwrap().remarks[0].contains("will not survive a restart"));
+    let remarks = daemon.client.wait(1).unwrap().outcome.unwrap().remarks;
+    assert!(remarks.iter().any(|remark| remark.contains("will not survive a restart")), "{remarks:?}");
     fs::create_dir_all(scratch.path("state/jobs")).unwrap();
     trace.assert_replays(&scratch, &daemon);
 }

@@ -136,5 +136,6 @@ fn kernel_events_come_from_a_job_that_started_without_probes() {
     assert!(failed(0, &leaves.rest()).contains(&format!("job {id} is still running")));
     writer.write_all(&trace).unwrap();
     drop(writer);
-    assert_eq!(succeeded(&stays.rest()).lines().filter(|line| line.ends_with(" guest")).count(), 3000);
+    let is_in_guest = |line: &&str| line.split_whitespace().nth(7) == Some("guest");
+    assert_eq!(succeeded(&stays.rest()).lines().filter(is_in_guest).count(), 3000);
 }

@@ -79,7 +79,7 @@ fn wrong_usage_is_named() {
         ("stat -I 0 empty.bin", "from 10 ms"),
         ("stat -p 0", "0 is not in"),
         ("stat empty.bin -- true", "cannot be used with"),
-        ("stat --thp madvise -- true", "would do nothing to a program"),
+        ("stat --prefault -- true", "would do nothing to a program"),
         ("stat --socket d.sock -- true", "leave out --socket"),
         ("stat --job 1", "--job needs a daemon"),
         ("replay --detach empty.bin", "--detach needs a daemon"),
