@@ -76,9 +76,9 @@ fn edit(value: &mut Value, plan: &mut Unstructured<'_>) -> Result<()> {
             }
         }
         Value::Bool(truth) => *truth = !*truth,
-        Value::String(_) if choice % 2 == 0 => *value = json!(HOSTILE),
+        Value::String(_) if choice.is_multiple_of(2) => *value = json!(HOSTILE),
         Value::String(_) => *value = json!(plan.arbitrary::<&str>()?),
-        _ if choice % 2 == 0 => *value = json!(u64::MAX.checked_shr(u32::from(choice / 2 % 66)).unwrap_or(0)),
+        _ if choice.is_multiple_of(2) => *value = json!(u64::MAX.checked_shr(u32::from(choice / 2 % 66)).unwrap_or(0)),
         _ => *value = json!(plan.arbitrary::<u8>()?),
     }
     Ok(())

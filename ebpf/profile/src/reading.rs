@@ -165,7 +165,7 @@ impl Readings {
         self.0.entry(reading.tid).and_modify(|known| known.merge(&reading)).or_insert(reading);
     }
 
-    /// Adds the last reading of a thread. Past [`MAX_ENDED`], the shortest-lived are summed up.
+    /// Adds the last reading of a thread. Past some hundreds, the shortest-lived are summed up.
     pub fn add_ended(&mut self, reading: Reading) {
         self.add(reading);
         if self.0.len() > MAX_ENDED {
