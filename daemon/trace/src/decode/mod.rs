@@ -5,7 +5,7 @@ mod sink;
 pub(crate) mod text;
 
 pub(crate) use self::binary::{Binary, BinaryDecoder, Fit, Records};
-pub(crate) use self::sink::Sink;
+pub(crate) use self::sink::{Batch, Sink};
 use crate::error::Result;
 use crate::packed::Runs;
 

@@ -1,7 +1,7 @@
 //! Valgrind's Lackey with `--trace-mem=yes`, and the cache lab's traces: `I  0400d7d4,8` and ` S 7ff0005c8,8`.
 
-use crate::decode::Sink;
 use crate::decode::text::{Base, Fields, Line, Op, Scan, Syntax, is_hex, scan_lines};
+use crate::decode::{Batch, Sink};
 use crate::error::Flaw;
 
 pub(super) struct Lackey;
@@ -12,7 +12,16 @@ impl Syntax for Lackey {
     }
 
     fn quick(&self, text: &[u8], radix: u32, sink: &mut Sink) -> (usize, u64) {
-        if radix == 16 { scan_lines(text, sink, quick_line) } else { (0, 0) }
+        if radix != 16 {
+            return (0, 0);
+        }
+        #[expect(clippy::redundant_closure, reason = "a function's name would be called through a shim")]
+        scan_lines::<48>(
+            text,
+            sink,
+            #[inline(always)]
+            |scan, batch| quick_line(scan, batch),
+        )
     }
 
     fn base(&self) -> Base {
@@ -69,24 +78,30 @@ fn is_banner(mut fields: Fields) -> bool {
 
 /// Reads a line that is spelt just as Valgrind spells it, which is nearly all of any log.
 #[inline(always)]
-fn quick_line(scan: &mut Scan, sink: &mut Sink) -> Option<()> {
+fn quick_line(scan: &mut Scan, batch: &mut Batch) -> Option<()> {
     /// How a line starts and what it does, by the sum of its first two bytes. A table spares a branch on the kind.
-    const STARTS: [([u8; 4], Op); 16] = {
+    static STARTS: [(u32, Op); 16] = {
         let known = [(*b"I  \0", Op::Fetch), (*b" L \0", Op::Load), (*b" S \0", Op::Store), (*b" M \0", Op::Modify)];
-        let (mut starts, mut index) = ([known[0]; 16], 1);
+        let (mut starts, mut index) = ([(u32::MAX, Op::NoAccess); 16], 0);
         while index < known.len() {
-            starts[(known[index].0[0] + known[index].0[1]) as usize % 16] = known[index];
+            let (start, op) = known[index];
+            starts[(start[0] + start[1]) as usize % 16] = (u32::from_le_bytes(start), op);
             index += 1;
         }
         starts
     };
     let start = *scan.peek::<4>()?;
     let (expected, op) = STARTS[usize::from(start[0].wrapping_add(start[1]) % 16)];
-    scan.skip(3).filter(|()| u32::from_le_bytes(start) & 0x00ff_ffff == u32::from_le_bytes(expected))?;
+    scan.skip(3).filter(|()| u32::from_le_bytes(start) & 0x00ff_ffff == expected)?;
+    // Most lines have this length, so the processor goes on to the next before it has read this one.
+    if let [.., b',', units, b'\n'] = *scan.peek::<11>()? {
+        let (address, size) = (scan.hex_of::<8>()?, Some(units.wrapping_sub(b'0')).filter(|&size| size < 10)?);
+        return scan.skip(3).and_then(|()| batch.add(op, address, size.into(), None));
+    }
     let address = scan.hex()?;
     let size = match *scan.peek()? {
         [b',', units @ b'0'..=b'9', b'\n'] => scan.skip(3).map(|()| u64::from(units - b'0'))?,
         _ => scan.text(b",").and_then(|()| scan.decimal()).filter(|_| scan.end().is_some())?,
     };
-    op.push(address, size, None, sink).ok()
+    batch.add(op, address, size, None)
 }

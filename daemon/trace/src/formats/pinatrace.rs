@@ -1,7 +1,7 @@
 //! Pin's pinatrace: `0x4005b6: W 0x7ffc0398`, to which one version of the tool adds a decimal size and the value.
 
-use crate::decode::Sink;
-use crate::decode::text::{Base, Fields, Line, Scan, Syntax, after_0x, is_hex, number, scan_lines};
+use crate::decode::text::{Base, Fields, Line, Op, Scan, Syntax, after_0x, is_hex, number, scan_lines};
+use crate::decode::{Batch, Sink};
 use crate::error::Flaw;
 use crate::record::Kind;
 
@@ -13,7 +13,13 @@ impl Syntax for Pinatrace {
     }
 
     fn quick(&self, text: &[u8], radix: u32, sink: &mut Sink) -> (usize, u64) {
-        scan_lines(text, sink, |scan, sink| quick_line(scan, radix, sink))
+        let size = sink.size_or(8);
+        scan_lines::<96>(
+            text,
+            sink,
+            #[inline(always)]
+            |scan, batch| quick_line(scan, radix, size, batch),
+        )
     }
 
     fn base(&self) -> Base {
@@ -59,21 +65,19 @@ fn fits(value: u64, size: u64) -> bool {
 }
 
 #[inline(always)]
-fn quick_line(scan: &mut Scan, radix: u32, sink: &mut Sink) -> Option<()> {
+fn quick_line(scan: &mut Scan, radix: u32, usual_size: u64, batch: &mut Batch) -> Option<()> {
     scan.number(16)?;
-    let kind = match scan.peek()? {
-        b": R " => Kind::Load,
-        b": W " => Kind::Store,
-        _ => return None,
-    };
-    scan.skip(4)?;
+    let next = scan.peek()?;
+    let (loads, stores) = (next == b": R ", next == b": W ");
+    let op = if stores { Op::Store } else { Op::Load };
+    scan.skip(4).filter(|()| loads | stores)?;
     scan.blanks();
     let address = scan.number(radix)?;
     if scan.end().is_some() {
-        return sink.push(kind, address, sink.size_or(8)).ok();
+        return batch.add(op, address, usual_size, None);
     }
     let size = scan.blanks().then(|| scan.decimal())?.filter(|size| matches!(size, 1 | 2 | 4 | 8))?;
     let value = scan.blanks().then(|| scan.number(16))?.filter(|&value| fits(value, size))?;
     scan.end()?;
-    sink.push_with(kind, address, size, Some(&value.to_le_bytes())).ok()
+    batch.add(op, address, size, Some(value))
 }

@@ -4,10 +4,10 @@
 //! (`mem address value`). Lines of `-l`'s disassembly differ in lacking the privilege level. Old versions log no `mem`
 //! at all, which shows in a load or store instruction without one.
 
-use crate::decode::Sink;
-use crate::decode::text::{Base, Fields, Line, Scan, Syntax, after_0x, is_hex, number, scan_lines};
+use crate::decode::text::{Base, Fields, Line, Op, Scan, Syntax, after_0x, is_hex, number, scan_lines};
+use crate::decode::{Batch, Sink};
 use crate::error::Flaw;
-use crate::record::{Kind, Record};
+use crate::record::Kind;
 
 const MAX_VALUE_BYTES: usize = 64;
 /// A vector instruction lists every element on its one line, and may have 65,536 of them.
@@ -21,7 +21,16 @@ impl Syntax for Spike {
     }
 
     fn quick(&self, text: &[u8], radix: u32, sink: &mut Sink) -> (usize, u64) {
-        if radix == 16 { scan_lines(text, sink, quick_line) } else { (0, 0) }
+        if radix != 16 {
+            return (0, 0);
+        }
+        #[expect(clippy::redundant_closure, reason = "a function's name would be called through a shim")]
+        scan_lines::<144>(
+            text,
+            sink,
+            #[inline(always)]
+            |scan, batch| quick_line(scan, batch),
+        )
     }
 
     fn base(&self) -> Base {
@@ -79,7 +88,7 @@ fn line(fields: &mut Fields, sink: &mut Sink) -> Result<Line, Flaw> {
 
 /// Reads a line of today's Spike with at most one scalar register and one access.
 #[inline(always)]
-fn quick_line(scan: &mut Scan, sink: &mut Sink) -> Option<()> {
+fn quick_line(scan: &mut Scan, batch: &mut Batch) -> Option<()> {
     scan.text(b"core")?;
     scan.blanks();
     scan.decimal()?;
@@ -95,20 +104,19 @@ fn quick_line(scan: &mut Scan, sink: &mut Sink) -> Option<()> {
     }
     if scan.end().is_some() {
         let is_whole = certain_accesses(instruction).is_empty();
-        return is_whole.then(|| sink.push(Kind::Fetch, pc, instruction_bytes(instruction)).ok())?;
+        return is_whole.then(|| batch.add(Op::Fetch, pc, instruction_bytes(instruction), None))?;
     }
     scan.text(b" mem 0x")?;
     let address = scan.hex()?;
-    let (kind, size, value) = if scan.text(b" 0x").is_some() {
+    let (op, size, value) = if scan.text(b" 0x").is_some() {
         let (value, digits) = scan.digits().filter(|(_, digits)| digits.is_power_of_two())?;
-        (Kind::Store, digits.div_ceil(2) as u64, value)
+        (Op::Store, digits.div_ceil(2) as u64, value)
     } else {
-        (Kind::Load, load_size(instruction, if pc_digits <= 8 { 4 } else { 8 }, None)?, 0)
+        (Op::Load, load_size(instruction, if pc_digits <= 8 { 4 } else { 8 }, None)?, 0)
     };
-    scan.end()?;
-    Record::check(address, size).ok()?;
-    sink.push(Kind::Fetch, pc, instruction_bytes(instruction)).ok()?;
-    sink.push_with(kind, address, size, (kind == Kind::Store).then_some(&value.to_le_bytes())).ok()
+    scan.end().filter(|()| Batch::takes(address, size))?;
+    batch.add(Op::Fetch, pc, instruction_bytes(instruction), None)?;
+    batch.add(op, address, size, Some(value))
 }
 
 fn instruction_bytes(instruction: u64) -> u64 {

@@ -16,7 +16,7 @@ pub(crate) use self::decoder::TextDecoder;
 pub(crate) use self::endings::Endings;
 pub(crate) use self::fields::{Fields, after_0x, is_hex, is_number, number};
 pub(crate) use self::ops::{Op, Vocabulary};
-pub(crate) use self::scan::{Scan, scan_lines};
+pub(crate) use self::scan::{ANY_LENGTH, Scan, scan_lines};
 use super::Sink;
 use crate::MAX_LINE;
 use crate::error::Flaw;

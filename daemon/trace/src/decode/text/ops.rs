@@ -17,24 +17,15 @@ pub(crate) enum Op {
 
 impl Op {
     /// Adds this operation's records, or none if it fails. `value` is what a store writes, as [`Sink::push_with`] takes it.
-    #[inline(always)]
     pub(crate) fn push(self, address: u64, size: u64, value: Option<&[u8]>, sink: &mut Sink) -> Result<(), Flaw> {
-        match self {
-            Self::Fetch | Self::Load => {
-                sink.push(if self == Self::Fetch { Kind::Fetch } else { Kind::Load }, address, size)
-            }
-            Self::Store => sink.push_with(Kind::Store, address, size, value),
-            _ => self.push_rare(address, size, value, sink),
-        }
-    }
-
-    #[inline(never)]
-    fn push_rare(self, address: u64, size: u64, value: Option<&[u8]>, sink: &mut Sink) -> Result<(), Flaw> {
-        if self == Self::NoAccess {
-            return sink.push_or_leave_out(None, address, size);
-        }
-        sink.push(Kind::Load, address, size)?;
-        sink.push_with(Kind::Store, address, size, value)
+        let kinds: &[Kind] = match self {
+            Self::Fetch => &[Kind::Fetch],
+            Self::Load => &[Kind::Load],
+            Self::Store => &[Kind::Store],
+            Self::Modify => &[Kind::Load, Kind::Store],
+            Self::NoAccess => return sink.push_or_leave_out(None, address, size),
+        };
+        kinds.iter().try_for_each(|&kind| sink.push_with(kind, address, size, value.filter(|_| kind == Kind::Store)))
     }
 }
 

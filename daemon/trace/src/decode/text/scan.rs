@@ -2,28 +2,62 @@
 //! of the text. The line is then left to the format's tolerant reader.
 
 use super::vector;
-use crate::decode::Sink;
+use crate::decode::{Batch, Sink};
 
 pub(crate) struct Scan<'a> {
     rest: &'a [u8],
 }
 
+/// A reach for lines of any length.
+pub(crate) const ANY_LENGTH: usize = 0;
+
 /// Reads lines with `read`, until it gives `None` or `sink` is full. Gives the bytes and the lines read.
-/// `read` must come to the [end](Scan::end) of its line before it adds a record.
+///
+/// `read` must come to the [end](Scan::end) of its line before it adds a record, and may add two. It sees `REACH`
+/// bytes, which lets the compiler drop most checks of bounds.
 #[inline(always)]
-pub(crate) fn scan_lines(
+pub(crate) fn scan_lines<const REACH: usize>(
     text: &[u8],
     sink: &mut Sink,
-    read: impl Fn(&mut Scan, &mut Sink) -> Option<()>,
+    read: impl Fn(&mut Scan, &mut Batch) -> Option<()>,
+) -> (usize, u64) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
+        // SAFETY: the processor has both extensions.
+        return unsafe { scan_with_avx2::<REACH>(text, sink, read) };
+    }
+    scan_anywhere::<REACH>(text, sink, read)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,bmi2")]
+fn scan_with_avx2<const REACH: usize>(
+    text: &[u8],
+    sink: &mut Sink,
+    read: impl Fn(&mut Scan, &mut Batch) -> Option<()>,
+) -> (usize, u64) {
+    scan_anywhere::<REACH>(text, sink, read)
+}
+
+#[inline(always)]
+fn scan_anywhere<const REACH: usize>(
+    text: &[u8],
+    sink: &mut Sink,
+    read: impl Fn(&mut Scan, &mut Batch) -> Option<()>,
 ) -> (usize, u64) {
     let (mut rest, mut lines) = (text, 0);
-    while !sink.is_full() {
-        let mut scan = Scan { rest };
-        if read(&mut scan, sink).is_none() {
-            break;
-        }
-        (rest, lines) = (scan.rest, lines + 1);
-    }
+    sink.push_lines(
+        #[inline(always)]
+        |batch| {
+            let Some(line) = (if REACH == ANY_LENGTH { Some(rest) } else { rest.get(..REACH) }) else { return false };
+            let mut scan = Scan { rest: line };
+            if read(&mut scan, batch).is_none() {
+                return false;
+            }
+            (rest, lines) = (&rest[line.len() - scan.rest.len()..], lines + 1);
+            true
+        },
+    );
     (text.len() - rest.len(), lines)
 }
 
@@ -68,13 +102,20 @@ impl<'a> Scan<'a> {
         if count == 0 {
             return None;
         }
-        self.skip(count)?;
+        self.skip(count.min(16))?;
         Some((top >> (64 - 4 * count), count))
     }
 
     #[inline(always)]
     pub(crate) fn hex(&mut self) -> Option<u64> {
         Some(self.digits()?.0)
+    }
+
+    /// The value of the next `COUNT` bytes, if they are hexadecimal digits. What follows need not wait for that test.
+    #[inline(always)]
+    pub(crate) fn hex_of<const COUNT: usize>(&mut self) -> Option<u64> {
+        let (top, count) = vector::hex(self.peek()?);
+        self.skip(COUNT).filter(|()| count >= COUNT).map(|()| top >> (64 - 4 * COUNT))
     }
 
     /// Up to 16 decimal digits.

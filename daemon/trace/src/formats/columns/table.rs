@@ -4,11 +4,8 @@ use super::Role;
 use super::cells::{Cells, Separator, cell_number};
 use super::quick::OpIndex;
 use crate::decode::Sink;
-use crate::decode::text::{
-    Base, Fields, Line, Op, Syntax, Vocabulary, after_0x, is_hex, is_number, number, scan_lines,
-};
+use crate::decode::text::{Base, Fields, Line, Op, Syntax, Vocabulary, after_0x, is_hex, is_number, number};
 use crate::error::Flaw;
-use crate::record::Record;
 
 const MAX_VALUE_BYTES: usize = 64;
 
@@ -34,12 +31,12 @@ pub(crate) struct Table {
 }
 
 /// The fields of one record.
-pub(super) struct Row<Value> {
-    pub(super) op: Op,
-    pub(super) address: u64,
-    pub(super) size: u64,
-    pub(super) value: Option<Value>,
-    pub(super) write_back: Option<u64>,
+struct Row<'a> {
+    op: Op,
+    address: u64,
+    size: u64,
+    value: Option<&'a [u8]>,
+    write_back: Option<u64>,
 }
 
 impl Table {
@@ -67,25 +64,17 @@ impl Table {
     }
 
     /// A row of which no cell has been read.
-    #[inline(always)]
-    pub(super) fn empty_row<Value>(&self, sink: &Sink) -> Row<Value> {
+    fn empty_row<'a>(&self, sink: &Sink) -> Row<'a> {
         Row { op: Op::Load, address: 0, size: sink.size_or(self.size), value: None, write_back: None }
     }
 
-    /// Adds the records of `row`, or none if it fails.
-    #[inline(always)]
-    pub(super) fn push<Value>(&self, row: &Row<Value>, value: Option<&[u8]>, sink: &mut Sink) -> Result<(), Flaw> {
-        let Row { op, mut address, size, write_back, .. } = *row;
-        if self.aligns {
-            address &= !((1 << size.clamp(1, self.size).ilog2()) - 1);
-        }
-        write_back.map_or(Ok(()), |address| Record::check(address, size))?;
-        op.push(address, size, value, sink)?;
-        write_back.map_or(Ok(()), |address| Op::Store.push(address, size, None, sink))
+    /// The bits that count of an address. A table that [aligns](Self::aligns) has no column of sizes.
+    pub(super) fn address_mask(&self, sink: &Sink) -> u64 {
+        if self.aligns { u64::MAX << sink.size_or(self.size).min(self.size).ilog2() } else { u64::MAX }
     }
 
     /// Reads the cells that have a role, and leaves `fields` after them.
-    fn row<'a>(&self, fields: &mut Fields<'a>, sink: &Sink) -> Result<Row<&'a [u8]>, Flaw> {
+    fn row<'a>(&self, fields: &mut Fields<'a>, sink: &Sink) -> Result<Row<'a>, Flaw> {
         let (mut cells, mut row) = (Cells::new(fields.line(), self.separator), self.empty_row(sink));
         for (index, &role) in self.roles.iter().enumerate() {
             let mut ahead = cells.clone();
@@ -114,7 +103,7 @@ impl Table {
         role: Role,
         cell: &'a [u8],
         fields: &mut Fields<'a>,
-        row: &mut Row<&'a [u8]>,
+        row: &mut Row<'a>,
     ) -> Result<(), Flaw> {
         match role {
             Role::Op => row.op = self.ops.find(cell).ok_or(Flaw::Expected(self.ops.expected))?,
@@ -192,11 +181,13 @@ impl Syntax for Table {
             Some(cell) => Some(self.value(cell, row.size).ok_or(Flaw::Expected("a whole value that fits the size"))?),
             None => None,
         };
-        self.push(&row, value.as_ref().map(|bytes| &bytes[..]), sink).map(|()| Line::Record)
+        row.op.push(row.address & self.address_mask(sink), row.size, value.as_ref().map(|bytes| &bytes[..]), sink)?;
+        row.write_back.map_or(Ok(()), |address| Op::Store.push(address, row.size, None, sink))?;
+        Ok(Line::Record)
     }
 
     fn quick(&self, text: &[u8], radix: u32, sink: &mut Sink) -> (usize, u64) {
-        scan_lines(text, sink, |scan, sink| self.quick_line(scan, radix, sink))
+        self.quick_lines(text, radix, sink)
     }
 
     fn base(&self) -> Base {

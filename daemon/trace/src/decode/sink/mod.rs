@@ -1,7 +1,10 @@
 //! Where decoders put records: cuts them into accesses, gives stores their values and writes raw records.
 
+mod batch;
+
 use std::mem::{replace, swap, take};
 
+pub(crate) use self::batch::Batch;
 use crate::access::{Access, MAX_RECORD, RECORD_HEAD, little_endian, mix};
 use crate::error::Flaw;
 use crate::record::{Kind, Record, WIDTHS};
@@ -22,6 +25,7 @@ pub(crate) struct Sink {
     full_at: usize,
     /// In a part, the offset and the position of each store whose value is yet to be made up.
     unvalued: Option<Vec<(u32, u32)>>,
+    deferred: Vec<batch::Deferred>,
     /// When set, records are collected here uncut, and no bytes are written.
     uncut: Option<Vec<(Record, bool)>>,
     /// The bytes of the uncut records that are marked as having a value.
@@ -47,6 +51,7 @@ impl Sink {
             filled: 0,
             full_at: BATCH_BYTES,
             unvalued: None,
+            deferred: Vec::new(),
             uncut: None,
             uncut_values: Vec::new(),
             position: 0,
@@ -80,6 +85,7 @@ impl Sink {
     /// must hold less than [`MAX_RECORD`] bytes.
     pub(crate) fn absorb(&mut self, part: &mut Self) {
         for (offset, position) in part.unvalued.iter_mut().flat_map(|stores| stores.drain(..)) {
+            self.made_up = true;
             let value = mix(self.position + u64::from(position)) & self.value_mask;
             if let Some([_, width, _, _, _, _, _, _, _, _, word @ ..]) =
                 part.bytes[offset as usize..].first_chunk_mut::<MAX_RECORD>()
@@ -243,14 +249,6 @@ impl Sink {
             self.grow(needed);
         }
         let (mut position, mut filled) = (self.position, self.filled);
-        if kind != Kind::Store && size.is_multiple_of(8) {
-            let records = self.bytes[filled..].as_chunks_mut::<RECORD_HEAD>().0;
-            for (record, word) in records.iter_mut().zip(0..size / 8) {
-                record.copy_from_slice(&Access::load(address + 8 * word, 8).padded()[..RECORD_HEAD]);
-            }
-            (self.position, self.filled) = (position + size / 8, filled + size as usize / 8 * RECORD_HEAD);
-            return;
-        }
         for (piece, width) in (Record { kind, address, size }).pieces() {
             position += 1;
             let access = match (kind, value, &mut self.unvalued) {
