@@ -48,12 +48,26 @@ struct Part {
     tag: u32,
 }
 
-/// By the low six bits of a part's tag, its bytes of the word.
-static MASKS: [u64; 64] = {
-    let mut masks = [0; 64];
+/// What a part does, as masks. The compiler turns a choice between a load and a store into a branch, which is
+/// mispredicted half of the time.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct Masks {
+    /// The bytes of the word that it reads, and those that it writes.
+    read: u64,
+    written: u64,
+    /// All ones for a store.
+    is_store: usize,
+}
+
+/// By the low seven bits of a part's tag.
+static MASKS: [Masks; 128] = {
+    let mut masks = [Masks { read: 0, written: 0, is_store: 0 }; 128];
     let mut shape = 0;
     while shape < 64 {
-        masks[shape] = u64::MAX >> (56 - 8 * (shape % 8)) << (shape / 8 * 8);
+        let bytes = u64::MAX >> (56 - 8 * (shape % 8)) << (shape / 8 * 8);
+        masks[shape].read = bytes;
+        masks[shape | Part::STORE as usize] = Masks { read: 0, written: bytes, is_store: usize::MAX };
         shape += 1;
     }
     masks
@@ -72,8 +86,8 @@ impl Part {
     }
 
     #[inline(always)]
-    fn mask(self) -> u64 {
-        MASKS[self.tag as usize % 64]
+    fn masks(self) -> Masks {
+        MASKS[self.tag as usize % MASKS.len()]
     }
 
     #[inline(always)]
@@ -213,7 +227,8 @@ impl Bin {
     unsafe fn access(&mut self, shared: &Shared<'_>) {
         // SAFETY: the frames are new, so they hold zeros and are this bin's.
         self.new_frames.iter().for_each(|&frame| unsafe { pages::touch(with_exposed_provenance_mut(frame)) });
-        let (mut sum, mut unused) = (0u64, [0; 8]);
+        let (mut sum, mut unused) = (0u64, [0u8; 8]);
+        let unused = (&raw mut unused).expose_provenance();
         let fetch = |part: &Part| prefetch(with_exposed_provenance(part.address as usize));
         for (first, next) in self.chunks_and_next() {
             // SAFETY: this thread has the bin, and takes one chunk at a time.
@@ -225,11 +240,12 @@ impl Bin {
                 let word = with_exposed_provenance_mut::<[u8; 8]>(part.address as usize);
                 // SAFETY: the caller's promise.
                 let old = u64::from_le_bytes(unsafe { word.read() });
-                let new = old ^ ((old ^ (part.operand << part.skipped_bits())) & part.mask());
+                let Masks { read, written, is_store } = part.masks();
+                let new = old ^ ((old ^ (part.operand << part.skipped_bits())) & written);
+                let target = unused ^ ((unused ^ part.address as usize) & is_store);
                 // SAFETY: the caller's promise, and `unused` is a local.
-                unsafe { select_unpredictable(part.is_store(), word, &raw mut unused).write(new.to_le_bytes()) };
-                let weight = select_unpredictable(part.is_store(), 0, part.operand);
-                sum = sum.wrapping_add(((old & part.mask()) >> part.skipped_bits()).wrapping_mul(weight));
+                unsafe { with_exposed_provenance_mut::<[u8; 8]>(target).write(new.to_le_bytes()) };
+                sum = sum.wrapping_add(((old & read) >> part.skipped_bits()).wrapping_mul(part.operand));
             }
         }
         self.sum = sum;
@@ -459,7 +475,7 @@ fn place(
         return Ok(());
     }
     let before = pages.state(page)?;
-    let frame = pages.writable(page, (part.operand << part.skipped_bits()) & part.mask() == 0)?;
+    let frame = pages.writable(page, (part.operand << part.skipped_bits()) & part.masks().written == 0)?;
     if before != State::Held {
         begun.push((page, part.ordinal(), before));
         new_frames.extend(frame.map(<*mut PageBytes>::expose_provenance));
