@@ -26,6 +26,8 @@ fn compile(out: &Path) -> Result<(), Box<dyn Error>> {
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".to_owned());
     let status = Command::new(&clang)
         .args(["-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-fdebug-compilation-dir=.", "-Wall", "-Wextra", "-Werror"])
+        // A chain of calls has 512 bytes of stack in all, and otherwise only the verifier would say so.
+        .arg("-Wframe-larger-than=256")
         .arg(format!("-DFL_ARCH_{}", env::var("CARGO_CFG_TARGET_ARCH")?))
         .args(["-c", "../probes/probes.bpf.c", "-o"])
         .arg(out.join("probes.o"))

@@ -29,9 +29,9 @@ enum {
 
 /* Words of `struct pt_regs`. On aarch64 the result has replaced the first argument, which is also kept in orig_x0. */
 #if defined(FL_ARCH_x86_64)
-enum { SITE_FIRST_ARG = REG_ARG0, SITE_SP = 19, SITE_FP = 4, SITE_LR = REG_IP, SITE_REGS = REGS };
+enum { SITE_FIRST_ARG = REG_ARG0, SITE_SP = 19, SITE_FP = 4, SITE_LR = REG_IP };
 #else
-enum { SITE_FIRST_ARG = 34, SITE_SP = 31, SITE_FP = 29, SITE_LR = 30, SITE_REGS = REGS + 1 };
+enum { SITE_FIRST_ARG = 34, SITE_SP = 31, SITE_FP = 29, SITE_LR = 30 };
 #endif
 
 struct site_with_stack {
@@ -40,14 +40,14 @@ struct site_with_stack {
 };
 
 /* Fills in what the thread's last call did, and says whether that matters to sites. */
-static __always_inline bool describe_site(struct fl_site_call *call, const struct fl_thread *thread, const __u64 *regs,
+static __always_inline bool describe_site(struct fl_site_call *call, const struct fl_thread *thread, __u64 registers,
 					  __u64 result)
 {
-	__u64 detail = regs[REG_ARG2];
+	__u64 detail = saved_register(registers, REG_ARG2);
 
 	call->kind = thread->call_kind;
-	call->address = regs[SITE_FIRST_ARG];
-	call->bytes = regs[REG_ARG1];
+	call->address = saved_register(registers, SITE_FIRST_ARG);
+	call->bytes = saved_register(registers, REG_ARG1);
 	switch (thread->call_kind) {
 	case FL_KIND_MMAP:
 		call->address = result;
@@ -126,7 +126,6 @@ __noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 res
 	struct fl_site_call call = { .start_ns = since_ns, .populated = populated };
 	struct site_with_stack *record = NULL;
 	struct fl_sites *sites;
-	__u64 regs[SITE_REGS];
 	struct moment at;
 	void *ring;
 
@@ -137,16 +136,14 @@ __noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 res
 		return 0;
 	at = read_clock(thread);
 	ring = element(&fl_site_rings, thread->session);
-	if (!ring || bpf_probe_read_kernel(regs, sizeof(regs), (void *)registers))
-		return 0;
-	if (!describe_site(&call, thread, regs, result))
+	if (!ring || !describe_site(&call, thread, registers, result))
 		return 0;
 	call.end_ns = at.now_ns;
 	call.pid = thread->pid;
-	call.ip = regs[REG_IP];
-	call.sp = regs[SITE_SP];
-	call.fp = regs[SITE_FP];
-	call.lr = regs[SITE_LR];
+	call.ip = saved_register(registers, REG_IP);
+	call.sp = saved_register(registers, SITE_SP);
+	call.fp = saved_register(registers, SITE_FP);
+	call.lr = saved_register(registers, SITE_LR);
 	call.weight = draw_weight(sites, &call);
 	/* The last quarter of the ring is for calls without their stacks, which keep the ranges right. */
 	if (call.weight && bpf_ringbuf_query(ring, 0) < FL_SITE_RING_BYTES / 4 * 3)

@@ -13,7 +13,6 @@ pub(super) enum Entry {
     Interrupt,
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Fault,
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     SystemCall,
 }
 
