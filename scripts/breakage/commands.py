@@ -34,6 +34,10 @@ def recorded(rig: Rig, room: Path, _ended: Ended) -> object:
     return report["recording"]["whole"], results(report)
 
 
+def captured(rig: Rig, room: Path, _ended: Ended) -> object:
+    return rig.succeed("replay --strict --json out", room).json()["stores"] > 0
+
+
 def keys(_rig: Rig, _room: Path, ended: Ended) -> object:
     return sorted(ended.json())
 
@@ -55,7 +59,10 @@ COMMANDS: dict[str, Essence] = {
     "convert ../small.log -o out": written,
     "convert ../small.zst --zstd -o out": written,
     "convert ../small.zst -o -": printed,
+    "convert ../small.bin --packed -o out": written,
+    "capture -o out -- true": captured,
     "inspect --json ../small.bin": printed,
+    "replay --json --digest ../small.flt": replayed,
     "replay --json --digest ../small.bin": replayed,
     "replay --json --digest --hasher sip ../small.zst ../small.log": replayed,
     "replay --json --digest ../dense.bin --max-memory 1M --spill .": replayed,
@@ -73,6 +80,7 @@ COMMANDS: dict[str, Essence] = {
     "report ../small.rec --export chrome -o out": written,
     "diff ../small.rec ../small.rec": printed,
     f"{COMPARE} --html out ../tiny.bin": a_page,
+    "tune --time 1s --html out -- true": a_page,
     "doctor": some_output,
     f"replay {SOCKET} ../small.bin --save out": written,
     f"stat {SOCKET} --json ../small.bin": replayed,
@@ -139,6 +147,9 @@ class Command:
         left = {path.name: path.read_bytes() for path in room.iterdir() if path.name != "filler"}
         if self.essence is recorded and left.get("out.old") == EARLIER:
             require(not self.rig.succeed("report --json out", room).json()["recording"]["whole"], "passes for whole")
+        elif self.essence is captured and left.get("out.old") == EARLIER:
+            self.rig.succeed("replay out", room)
+            self.rig.run("replay --strict out", room).require_error("ends before the trace does")
         else:
             require(left == ({"out": EARLIER} if self.writes else {}), f"the failure changed {sorted(left)}")
 

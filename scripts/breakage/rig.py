@@ -28,6 +28,7 @@ INPUTS = [
     "gen scatter -n 1M --size 48M -o wide.bin",
     "gen scatter -n 100k --size 4M --format lackey -o small.log",
     "convert small.bin -o small.zst",
+    "convert small.bin -o small.flt",
     "replay other.bin --save small.snap",
     "record -o small.rec wide.bin",
 ]

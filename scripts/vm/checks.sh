@@ -71,8 +71,18 @@ DEFINITIONS='
     def check($name): [.checks[] | select(.name == $name)][0];
 '
 
-# vmstat PATTERN: the sum of the kernel's counters with such a name.
-vmstat() { awk "\$1 ~ /^$1\$/ { sum += \$2 } END { print sum }" /proc/vmstat; }
+# vmstat PATTERN [COPY]: the sum of the kernel's counters with such a name.
+vmstat() { awk "\$1 ~ /^$1\$/ { sum += \$2 } END { print sum }" "${2:-/proc/vmstat}"; }
+
+# witnessed PATTERN ARGUMENTS...: runs faultline on a command that replays touch.bin, and leaves what those counters
+# gained meanwhile in $stalls. They count the whole machine, so the command reads them, once faultline has set itself up.
+witnessed() {
+    pattern=$1
+    shift
+    run faultline "$@" -- sh -c 'cat /proc/vmstat >before; faultline replay touch.bin >/dev/null; cat /proc/vmstat >after'
+    # shellcheck disable=SC2034
+    stalls=$(($(vmstat "$pattern" after) - $(vmstat "$pattern" before)))
+}
 
 # fragment_memory [locked]: leaves no free huge page until the case ends. See fragment.c.
 fragment_memory() {

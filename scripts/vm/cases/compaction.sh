@@ -7,19 +7,19 @@ run faultline stat --json touch.bin
 expect "whole memory gives huge pages without a stall" 'exact and .huge_bytes == (64 | MiB) and .stalls.compaction.count == 0'
 
 fragment_memory
-before=$(vmstat compact_stall)
-run faultline stat --json touch.bin
-stalls=$(($(vmstat compact_stall) - before))
-expect "fragmented memory stalls, as often as the kernel counts ($stalls)" \
-    "exact and $stalls > 0 and .stalls.compaction.count == $stalls and .stalls.compaction.ns > 0 and .huge_bytes > 0"
+witnessed compact_stall stat --json
+expect "fragmented memory stalls, as often as the kernel counts (${stalls:?})" \
+    "$stalls > 0 and .stalls.compaction.count == $stalls and .stalls.compaction.ns > 0 and .faults.huge > 0"
 
 fragment_memory
-before=$(vmstat compact_stall)
-run faultline trace --json --kind fault,compaction touch.bin
-stalls=$(($(vmstat compact_stall) - before))
+witnessed compact_stall trace --json --kind compaction
 gather_events
 expect "each stall is an event ($stalls)" "$stalls > 0 and (of(\"compaction\") | length) == $stalls"
-expect "and is inside a fault on the guest" '(of("compaction") | all(.region == "guest"))
+
+fragment_memory
+run faultline trace --json --kind fault,compaction touch.bin
+gather_events
+expect "and is inside a fault on the guest" '(of("compaction") | length > 0 and all(.region == "guest"))
     and (of("fault") | map(.compaction_ns) | add) == (of("compaction") | map(.duration_ns) | add)'
 
 # The programs in the initramfs can still move, so this guest is larger than they are.

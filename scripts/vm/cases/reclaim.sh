@@ -7,20 +7,21 @@ exec 5</dev/nvme0n1
 fill_cache="dd if=/dev/nvme0n1 of=/dev/null bs=1M status=none"
 
 # A fault that asks for a huge page does not wake kswapd, so it has to reclaim by itself.
-$fill_cache count=450
-before=$(vmstat 'allocstall_.*')
-run faultline stat --json touch.bin
-stalls=$(($(vmstat 'allocstall_.*') - before))
-expect "full memory stalls, as often as the kernel counts ($stalls)" \
-    "exact and $stalls > 0 and .stalls.reclaim.count == $stalls and .stalls.reclaim.ns > 0"
+$fill_cache count=600
+witnessed 'allocstall_.*' stat --json
+expect "full memory stalls, as often as the kernel counts (${stalls:?})" \
+    "$stalls > 0 and .stalls.reclaim.count == $stalls and .stalls.reclaim.ns > 0"
 
-$fill_cache count=450
-before=$(vmstat 'allocstall_.*')
-run faultline trace --json --kind fault,reclaim touch.bin
-stalls=$(($(vmstat 'allocstall_.*') - before))
+$fill_cache count=600
+witnessed 'allocstall_.*' trace --json --kind reclaim
 gather_events
 expect "each stall is an event ($stalls)" "$stalls > 0 and (of(\"reclaim\") | length) == $stalls"
-expect "and is inside a fault" '(of("fault") | map(.reclaim_ns) | add) == (of("reclaim") | map(.duration_ns) | add)'
+
+$fill_cache count=600
+run faultline trace --json --kind fault,reclaim touch.bin
+gather_events
+expect "and is inside a fault" \
+    'of("reclaim") != [] and (of("fault") | map(.reclaim_ns) | add) == (of("reclaim") | map(.duration_ns) | add)'
 
 # Only the measured command is in the cgroup, so all of the cgroup's stalls are its own.
 sysctl -qw vm.drop_caches=3

@@ -95,7 +95,8 @@ fn repeats_are_estimated_from_the_peak_and_say_so() {
     assert_eq!((churning.kinds[&FaultKind::Repeat].basis, churning.copy_on_write), (Basis::Estimated, None));
     let planted = (causes::DENSE_ROUNDS - 1) * causes::PAGES;
     assert!(churning.repeat.unwrap().abs_diff(planted) < planted / 10, "{churning:?}");
-    assert_eq!(keeping.repeat, Some(0));
+    // Older kernels update a process's count of resident pages in batches.
+    assert!(keeping.repeat.unwrap() < causes::ROUNDS * causes::PAGES / 10, "{keeping:?}");
 }
 
 #[test]
