@@ -48,6 +48,16 @@ static __always_inline bool was_present(const struct fl_bracket *fault)
 #endif
 }
 
+/* Whether the fault is known to be a read of a page that was not mapped. Only x86 tells. */
+static __always_inline bool is_first_read(const struct fl_bracket *fault __attribute__((unused)))
+{
+#ifdef FL_ARCH_x86_64
+	return !(fault->seen & (FL_SEEN_PRESENT | FL_SEEN_WRITE));
+#else
+	return false;
+#endif
+}
+
 static __always_inline bool gets_numa_hints(const struct fl_thread *thread)
 {
 	struct task_struct *task = (struct task_struct *)thread->task;
@@ -91,7 +101,7 @@ static __always_inline int cause(struct fl_thread *thread, __u64 is_major)
 			return FL_FAULT_COPY;
 	}
 	/* What is left with no page is a read, which maps the zero page. */
-	if (is_major || (!pages && (was_present(fault) || fault->seen & FL_SEEN_WRITE || gets_numa_hints(thread))))
+	if (is_major || (!pages && (!is_first_read(fault) || gets_numa_hints(thread))))
 		return FL_FAULT_REMAP;
 	fault->pages = pages;
 	fault->huge = huge;

@@ -14,7 +14,8 @@ from .rig import Ended, Rig, require, results
 Essence = Callable[[Rig, Path, Ended], object]
 
 # Each command that writes a file calls it `out`, and finds this there.
-EARLIER = b"what was here before\n"
+# It looks like a page, since --html replaces nothing else.
+EARLIER = b"<!doctype html>what was here before\n"
 
 
 def printed(_rig: Rig, _room: Path, ended: Ended) -> object:
@@ -131,6 +132,11 @@ class Command:
         if ended.status == 0:
             require(self.essence(self.rig, room, ended) == self.expected, f"success with a wrong result; {ended}")
             return "worked, with less measured" if self.is_degraded(room, ended) and not self.degrades else "worked"
+        if self.essence is captured and "Valgrind" in ended.err:
+            # It shares the limit. Once the program has begun, the trace is whole up to its end, as after a crash.
+            ended.require_error("Valgrind")
+            require((room / "out").read_bytes() == EARLIER or captured(self.rig, room, ended), "the trace is empty")
+            return "Valgrind gave up, and that was said"
         ended.require_error(cause)
         self.require_nothing_lost(room)
         if self.rig.options.verbose and (shape := re.sub(r"[\d.,]+", "", ended.err)) not in self.messages:

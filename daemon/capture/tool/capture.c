@@ -14,6 +14,7 @@
 #include "pub_tool_libcassert.h"
 #include "pub_tool_libcbase.h"
 #include "pub_tool_libcfile.h"
+#include "pub_tool_libcprint.h"
 #include "pub_tool_libcproc.h"
 #include "pub_tool_machine.h"
 #include "pub_tool_mallocfree.h"
@@ -424,7 +425,10 @@ static void start(void) {
     tl_assert2(socket_fd >= 0 && buffers > 0, "this tool is run by `faultline capture`");
     SizeT bytes = buffers * buffer_words * sizeof(ULong);
     SysRes mapped = VG_(am_shared_mmap_file_float_valgrind)(bytes, VKI_PROT_READ | VKI_PROT_WRITE, ring_fd, 0);
-    tl_assert2(!sr_isError(mapped), "cannot map the buffers");
+    if (sr_isError(mapped)) {
+        VG_(umsg)("cannot map the trace's buffers: %s\n", sr_Err(mapped) == VKI_ENOMEM ? "out of memory" : "refused");
+        VG_(exit)(1);
+    }
     ring = (ULong *)sr_Res(mapped);
     write_to(ring);
     // The program gets none of our descriptors. Valgrind has its own copy of the log's, and closes both at an exec.

@@ -55,6 +55,7 @@ pub trait ThreadObserver {
 
 struct Current {
     job: Arc<dyn Observer>,
+    role: Role,
     thread: Box<dyn ThreadObserver>,
 }
 
@@ -69,7 +70,10 @@ fn current() -> Option<Rc<Current>> {
 /// Puts this thread under `observer` until the result is dropped.
 pub fn enter(observer: Arc<dyn Observer>, role: Role, name: &str) -> Entered {
     let thread = observer.clone().thread_started(role, name);
-    Entered { outer: CURRENT.replace(Some(Rc::new(Current { job: observer, thread }))), _this_thread: PhantomData }
+    Entered {
+        outer: CURRENT.replace(Some(Rc::new(Current { job: observer, role, thread }))),
+        _this_thread: PhantomData,
+    }
 }
 
 /// Keeps a thread under its observer.
@@ -105,6 +109,11 @@ pub fn during<T>(activity: Activity, work: impl FnOnce() -> T) -> T {
     let result = work();
     current.thread.end(activity);
     result
+}
+
+/// Runs a wait for the trace's writer. A helper is idle meanwhile, since the replay thread that it feeds waits too.
+pub fn waiting_for_input<T>(wait: impl FnOnce() -> T) -> T {
+    if current().is_some_and(|current| current.role == Role::Helper) { during(Activity::Idle, wait) } else { wait() }
 }
 
 /// Reports that this thread is between two batches of accesses.

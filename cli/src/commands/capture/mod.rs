@@ -94,6 +94,10 @@ impl Args {
         match kept {
             Ok(()) => self.remarks(&recorded).iter().for_each(output::remark),
             Err(error) if status.success() => return Err(error),
+            // The signal is Valgrind's own, and must not pass for the program's.
+            Err(error) if recorded.counts.accesses_seen == 0 && status.code().is_none() => {
+                return Err(error.context(format!("Valgrind ended with {status}")));
+            }
             Err(error) => output::remark(format_args!("{error:#}")),
         }
         Ok(shell_status(status).into())

@@ -164,6 +164,20 @@ fn a_helpers_idle_wait_is_in_no_row() {
 
 #[test]
 #[ignore = "needs eBPF privilege"]
+fn a_wait_for_input_is_blocked_on_the_replay_thread_alone() {
+    let wait = || observe::waiting_for_input(|| std::thread::sleep(NAP));
+    let measurement = measure(Ebpf, || {
+        let helper = observe::spawn_helper("decompress", wait).unwrap();
+        wait();
+        helper.join().unwrap();
+    });
+    let [replay, helper] = &measurement.threads[..] else { panic!("{:?}", measurement.threads) };
+    assert!(replay.account.get(&Row::Blocked) > Some(NAP_NS / 2) && replay.idle_ns == 0, "{replay:?}");
+    assert!(helper.account.get(&Row::Blocked) < Some(NAP_NS / 2) && helper.idle_ns > NAP_NS / 2, "{helper:?}");
+}
+
+#[test]
+#[ignore = "needs eBPF privilege"]
 fn a_late_attach_knows_old_mappings_and_the_clock_never_steps_back() {
     let profiler = faultline_job::JobProfiler::default();
     let job = Stepped::start(&profiler);

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use faultline_mapping::observe::waiting_for_input;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -97,7 +98,7 @@ impl Descriptor {
     fn read_stream(&self, buffer: &mut [u8]) -> Result<usize> {
         loop {
             self.stop.check()?;
-            let ready = poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&POLL_INTERVAL));
+            let ready = waiting_for_input(|| poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&POLL_INTERVAL)));
             let read = |ready| if ready == 0 { Err(Errno::AGAIN) } else { rustix::io::read(&self.file, &mut *buffer) };
             match ready.and_then(read) {
                 Err(Errno::AGAIN | Errno::INTR) => {}
