@@ -163,7 +163,8 @@ proptest! {
 fn large_guest(stride: u64, pick: impl Fn(&mut SmallRng) -> u64) -> Vec<Access> {
     let rng = &mut SmallRng::seed_from_u64(5);
     let mut accesses: Vec<_> = (0..9000).map(|page| Access::store((page * stride) << 12, 8, page + 1)).collect();
-    for _ in 0..200_000 {
+    // Enough for windows that are dealt while the one before runs.
+    for _ in 0..500_000 {
         let width = 1u8 << rng.random_range(0..4);
         let last = if rng.random_bool(0.01) { 4095 } else { 4096 - u64::from(width) };
         let address = (pick(rng) * stride) << 12 | (rng.random_range(4088..4100) % 4096).min(last);

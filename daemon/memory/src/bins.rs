@@ -111,8 +111,8 @@ impl Part {
 /// # Safety
 /// `for_each` returns only if it has run `work` to its end on each item exactly once.
 pub unsafe trait Workers {
-    /// Items that are neighbours should mostly go to the same thread.
-    fn for_each<T: Send>(&mut self, items: &mut [T], work: impl Fn(&mut T) + Sync);
+    /// Items that are neighbours should mostly go to the same thread. The calling thread does `first` before it joins in.
+    fn for_each<T: Send>(&mut self, items: &mut [T], work: impl Fn(&mut T) + Sync, first: impl FnOnce());
 }
 
 #[derive(Default)]
@@ -125,6 +125,8 @@ struct Bin {
     missing: Vec<u32>,
     /// The addresses of the frames that were made for it, and have not been touched.
     new_frames: Vec<usize>,
+    /// How often its pages were looked up in the table.
+    look_ups: u64,
     sum: u64,
 }
 
@@ -141,17 +143,20 @@ struct Shared<'a> {
 unsafe impl Sync for Shared<'_> {}
 
 /// The table's entries for the pages that a bin met lately. A bin has few pages, so this stays in the core's cache.
-struct Recent(Vec<(u64, u64)>);
+struct Recent {
+    slots: Vec<(u64, u64)>,
+    misses: u64,
+}
 
 impl Recent {
     fn for_parts(parts: usize) -> Self {
-        Self(vec![(u64::MAX, 0); (parts / 4).clamp(2, 4096).next_power_of_two()])
+        Self { slots: vec![(u64::MAX, 0); (parts / 4).clamp(2, 4096).next_power_of_two()], misses: 0 }
     }
 
     #[inline(always)]
     fn slot(&mut self, page: u64) -> &mut (u64, u64) {
-        let index = (page.wrapping_mul(GOLDEN) >> 52) as usize & (self.0.len() - 1);
-        &mut self.0[index]
+        let index = (page.wrapping_mul(GOLDEN) >> 52) as usize & (self.slots.len() - 1);
+        &mut self.slots[index]
     }
 
     /// The word of the entry of each part's page, or 0. Meanwhile it prefetches the chunk at `next`.
@@ -166,6 +171,7 @@ impl Recent {
             count += usize::from(known != page);
         }
         table.get_many(&mut keys[..count]);
+        self.misses += count as u64;
         for (&index, &entry) in unknown[..count].iter().zip(&keys) {
             let page = Page::of(parts[index].address).0;
             (entries[index], *self.slot(page)) = (entry, (page, entry));
@@ -211,7 +217,7 @@ impl Bin {
             }
             all_missing.extend_from_slice(&missing[..count]);
         }
-        self.missing = all_missing;
+        (self.missing, self.look_ups) = (all_missing, recent.misses);
         if !any_store && !shared.has_snapshot {
             // All are loads from pages that stay unwritten.
             // SAFETY: the parts are this bin's.
@@ -258,6 +264,8 @@ pub struct Ran {
     pub sum: u64,
     /// The pages that were written for the first time.
     pub new_pages: u64,
+    /// The look-ups in the table, which are roughly as many as the pages that were met.
+    pub look_ups: u64,
     /// The ordinal of the access that failed, and why. Those before it were done, and no others.
     pub failure: Option<(u32, Error)>,
 }
@@ -393,8 +401,9 @@ impl Bins {
         first
     }
 
-    /// Does the accesses that wait, in a memory that the bins [suit](Bins::suit).
-    pub fn run(&mut self, memory: &mut Memory, workers: &mut impl Workers) -> Ran {
+    /// Does the accesses that wait, in a memory that the bins [suit](Bins::suit). Once all are sure to be done, this
+    /// thread calls `meanwhile`, while the other workers begin the last pass.
+    pub fn run(&mut self, memory: &mut Memory, workers: &mut impl Workers, meanwhile: impl FnOnce()) -> Ran {
         assert!(Self::suit(memory), "the memory has changed its kind while accesses waited");
         // Taken out, so that a panic leaves no part behind to be used again.
         let mut bins = std::mem::take(&mut self.bins);
@@ -403,21 +412,23 @@ impl Bins {
         let (pages, parts) = (&mut memory.pages, self.block.as_raw().cast::<Part>());
 
         let shared = Shared { parts, table: &pages.table, has_snapshot: pages.snapshot.is_some() };
-        workers.for_each(&mut bins, |bin| bin.find_frames(&shared));
+        workers.for_each(&mut bins, |bin| bin.find_frames(&shared), || ());
         let before = pages.resident;
         let failure = make_pages(pages, &mut bins, bytemuck::cast_slice_mut(&mut self.block));
         let shared = Shared { parts, table: &pages.table, has_snapshot: pages.snapshot.is_some() };
+        let first = || failure.is_none().then(meanwhile).unwrap_or_default();
         // SAFETY: the passes above have pointed each part into its page or cancelled it, and without tiers no page has
         // moved since. A page's parts are all in one bin.
-        workers.for_each(&mut bins, |bin| unsafe { bin.access(&shared) });
+        workers.for_each(&mut bins, |bin| unsafe { bin.access(&shared) }, first);
 
         let sum = bins.iter().map(|bin| bin.sum).fold(0, u64::wrapping_add);
+        let look_ups = bins.iter().map(|bin| bin.look_ups).sum();
         for bin in &mut bins {
             bin.chunks.clear();
             (bin.missing, bin.new_frames) = (Vec::new(), Vec::new());
         }
         self.bins = bins;
-        Ran { sum, new_pages: pages.resident - before, failure }
+        Ran { sum, new_pages: pages.resident - before, look_ups, failure }
     }
 }
 

@@ -4,114 +4,199 @@
 //! The totals count an access only once it is done. So they and the memory always stand at the same exact prefix.
 
 use std::hint::select_unpredictable;
+use std::mem::{swap, take};
+use std::time::Duration;
 
 use faultline_memory::Memory;
 use faultline_memory::engine::{Access, Bins};
+use faultline_trace::{Reader, TraceError};
 
 use crate::decode::Cursor;
 use crate::pool::WorkerPool;
 use crate::totals::{Halt, Totals};
+use crate::tuned::STEP_BYTES;
 
 /// Bins pay when the guest is too large for a core's caches and TLB.
 const FROM_PAGES: u64 = 8192;
-/// The accesses in a window for each page of the guest. So the bins take a twentieth of what the guest does.
+/// The accesses in a window for each page of the guest. So a window takes a twentieth of what the guest does.
 const ACCESSES_PER_PAGE: u64 = 8;
 /// Bins are mapped this many times as large as they need to be, so that a growing guest seldom outgrows them.
 const GROWTH: usize = 4;
 /// A window is kept to about this many new pages, since the replay cannot be stopped while it takes their faults.
 const NEW_PAGES: u64 = 128 << 10;
 /// Fewer accesses do not repay waking the helpers.
-const SHARED_FROM_ACCESSES: u32 = if cfg!(miri) { 0 } else { 8192 };
+const SHARED_FROM_ACCESSES: u64 = if cfg!(miri) { 0 } else { 8192 };
+/// With more accesses than this for each page that they met, the fused loop may do better again.
+const MOST_PER_LOOK_UP: u64 = 32;
+
+/// Bins, and the accesses that wait in them.
+struct Window {
+    bins: Bins,
+    accesses: u32,
+    stores: u64,
+}
+
+impl Window {
+    /// Makes `window`, which is empty, hold about `accesses`, or else frees it.
+    fn fit(window: &mut Option<Self>, memory: &Memory, accesses: usize) {
+        window.take_if(|window| accesses == 0 || window.bins.capacity() < accesses);
+        if window.is_none() && accesses > 0 {
+            let bins = Bins::new(memory, GROWTH * accesses.next_power_of_two());
+            *window = bins.map(|bins| Self { bins, accesses: 0, stores: 0 });
+        }
+        window.take_if(|window| !window.bins.allow(accesses));
+    }
+
+    /// Deals up to the end of the cursor or a bad record. `before` accesses come before the window.
+    #[inline(never)]
+    fn deal(&mut self, cursor: &mut Cursor<'_>, before: u64) {
+        let (mut at, mut ahead, mut ordinal, mut stores) = (*cursor, *cursor, self.accesses, self.stores);
+        while let Some(access) = ahead.next() {
+            ahead.prefetch();
+            let value = select_unpredictable(access.store, access.value, before + 1 + u64::from(ordinal));
+            if !self.bins.add(Access { value, ordinal, ..access }) {
+                break;
+            }
+            (at, ordinal, stores) = (ahead, ordinal + 1, stores + u64::from(access.store));
+        }
+        (*cursor, self.accesses, self.stores) = (at, ordinal, stores);
+    }
+
+    /// Deals what `reader` has at hand, until the window is full. Anything out of the ordinary is left in the reader.
+    fn deal_from(&mut self, reader: &mut Reader, before: u64) -> Result<(), TraceError> {
+        while !self.bins.is_full() && reader.is_ready(Duration::ZERO) {
+            let chunk = reader.fill()?;
+            let records = &chunk[..chunk.len().min(STEP_BYTES)];
+            let cursor = &mut Cursor::new(records);
+            self.deal(cursor, before);
+            match records.len() - cursor.left() {
+                0 => break,
+                used => reader.consume(used),
+            }
+        }
+        Ok(())
+    }
+}
 
 pub(crate) struct Binned {
     helpers: usize,
     /// Started when first needed.
     pool: Option<WorkerPool>,
-    bins: Option<Bins>,
-    /// The accesses that wait in the bins, and the stores among them.
-    waiting: u32,
-    stores: u64,
+    window: Option<Window>,
+    /// An empty window, into which this thread deals while the helpers run the other.
+    next: Option<Window>,
     /// The accesses that would meet [`NEW_PAGES`] at the last window's rate.
     longest: u64,
+    /// Whether the last window met so many pages that the next is best binned too.
+    is_scattered: bool,
 }
 
 impl Binned {
     pub(crate) fn new(helpers: usize) -> Self {
-        Self { helpers, pool: None, bins: None, waiting: 0, stores: 0, longest: NEW_PAGES }
+        Self { helpers, pool: None, window: None, next: None, longest: NEW_PAGES, is_scattered: false }
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
-        self.waiting > 0
+        self.waiting() > 0
     }
 
-    /// Makes room for a window, if bins suit `memory` and its budget. Otherwise frees them, and gives false.
-    pub(crate) fn prepare(&mut self, memory: &Memory) -> bool {
+    /// Whether [`Binned::flush_and_read_on`] must come before more is dealt.
+    pub(crate) fn is_full(&self) -> bool {
+        self.is_waiting() && self.window.as_ref().is_some_and(|window| window.bins.is_full())
+    }
+
+    fn waiting(&self) -> u64 {
+        self.window.as_ref().map_or(0, |window| window.accesses.into())
+    }
+
+    /// The accesses that the next window should hold, or 0 if bins do not suit `memory` and its budget.
+    fn next_length(&self, memory: &Memory) -> usize {
         let usage = memory.usage();
         let pages = usage.resident_pages + usage.snapshot_pages;
         let wanted = (ACCESSES_PER_PAGE * pages).min(self.longest).min(Bins::MOST_ACCESSES as u64);
-        let accesses = wanted.min(Bins::affordable(memory)) as usize;
-        if pages < FROM_PAGES || accesses == 0 || !Bins::suit(memory) {
-            self.release();
-            return false;
-        }
-        self.bins.take_if(|bins| bins.capacity() < accesses);
-        if self.bins.is_none() {
-            self.bins = Bins::new(memory, GROWTH * accesses.next_power_of_two());
-        }
-        self.bins.take_if(|bins| !bins.allow(accesses));
-        self.bins.is_some()
+        let accesses = wanted.min(Bins::affordable(memory).saturating_sub(self.waiting())) as usize;
+        if pages >= FROM_PAGES && Bins::suit(memory) { accesses } else { 0 }
+    }
+
+    /// Makes room for a window while nothing waits, if bins suit `memory` and its budget. Otherwise frees them, and
+    /// gives false.
+    pub(crate) fn prepare(&mut self, memory: &Memory) -> bool {
+        self.next = None;
+        let accesses = self.next_length(memory);
+        Window::fit(&mut self.window, memory, accesses);
+        self.window.is_some()
     }
 
     /// Frees the bins, in which nothing waits.
     pub(crate) fn release(&mut self) {
-        self.bins = None;
+        (self.window, self.next) = (None, None);
     }
 
-    /// Deals up to the end of the cursor or a bad record, and runs the bins if they are full or at such a record.
-    #[inline(never)]
+    /// Deals up to the end of the cursor. At a bad record, it does the accesses that wait.
     pub(crate) fn run(
         &mut self,
         memory: &mut Memory,
         cursor: &mut Cursor<'_>,
         totals: &mut Totals,
     ) -> Result<(), Halt> {
-        let bins = self.bins.as_mut().expect("the bins were prepared");
-        let (mut at, mut ahead, mut ordinal, mut stores) = (*cursor, *cursor, self.waiting, self.stores);
-        let first_position = totals.accesses + 1;
-        while let Some(access) = ahead.next() {
-            ahead.prefetch();
-            let value = select_unpredictable(access.store, access.value, first_position + u64::from(ordinal));
-            if !bins.add(Access { value, ordinal, ..access }) {
-                break;
-            }
-            (at, ordinal, stores) = (ahead, ordinal + 1, stores + u64::from(access.store));
-        }
-        (*cursor, self.waiting, self.stores) = (at, ordinal, stores);
-        if bins.is_full() || cursor.holds(1) {
-            self.flush(memory, totals)?;
-        }
-        if cursor.holds(1) { Err(Halt::BadRecord) } else { Ok(()) }
+        self.window.as_mut().expect("the bins were prepared").deal(cursor, totals.accesses);
+        if cursor.holds(1) { self.flush(memory, totals).and(Err(Halt::BadRecord)) } else { Ok(()) }
     }
 
     /// Does the accesses that wait.
-    #[inline(never)]
     pub(crate) fn flush(&mut self, memory: &mut Memory, totals: &mut Totals) -> Result<(), Halt> {
-        let Some(bins) = self.bins.as_mut().filter(|_| self.waiting > 0) else { return Ok(()) };
-        let (accesses, stores) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.stores));
-        let ran = match accesses >= SHARED_FROM_ACCESSES {
-            true => bins.run(memory, self.pool.get_or_insert_with(|| WorkerPool::start(self.helpers))),
-            false => bins.run(memory, &mut WorkerPool::default()),
+        self.flush_while(memory, totals, |_, _| ())
+    }
+
+    /// The same, and where helpers can do them, deals the next window meanwhile. Gives how reading that went.
+    pub(crate) fn flush_and_read_on(
+        &mut self,
+        memory: &mut Memory,
+        totals: &mut Totals,
+        reader: &mut Reader,
+    ) -> Result<Result<(), TraceError>, Halt> {
+        let accesses = if self.helpers > 0 && self.is_scattered { self.next_length(memory) } else { 0 };
+        Window::fit(&mut self.next, memory, accesses);
+        let mut read = Ok(());
+        self.flush_while(memory, totals, |next, before| read = next.deal_from(reader, before))?;
+        Ok(read)
+    }
+
+    /// `meanwhile` gets the next window, if there is one, and the number of accesses before it.
+    #[inline(never)]
+    fn flush_while(
+        &mut self,
+        memory: &mut Memory,
+        totals: &mut Totals,
+        meanwhile: impl FnOnce(&mut Window, u64),
+    ) -> Result<(), Halt> {
+        let Some(window) = self.window.as_mut().filter(|window| window.accesses > 0) else { return Ok(()) };
+        let (accesses, stores) = (u64::from(take(&mut window.accesses)), take(&mut window.stores));
+        let mut alone = WorkerPool::default();
+        let pool = match accesses >= SHARED_FROM_ACCESSES {
+            true => self.pool.get_or_insert_with(|| WorkerPool::start(self.helpers)),
+            false => &mut alone,
         };
+        let ran = window.bins.run(memory, pool, || {
+            if let Some(next) = &mut self.next {
+                meanwhile(next, totals.accesses + accesses);
+            }
+        });
         totals.load_checksum = totals.load_checksum.wrapping_add(ran.sum);
         if let Some((failed, error)) = ran.failure {
             totals.accesses += u64::from(failed);
             return Err(error.into());
         }
-        totals.accesses += u64::from(accesses);
+        totals.accesses += accesses;
         totals.stores += stores;
-        self.longest = NEW_PAGES * u64::from(accesses) / ran.new_pages.max(1);
-        // Bins that the budget has no more room for must not stand in the way of the next step.
-        self.prepare(memory);
+        self.longest = NEW_PAGES * accesses / ran.new_pages.max(1);
+        self.is_scattered = ran.look_ups * MOST_PER_LOOK_UP > accesses;
+        if self.next.as_ref().is_some_and(|next| next.accesses > 0) {
+            swap(&mut self.window, &mut self.next);
+        } else {
+            // Bins that the budget has no more room for must not stand in the way of the next step.
+            self.prepare(memory);
+        }
         Ok(())
     }
 }
@@ -162,7 +247,7 @@ mod tests {
     fn dealt(accesses: &[Access], helpers: usize, memory: &mut Memory, totals: &mut Totals) -> Binned {
         let mut bins = Bins::new(memory, 2 * Bins::STEP).unwrap();
         assert!(bins.allow(2 * Bins::STEP));
-        let mut binned = Binned { bins: Some(bins), ..Binned::new(helpers) };
+        let mut binned = Binned { window: Some(Window { bins, accesses: 0, stores: 0 }), ..Binned::new(helpers) };
         assert!(binned.run(memory, &mut Cursor::new(&encoded(accesses)), totals).is_ok() && binned.is_waiting());
         binned
     }

@@ -61,7 +61,7 @@ impl WorkerPool {
 // SAFETY: each item leaves the one iterator once, and this thread goes on until none is left. It then waits for the
 // helpers, and panics if one of them did.
 unsafe impl Workers for WorkerPool {
-    fn for_each<T: Send>(&mut self, items: &mut [T], work: impl Fn(&mut T) + Sync) {
+    fn for_each<T: Send>(&mut self, items: &mut [T], work: impl Fn(&mut T) + Sync, first: impl FnOnce()) {
         let items = Mutex::new(items.iter_mut());
         let from_the_back = || std::iter::from_fn(|| lock(&items).next_back()).for_each(&work);
         let lent = Lent(&self.shared);
@@ -70,6 +70,7 @@ unsafe impl Workers for WorkerPool {
         *self.shared.task.write().unwrap_or_else(PoisonError::into_inner) = Some(task);
         // A bell that is still ringing needs no second ring.
         self.helpers.iter().for_each(|(bell, _)| _ = bell.try_send(()));
+        first();
         std::iter::from_fn(|| lock(&items).next()).for_each(&work);
         drop(lent);
         assert!(!self.shared.has_panicked.load(Relaxed), "a helper has panicked");
@@ -96,11 +97,15 @@ mod tests {
         let ((to_first, first), (to_second, second)) = (sync_channel(1), sync_channel(1));
         let mut pool = WorkerPool::start(1);
         catch_unwind(AssertUnwindSafe(|| {
-            pool.for_each(&mut [(0, to_second, first), (1, to_first, second)], |(index, other, own)| {
-                other.send(()).unwrap();
-                own.recv_timeout(Duration::from_secs(60)).unwrap();
-                work(*index);
-            })
+            pool.for_each(
+                &mut [(0, to_second, first), (1, to_first, second)],
+                |(index, other, own)| {
+                    other.send(()).unwrap();
+                    own.recv_timeout(Duration::from_secs(60)).unwrap();
+                    work(*index);
+                },
+                || (),
+            )
         }))
     }
 

@@ -92,10 +92,15 @@ impl Replay {
             }
             return Ok(more);
         }
-        if self.would_hold_back(reader) {
+        let result = if let Some(binned) = self.tuned.binned.as_mut().filter(|binned| binned.is_full()) {
+            self.waits = 0;
+            let read = binned.flush_and_read_on(memory, &mut self.totals, reader);
+            read.map_err(|halt| self.explain(halt, reader))?.map(|()| true).map_err(ReplayError::from)
+        } else if self.would_hold_back(reader) {
             return self.flush(memory).map(|()| true);
-        }
-        let result = self.read_and_run(reader, memory);
+        } else {
+            self.read_and_run(reader, memory)
+        };
         if !matches!(result, Ok(true)) {
             self.flush(memory)?;
         }
@@ -150,10 +155,13 @@ impl Replay {
         };
         let used = records.len() - cursor.left();
         reader.consume(used);
-        match result {
-            Ok(()) => Ok(true),
-            Err(Halt::BadRecord) => Err(reader.reject(0).into()),
-            Err(Halt::Memory(cause)) => Err(ReplayError::Memory { position: self.totals.accesses + 1, cause }),
+        result.map(|()| true).map_err(|halt| self.explain(halt, reader))
+    }
+
+    fn explain(&self, halt: Halt, reader: &Reader) -> ReplayError {
+        match halt {
+            Halt::BadRecord => reader.reject(0).into(),
+            Halt::Memory(cause) => ReplayError::Memory { position: self.totals.accesses + 1, cause },
         }
     }
 }
