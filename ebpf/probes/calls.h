@@ -356,7 +356,7 @@ int fl_call_end(struct raw_context *context)
 	else if (kind != FL_KIND_OTHER_CALL)
 		fl_end_event(thread, result, populated, &times);
 	if (is_mapping_call(kind) && result < (__u64)-MAX_ERRNO)
-		fl_note_site(thread, context->args[0], result, thread->call.since_ns, populated);
+		fl_note_site(thread, context->args[0], thread->call.since_ns, populated);
 	if (task->task_works)
 		open_tail(thread, task);
 	return 0;

@@ -40,35 +40,30 @@ struct site_with_stack {
 };
 
 /* Fills in what the thread's last call did, and says whether that matters to sites. */
-static __always_inline bool describe_site(struct fl_site_call *call, const struct fl_thread *thread, __u64 registers,
-					  __u64 result)
+static __always_inline bool describe_site(struct fl_site_call *call, const struct fl_thread *thread, __u64 registers)
 {
-	__u64 detail = saved_register(registers, REG_ARG2);
+	__u64 detail = thread->call_detail;
 
 	call->kind = thread->call_kind;
-	call->address = saved_register(registers, SITE_FIRST_ARG);
-	call->bytes = saved_register(registers, REG_ARG1);
+	call->address = thread->call.address;
+	call->bytes = thread->call.extent;
 	switch (thread->call_kind) {
 	case FL_KIND_MMAP:
-		call->address = result;
-		call->effect = detail ? FL_EFFECT_MAP : FL_EFFECT_RESERVE;
+		call->effect = saved_register(registers, REG_ARG2) ? FL_EFFECT_MAP : FL_EFFECT_RESERVE;
 		return true;
 	case FL_KIND_MREMAP:
-		call->old_address = call->address;
-		call->old_bytes = call->bytes;
-		call->address = result;
-		call->bytes = detail;
+		call->old_address = saved_register(registers, SITE_FIRST_ARG);
+		call->old_bytes = saved_register(registers, REG_ARG1);
 		call->effect = FL_EFFECT_MAP;
 		return true;
 	case FL_KIND_BRK:
-		call->address = thread->call.address;
-		call->bytes = thread->call.extent;
 		call->effect = thread->released_bytes ? FL_EFFECT_UNMAP : FL_EFFECT_MAP;
 		return call->bytes;
 	case FL_KIND_MUNMAP:
 		call->effect = FL_EFFECT_UNMAP;
 		return true;
 	case FL_KIND_MPROTECT:
+		detail = saved_register(registers, REG_ARG2);
 		call->effect = detail ? FL_EFFECT_COMMIT : FL_EFFECT_RESERVE;
 		return !detail || detail & PROT_WRITE;
 	case FL_KIND_MADVISE:
@@ -121,7 +116,7 @@ static __always_inline void copy_stack(struct site_with_stack *record, __u64 sp)
 }
 
 /* For a mapping call that has succeeded and been closed. Calibration does not cover a stack's copy, so it is timed. */
-__noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 result, __u64 since_ns, __u64 populated)
+__noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 since_ns, __u64 populated)
 {
 	struct fl_site_call call = { .start_ns = since_ns, .populated = populated };
 	struct site_with_stack *record = NULL;
@@ -136,19 +131,19 @@ __noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 res
 		return 0;
 	at = read_clock(thread);
 	ring = element(&fl_site_rings, thread->session);
-	if (!ring || !describe_site(&call, thread, registers, result))
+	if (!ring || !describe_site(&call, thread, registers))
 		return 0;
 	call.end_ns = at.now_ns;
 	call.pid = thread->pid;
-	call.ip = saved_register(registers, REG_IP);
-	call.sp = saved_register(registers, SITE_SP);
-	call.fp = saved_register(registers, SITE_FP);
-	call.lr = saved_register(registers, SITE_LR);
 	call.weight = draw_weight(sites, &call);
 	/* The last quarter of the ring is for calls without their stacks, which keep the ranges right. */
 	if (call.weight && bpf_ringbuf_query(ring, 0) < FL_SITE_RING_BYTES / 4 * 3)
 		record = bpf_ringbuf_reserve(ring, sizeof(*record), 0);
 	if (record) {
+		call.ip = saved_register(registers, REG_IP);
+		call.sp = saved_register(registers, SITE_SP);
+		call.fp = saved_register(registers, SITE_FP);
+		call.lr = saved_register(registers, SITE_LR);
 		record->call = call;
 		copy_stack(record, call.sp);
 		bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
