@@ -12,7 +12,7 @@ from .rig import Rig, Tally, require, results
 # A command can work under one limit and fail under the next, where it gets far enough to try something more.
 WORKING_IN_A_ROW = 5
 
-NO_DESCRIPTORS = "too many open files"
+NO_DESCRIPTORS = "open files"
 NO_MEMORY = "Cannot allocate memory|out of memory|not enough memory"
 
 Attempt = Callable[[int], str]

@@ -41,7 +41,10 @@ pub enum ProfileError {
     )]
     ForeignProc,
     /// Measuring the process takes more descriptors than this one may open.
-    #[error("cannot follow {threads} threads within the limit of {limit} open files; raise it (ulimit -n)")]
+    #[error(
+        "cannot follow {threads} thread{} within the limit of {limit} open files; raise it (ulimit -n)",
+        if *threads == 1 { "" } else { "s" }
+    )]
     NoDescriptors {
         /// The threads of the process and its children.
         threads: usize,
