@@ -5,6 +5,7 @@
 #![no_main]
 
 mod api;
+mod jit;
 mod packed;
 mod recordings;
 mod rules;
@@ -38,6 +39,8 @@ fn choose(name: &str) -> Target {
         ("recording", "edits") => Box::new(|plan| recordings::read_edited(plan).unwrap_or(())),
         ("recording", _) => Box::new(recordings::read_bytes),
         ("rules", _) => Box::new(rules::read),
+        ("jit", "map") => Box::new(|bytes| jit::read(bytes, jit::MAP)),
+        ("jit", _) => Box::new(|bytes| jit::read(bytes, jit::DUMP)),
         ("api", _) => Box::new(api::ask),
         _ => panic!("no fuzz target is called {name:?}"),
     }

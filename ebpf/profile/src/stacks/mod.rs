@@ -36,6 +36,8 @@ use std::collections::BTreeMap;
 use std::io;
 
 pub use faultline_account::rules::{MappingRow, Rules, RulesError};
+#[cfg(feature = "fuzz")]
+pub use jit::fuzz::JitNames;
 pub use sampler::{Feed, Sampler};
 pub use site_namer::{SiteNamer, StackTop};
 

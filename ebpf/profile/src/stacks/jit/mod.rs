@@ -4,6 +4,8 @@
 //! no name yet gets a number of its own, and the first name that covers it afterwards: Java writes its map at exit.
 
 mod dump;
+#[cfg(feature = "fuzz")]
+pub(super) mod fuzz;
 mod perf_map;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
