@@ -33,7 +33,7 @@ static __always_inline __u32 call_kind(__u64 number)
 	case NR_MPROTECT:
 	case NR_PKEY_MPROTECT:
 		return FL_KIND_MPROTECT;
-	case NR_SIGRETURN:
+	case NR_RT_SIGRETURN:
 		return FL_KIND_SIGRETURN;
 	case NR_CLONE:
 	case NR_CLONE3:
