@@ -2,7 +2,7 @@
 # What the cases share. A case goes on after a failed check, and fails at its end.
 
 THP=/sys/kernel/mm/transparent_hugepage
-failures=0 checks=0 helper=''
+failures=0 checks=0 helper='' counters=/proc/vmstat
 
 finish() {
     status=$?
@@ -79,10 +79,13 @@ vmstat() { awk "\$1 ~ /^$1\$/ { sum += \$2 } END { print sum }" "${2:-/proc/vmst
 witnessed() {
     pattern=$1
     shift
-    run faultline "$@" -- sh -c 'cat /proc/vmstat >before; faultline replay touch.bin >/dev/null; cat /proc/vmstat >after'
+    run faultline "$@" -- sh -c "cat $counters >before; faultline replay touch.bin >/dev/null; cat $counters >after"
     # shellcheck disable=SC2034
-    stalls=$(($(vmstat "$pattern" after) - $(vmstat "$pattern" before)))
+    stalls=$(gained "$pattern")
 }
+
+# gained PATTERN: what such counters, in the files that $counters names, gained in the last witnessed run.
+gained() { echo $(($(vmstat "$1" after) - $(vmstat "$1" before))); }
 
 # fragment_memory [locked]: leaves no free huge page until the case ends. See fragment.c.
 fragment_memory() {

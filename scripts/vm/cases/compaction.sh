@@ -1,20 +1,37 @@
 # shellcheck shell=sh
 # Huge pages in fragmented memory. The kernel's count of stalls is the second witness.
 
+# After a compaction fails, the kernel puts the next ones off, and compact_stall counts those although nothing stalls.
+# ftrace counts them, as the entries in its buffer.
+tracing=/sys/kernel/tracing
+mount -t tracefs tracefs $tracing
+echo 'comm != "kcompactd0"' >$tracing/events/compaction/mm_compaction_deferred/filter
+echo 1 >$tracing/events/compaction/mm_compaction_deferred/enable
+counters="${counters:?} $tracing/per_cpu/cpu0/stats"
+
+# compacted ARGUMENTS...: as `witnessed`, for the compactions that really ran.
+compacted() {
+    witnessed compact_stall "$@"
+    put_off=$(gained entries:)
+    stalls=$((stalls - put_off))
+}
+
 faultline gen touch --size 64M -o touch.bin
 
 run faultline stat --json touch.bin
 expect "whole memory gives huge pages without a stall" 'exact and .huge_bytes == (64 | MiB) and .stalls.compaction.count == 0'
 
 fragment_memory
-witnessed compact_stall stat --json
-expect "fragmented memory stalls, as often as the kernel counts (${stalls:?})" \
+compacted stat --json
+expect "fragmented memory stalls, as often as the kernel counts ($stalls, and $put_off put off)" \
     "$stalls > 0 and .stalls.compaction.count == $stalls and .stalls.compaction.ns > 0 and .faults.huge > 0"
 
 fragment_memory
-witnessed compact_stall trace --json --kind compaction
+compacted trace --json --kind compaction
 gather_events
-expect "each stall is an event ($stalls)" "$stalls > 0 and (of(\"compaction\") | length) == $stalls"
+expect "each stall is an event ($stalls, and $put_off put off)" "$stalls > 0 and (of(\"compaction\") | length) == $stalls"
+echo 0 >$tracing/events/enable
+umount $tracing
 
 fragment_memory
 run faultline trace --json --kind fault,compaction touch.bin
