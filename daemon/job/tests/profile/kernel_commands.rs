@@ -35,7 +35,8 @@ fn assert_rounds(events: &[Event], rounds: u64) {
     let bytes = planted::mapping_bytes() as u64;
     let planted = |kind| events.iter().filter(move |event| event.kind == kind && event.bytes == Some(bytes));
     let calls = [EventKind::Mmap, EventKind::Madvise, EventKind::Munmap].map(|kind| planted(kind).count() as u64);
-    assert_eq!(calls, [rounds; 3]);
+    let of_that_size: Vec<_> = events.iter().filter(|event| event.bytes == Some(bytes)).collect();
+    assert_eq!(calls, [rounds; 3], "{of_that_size:?}");
     for mapped in planted(EventKind::Mmap) {
         let later = events.iter().filter(|event| event.tid == mapped.tid && event.wall_ns > mapped.wall_ns);
         let inside = |event: &&Event| event.address.unwrap().wrapping_sub(mapped.address.unwrap()) < bytes;

@@ -24,7 +24,8 @@ static BEFORE_MAIN: extern "C" fn() = run_if_asked;
 
 pub(crate) fn command(program: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.env(VARIABLE, program).stdin(Stdio::null());
+    // glibc aligns a thread's arena by unmapping a random number of pages, which can be `PAGES`.
+    command.env(VARIABLE, program).env("MALLOC_ARENA_MAX", "1").stdin(Stdio::null());
     command
 }
 
