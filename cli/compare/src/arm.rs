@@ -170,17 +170,20 @@ pub enum Flag {
     Cold,
     /// Other work competed for the machine.
     Busy,
+    /// It ended during a look at its memory, so its time may lack the freeing of that.
+    ExitMissed,
 }
 
 impl Flag {
     /// Every flag.
-    pub const ALL: [Self; 2] = [Self::Cold, Self::Busy];
+    pub const ALL: [Self; 3] = [Self::Cold, Self::Busy, Self::ExitMissed];
 
     /// Its name in JSON.
     pub fn key(self) -> &'static str {
         match self {
             Self::Cold => "cold",
             Self::Busy => "busy",
+            Self::ExitMissed => "exit_missed",
         }
     }
 }

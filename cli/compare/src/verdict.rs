@@ -122,6 +122,7 @@ impl Verdict {
             let met = match flag {
                 Flag::Cold => "read part of their input from the disk",
                 Flag::Busy => "met a busy machine",
+                Flag::ExitMissed => "ended during a look at their memory, and may lack the time to free it",
             };
             if flagged > 0 {
                 notes.push(format!("{flagged} of {runs} timed runs {met}. They are flagged, and count like the rest."));

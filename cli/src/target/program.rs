@@ -8,11 +8,11 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use faultline_account::text::shell_word;
+use faultline_account::text::{duration, shell_word};
 use faultline_job::Footprint;
 use faultline_mapping::Thp;
 use faultline_profile::advice::{Advice, Adviser, Launch, Scope};
-use faultline_profile::footprint::{self, FootprintWatch};
+use faultline_profile::footprint::FootprintWatch;
 use faultline_profile::{Attachment, ExitWatch, Profiler, RunningCommand, Settings, cannot_run, shell_status};
 use faultline_report::live::{Program, Stat};
 
@@ -142,7 +142,7 @@ impl Run for ProgramRun {
     }
 
     fn footprint(&self) -> Option<Footprint> {
-        let now = footprint::now(self.program.pid)?;
+        let now = self.memory.as_ref()?.now()?;
         Some(Footprint { resident_bytes: now.resident_bytes(), huge_bytes: now.huge_bytes() })
     }
 
@@ -151,7 +151,6 @@ impl Run for ProgramRun {
         let peak = memory.map(FootprintWatch::finish).unwrap_or_default();
         program.peak_resident_bytes = peak.resident_bytes;
         program.huge_bytes = peak.footprint.as_ref().map(|footprint| footprint.huge_bytes());
-        program.mappings = peak.footprint.unwrap_or_default().mappings;
         let (status, shortfall, held_output) = match relation {
             Relation::Started(child, output) => {
                 let status = child.status().context("the command has not ended")?;
@@ -167,6 +166,8 @@ impl Run for ProgramRun {
             }
         };
         let mut measurement = attachment.snapshot();
+        measurement.caveats.extend(peak.missed_exit_ns(measurement.witness.cpu_ns.unwrap_or(0)).map(missed_exit));
+        program.mappings = peak.footprint.unwrap_or_default().mappings;
         if let Some(advice) = adviser.map(Adviser::report).transpose().context("cannot learn what the adviser did")? {
             let cost = format!("To advise its memory, faultline {}. That time counts as blocked.", advice.cost());
             measurement.caveats.extend(std::iter::once(cost).chain(advice.caveats()));
@@ -175,6 +176,14 @@ impl Run for ProgramRun {
         let stat = Stat { program: Some(program), measurement: Some(measurement), ..Stat::default() };
         Ok(Ending { stat, status: ExitCode::from(status), shortfall, held_output })
     }
+}
+
+fn missed_exit(most_ns: u64) -> String {
+    format!(
+        "A process ended while faultline was reading its memory, which the kernel then frees on faultline's time. Up \
+         to {} of its exit may be missing here; another run is unlikely to meet this.",
+        duration(most_ns)
+    )
 }
 
 fn command_shortfall(program: &Program) -> Option<String> {

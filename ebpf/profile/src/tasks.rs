@@ -128,9 +128,19 @@ fn status(process: impl Display) -> ProcResult<Status> {
     read(format!("/proc/{process}/status"))
 }
 
-/// A file of `/proc`. By itself the procfs crate refuses names and paths that are not UTF-8.
+/// A file of `/proc`.
 pub(crate) fn read<T: FromRead>(path: impl AsRef<Path>) -> ProcResult<T> {
-    T::from_read(String::from_utf8_lossy(&fs::read(path)?).as_bytes())
+    parse(&fs::read(path)?)
+}
+
+/// The file `name` in a thread's folder.
+pub(crate) fn read_of_thread<T: FromRead>(pid: u32, tid: u32, name: &str) -> Option<T> {
+    read(task_folder(pid, tid).join(name)).ok()
+}
+
+/// By itself the procfs crate refuses names and paths that are not UTF-8.
+pub(crate) fn parse<T: FromRead>(bytes: &[u8]) -> ProcResult<T> {
+    T::from_read(String::from_utf8_lossy(bytes).as_bytes())
 }
 
 /// Whether `/proc` numbers processes as this PID namespace does.
@@ -164,6 +174,11 @@ pub(crate) fn family(root: u32) -> Vec<(u32, Vec<u32>)> {
 /// The CPU clock of a thread of this process. Reading it also brings the kernel's own figure up to date.
 pub fn thread_cpu_ns(tid: u32) -> Option<u64> {
     cpu_clock_ns(tid, 6)
+}
+
+/// The calling thread's CPU clock.
+pub(crate) fn own_cpu_ns() -> u64 {
+    thread_cpu_ns(own_tid()).unwrap_or(0)
 }
 
 /// The CPU clock of any process, its ended threads included.

@@ -11,12 +11,12 @@ use faultline_account::Mapping;
 use faultline_account::text::duration;
 use faultline_mapping::default_memory_limit;
 use faultline_profile::advice::Adviser;
-use faultline_profile::footprint::{FootprintWatch, Loaded, Peak};
+use faultline_profile::footprint::{FootprintWatch, Loaded};
 use faultline_profile::{HeldCommand, RunningCommand, cannot_run, shell_status};
 
 use super::host::Totals;
 use super::process::{self, Ended, ending, scratch, tail};
-use crate::{Footprint, Frontend, Run, Setup};
+use crate::{Flag, Footprint, Frontend, Run, Setup};
 
 /// The longest time between two looks at a running command.
 const POLL: Duration = Duration::from_millis(50);
@@ -78,7 +78,7 @@ pub(super) fn run(
         message: cannot_run(&program, &error),
     })?;
     let memory = FootprintWatch::start(child.pid())?;
-    let (loaded, given_up) = follow(&mut child, arm, watch, frontend)?;
+    let (loaded, given_up) = follow(&mut child, &memory, arm, watch, frontend)?;
     let (status, spent) = child.wait_or_end(|| true)?;
     let (ended, peak) = (Ended { status, spent, host: Totals::now().since(before) }, memory.finish());
     if frontend.is_interrupted() {
@@ -91,16 +91,16 @@ pub(super) fn run(
         let first = format!("arm {}: {program} {}", arm.name, given_up.unwrap_or_else(|| ending(status)));
         bail!(CommandFailed { status: shell_status(status), message: [vec![first], tail(said)].concat().join("\n") });
     }
-    let Peak { resident_bytes, footprint } = peak;
-    let mappings = footprint.map(|footprint| by_purpose(&footprint.mappings));
-    let surroundings = ended.surroundings(false, advice.as_ref().map_or(0, |advice| advice.cpu_ns));
+    let mappings = peak.footprint.as_ref().map(|footprint| by_purpose(&footprint.mappings));
+    let mut surroundings = ended.surroundings(false, advice.as_ref().map_or(0, |advice| advice.cpu_ns));
+    surroundings.flags.extend(peak.missed_exit_ns(ended.cpu_ns()).map(|_| Flag::ExitMissed));
     Ok(Some(Run {
         wall_ns: spent.wall_ns,
         cpu_ns: Some(ended.cpu_ns()),
         fault_count: Some(spent.usage.faults),
         major_fault_count: Some(spent.usage.major_faults),
         huge_bytes: mappings.as_ref().map(|mappings| mappings.values().map(|kind| kind.huge_bytes).sum()),
-        peak_resident_bytes: Some(spent.peak_resident_bytes(resident_bytes)),
+        peak_resident_bytes: Some(spent.peak_resident_bytes(peak.resident_bytes)),
         mappings: mappings.unwrap_or_default(),
         advice,
         loaded,
@@ -111,6 +111,7 @@ pub(super) fn run(
 /// Waits for the command's end or an interrupt. Gives what it had loaded, and why it was killed if it was.
 fn follow(
     child: &mut RunningCommand,
+    memory: &FootprintWatch,
     arm: &Setup,
     watch: Watch,
     frontend: &dyn Frontend,
@@ -123,7 +124,7 @@ fn follow(
     let mut next_look = Duration::ZERO;
     while child.wait_for(pause())?.is_none() && !frontend.is_interrupted() {
         if watch.loaded && start.elapsed() >= next_look {
-            loaded = loaded.into_iter().chain(Loaded::now(child.pid())).max_by_key(|seen| seen.resident_bytes);
+            loaded = loaded.into_iter().chain(memory.loaded()).max_by_key(|seen| seen.resident_bytes);
             next_look = start.elapsed() * 5 / 4;
         }
         let why = match watch.deadline {

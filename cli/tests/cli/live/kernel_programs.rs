@@ -87,7 +87,9 @@ fn children_are_followed_and_the_exit_is_counted() {
     let scratch = Scratch::new();
     let planted = planted_c(&scratch);
     assert_eq!(touches_traced(&scratch, &format!("sh -c '{planted} fork 2 touch 555; {planted} touch 555'"), 555), 3);
-    let stat = scratch.json(&format!("{STAT} -- {planted} leave 20000"));
+    // A few runs in a hundred end during a look at their memory, and must say so.
+    let mut runs = (0..10).map(|_| scratch.json(&format!("{STAT} -- {planted} leave 20000")));
+    let stat = runs.find(|stat| !stat["caveats"].to_string().contains("of its exit may be missing")).unwrap();
     // Freeing a page takes far more than 10 ns, and unmapping the loader's cache far less than all of them.
     assert!(number(&stat, "account.munmap") > 20_000 * 10 + number(&stat, "syscalls.munmap.ns"), "{stat}");
 }

@@ -20,7 +20,7 @@ use super::registers::Registers;
 use super::survey::Survey;
 use super::tracee::{Call, CallStop, Tracee, next_event};
 use super::{Advice, MappingKey, Report, Scope};
-use crate::footprint::read;
+use crate::tasks::read_of_thread;
 
 /// The signal of a stop at a call's entry or exit.
 const CALL_STOP: c_int = libc::SIGTRAP | 0x80;
@@ -276,7 +276,7 @@ impl Tracer {
         if self.processes.get(&pid).is_none_or(|process| process.has_sandbox) {
             return Ok(thread);
         }
-        for area in read::<MemoryMaps>(pid, pid, "maps").into_iter().flatten() {
+        for area in read_of_thread::<MemoryMaps>(pid, pid, "maps").into_iter().flatten() {
             let (start, end) = area.address;
             let is_bss = area.pathname == MMapPath::Anonymous || area.pathname == MMapPath::Heap;
             if !is_bss || !area.perms.contains(MMPermissions::WRITE) || end - start < huge_page_size() as u64 {
@@ -294,9 +294,11 @@ impl Tracer {
     /// The id of the thread's process, which is entered if it is new.
     fn find_process(&mut self, Tracee(tid): Tracee, thread: &mut Thread) -> Option<u32> {
         if thread.pid.is_none() {
-            let status = read::<Status>(tid, tid, "status")?;
+            let status = read_of_thread::<Status>(tid, tid, "status")?;
             let has_sandbox = self.processes.get(&status.ppid.cast_unsigned()).is_some_and(|parent| parent.has_sandbox);
-            let heap = || read::<Stat>(tid, tid, "stat")?.start_brk.filter(|&start| start > 0).map(Heap::starting_at);
+            let heap = || {
+                read_of_thread::<Stat>(tid, tid, "stat")?.start_brk.filter(|&start| start > 0).map(Heap::starting_at)
+            };
             self.processes.entry(status.tgid.cast_unsigned()).or_insert_with(|| Process { heap: heap(), has_sandbox });
             thread.pid = Some(status.tgid.cast_unsigned());
         }

@@ -6,7 +6,7 @@ use std::fs::File;
 use object::{Object, ReadCache};
 use procfs::process::{MMapPath, MemoryMaps};
 
-use super::{Member, family, read};
+use super::{Member, Reader, family};
 
 /// The code in the process of a family that holds the most memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,10 +20,9 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// Looks at `pid` and its descendants. `None` if they have ended or may not be looked at.
-    pub fn now(pid: u32) -> Option<Self> {
-        let largest = family(pid).into_iter().max_by_key(Member::resident_bytes)?;
-        let areas = read::<MemoryMaps>(largest.pid, largest.tid, "maps").filter(|areas| areas.len() > 0)?;
+    pub(super) fn now(pid: u32, reader: &Reader) -> Option<Self> {
+        let largest = family(pid, reader).into_iter().max_by_key(Member::resident_bytes)?;
+        let areas = reader.read::<MemoryMaps>(largest.pid, largest.tid, "maps").filter(|areas| areas.len() > 0)?;
         let files = areas.iter().filter_map(|area| match &area.pathname {
             MMapPath::Path(path) => Some(path.file_name()?.to_string_lossy().into_owned()),
             _ => None,

@@ -5,6 +5,7 @@
 
 mod cause;
 mod loaded;
+mod reader;
 mod smaller_sizes;
 mod watch;
 
@@ -13,11 +14,11 @@ use std::collections::BTreeMap;
 
 use faultline_account::{Footprint, Mapping, MappingPurpose, SmallPageCause};
 use faultline_host::huge_page_size;
-use procfs::FromRead;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps, Status, VmFlags};
 
 use self::cause::Causes;
 pub use self::loaded::Loaded;
+use self::reader::Reader;
 pub use self::watch::{FootprintWatch, Peak};
 
 /// The most mappings that are listed one by one.
@@ -26,8 +27,8 @@ const MOST_LISTED: usize = 32;
 const GUARD_BYTES: u64 = 64 << 10;
 
 /// What `pid` and its descendants hold now. `None` if they have ended or may not be looked at.
-pub fn now(pid: u32) -> Option<Footprint> {
-    look(&family(pid), &mut Causes::since_now())
+fn now(pid: u32, reader: &Reader) -> Option<Footprint> {
+    look(&family(pid, reader), &mut Causes::since_now(), reader)
 }
 
 /// A process that has memory.
@@ -44,25 +45,20 @@ impl Member {
     }
 }
 
-fn family(root: u32) -> Vec<Member> {
+fn family(root: u32, reader: &Reader) -> Vec<Member> {
     let member = |pid, tid| {
-        let status = read::<Status>(pid, tid, "status").filter(|status| status.vmrss.is_some())?;
+        let status = reader.read::<Status>(pid, tid, "status").filter(|status| status.vmrss.is_some())?;
         Some(Member { pid, tid, status })
     };
     let processes = crate::tasks::family(root).into_iter();
     processes.filter_map(|(pid, tids)| tids.into_iter().find_map(|tid| member(pid, tid))).collect()
 }
 
-/// The parsers want UTF-8, which names and paths need not be.
-pub(crate) fn read<T: FromRead>(pid: u32, tid: u32, name: &str) -> Option<T> {
-    crate::tasks::read(format!("/proc/{pid}/task/{tid}/{name}")).ok()
-}
-
-fn look(family: &[Member], causes: &mut Causes) -> Option<Footprint> {
+fn look(family: &[Member], causes: &mut Causes, reader: &Reader) -> Option<Footprint> {
     let mut mappings = Vec::new();
     causes.refresh();
     for member in family {
-        let Some(areas) = read::<MemoryMaps>(member.pid, member.tid, "smaps") else { continue };
+        let Some(areas) = reader.read::<MemoryMaps>(member.pid, member.tid, "smaps") else { continue };
         let below = std::iter::once(None).chain(areas.iter().map(Some));
         for (area, below) in areas.iter().zip(below) {
             let mut mapping = describe(area, below, member.pid, family.len() > 1);

@@ -1,6 +1,10 @@
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use memmap2::{Advice, MmapMut};
+use procfs::FromRead;
 
 use super::*;
 
@@ -94,6 +98,38 @@ fn a_live_process_shows_its_mappings_whatever_their_names() {
     assert!(peak.resident_bytes > Some(8 * MIB));
 }
 
+/// A process that holds 64 MiB until it is killed.
+fn holder() -> Child {
+    let mut command = Command::new("dd");
+    let mut child = command.args(["if=/dev/zero", "bs=64M"]).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    child
+}
+
+#[test]
+fn only_a_read_that_meets_an_exit_counts_as_sparing_it() {
+    let (reader, mut child) = (Reader::default(), holder());
+    assert!(now(child.id(), &reader).unwrap().resident_bytes() >= 64 * MIB);
+    child.kill().unwrap();
+    let _ = crate::ExitWatch::of(child.id()).unwrap().comes_within(Duration::from_secs(60));
+    assert_eq!((now(child.id(), &reader), reader.spared_ns()), (None, 0));
+    child.wait().unwrap();
+
+    // Reads follow each other so closely here that most exits meet one.
+    let meets_an_exit = |_| {
+        let mut child = holder();
+        let pid = child.id();
+        std::thread::scope(|scope| {
+            scope.spawn(|| while reader.read::<MemoryMaps>(pid, pid, "smaps").is_some_and(|areas| areas.len() > 0) {});
+            std::thread::sleep(Duration::from_millis(5));
+            child.kill().unwrap();
+        });
+        child.wait().unwrap();
+        reader.spared_ns() > 0
+    };
+    assert!((0..500).any(meets_an_exit));
+}
+
 /// A huge page whose entry was split is to the kernel what a smaller huge page is: one folio behind many entries.
 #[test]
 #[ignore = "needs root and transparent huge pages"]
@@ -102,16 +138,19 @@ fn kernel_finds_huge_pages_that_smaps_does_not_show() {
     let mut memory = MmapMut::map_anon(16 * huge).unwrap();
     memory.advise(Advice::HugePage).unwrap();
     memory.fill(1);
-    let whole = holding(&now(std::process::id()).unwrap(), &memory);
+    let whole = holding(&now(std::process::id(), &Reader::default()).unwrap(), &memory);
     assert!(whole.huge_bytes > 8 * huge as u64, "NOT TESTED: this host gave no huge pages: {whole:?}");
     for offset in (huge / 2..memory.len()).step_by(huge) {
         // SAFETY: the page is the mapping's, and nothing borrows it.
         unsafe { memory.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, 1) }.unwrap();
     }
-    let split = holding(&now(std::process::id()).unwrap(), &memory);
+    let split = holding(&now(std::process::id(), &Reader::default()).unwrap(), &memory);
     assert!(split.huge_bytes < 4 * huge as u64 && smaller_sizes::estimate(&split) > Some(4 * huge as u64), "{split:?}");
     let mut small = MmapMut::map_anon(16 * huge).unwrap();
     small.advise(Advice::NoHugePage).unwrap();
     small.fill(1);
-    assert_eq!(smaller_sizes::estimate(&holding(&now(std::process::id()).unwrap(), &small)), Some(0));
+    assert_eq!(
+        smaller_sizes::estimate(&holding(&now(std::process::id(), &Reader::default()).unwrap(), &small)),
+        Some(0)
+    );
 }
