@@ -26,6 +26,8 @@ struct Line {
     busy_runs: Option<usize>,
     winner: Option<String>,
     reason: String,
+    // Scripts count columns, so a new one goes last.
+    exit_missed_runs: Option<usize>,
 }
 
 pub(super) fn csv(comparisons: &[Comparison], failed: &[Failure]) -> String {
@@ -49,6 +51,7 @@ pub(super) fn csv(comparisons: &[Comparison], failed: &[Failure]) -> String {
                 busy_runs: Some(arm.flagged(Flag::Busy)),
                 winner: comparison.verdict.winner.as_deref().map(cell),
                 reason: cell(&comparison.verdict.reason),
+                exit_missed_runs: Some(arm.flagged(Flag::ExitMissed)),
             }
         })
     });

@@ -1,5 +1,7 @@
 //! Verdicts and reports, on runs that are made up.
 
+use std::collections::BTreeMap;
+
 use faultline_compare::sweep::{Failure, Sweep};
 use faultline_compare::{
     Arm, Comparison, Conditions, Finding, Flag, Footprint, HugePageHost, HugeSize, ProbedRun, Run, Setup, SimulatedTlb,
@@ -125,6 +127,17 @@ fn reports_read_as_reviewed() {
     let lines: Vec<_> = csv::Reader::from_reader(csv.as_bytes()).into_records().map(Result::unwrap).collect();
     assert_eq!(lines.len(), 5);
     assert_eq!([&lines[1][1], &lines[1][9], &lines[1][14], &lines[4][3]], ["madvise", "209715200", "madvise", ""]);
+}
+
+#[test]
+fn runs_that_may_lack_their_exit_are_counted_in_text_and_csv() {
+    let none = arm("thp", "none", 200, 0, |round, run| run.flags.extend((round < 2).then_some(Flag::ExitMissed)));
+    let comparison = compare(vec![none, plain("thp", "madvise", 100, GUEST)]);
+    assert_noted(&comparison, "ended during a look at their memory");
+    assert!(comparison.render(Form::Text { colour: false }).contains("2 exit_missed"));
+    let csv = comparison.render(Form::Csv);
+    let lines = csv::Reader::from_reader(csv.as_bytes()).into_deserialize::<BTreeMap<String, String>>();
+    assert_eq!(lines.map(|line| line.unwrap()["exit_missed_runs"].clone()).collect::<Vec<_>>(), ["2", "0"]);
 }
 
 #[test]
