@@ -24,6 +24,8 @@ enum {
 	/* In each window of 2^27 ns, the first 2 * 64 calls of a class all have their stacks taken. */
 	WINDOW_BITS = 27,
 	UNSAMPLED_CALLS = 64,
+	/* The first few are rare, and their stacks may use all of the ring. */
+	RARE_CALLS = 4,
 	STACK_PAGE = 4096,
 };
 
@@ -74,25 +76,31 @@ static __always_inline bool describe_site(struct fl_site_call *call, const struc
 	}
 }
 
-/*
- * How many calls this one stands for, or 0 if it is passed over.
- *
- * The more calls of about its size there have been of late, the smaller its chance. A rare large call is so never lost
- * in a storm of small ones. The draw is random, since counting would fall in step with the program's loop.
- */
-static __always_inline __u32 draw_weight(struct fl_sites *sites, const struct fl_site_call *call)
+/* Counts a call, and says how many of about its size came before it in its window. */
+static __always_inline __u64 count_call(struct fl_sites *sites, const struct fl_site_call *call)
 {
 	__u64 is_release = call->effect == FL_EFFECT_PURGE || call->effect == FL_EFFECT_UNMAP;
 	__u64 index = (log2_floor(call->bytes) * 2 + is_release) % FL_SITE_CLASSES;
 	struct fl_site_class *class = &sites->classes[index];
-	__u32 weight;
 
 	if (class->window != call->end_ns >> WINDOW_BITS) {
 		class->window = call->end_ns >> WINDOW_BITS;
 		class->calls = 0;
 	}
 	/* A race between threads only changes a weight, and the weight is what the estimate uses. */
-	weight = class->calls++ / UNSAMPLED_CALLS;
+	return class->calls++;
+}
+
+/*
+ * How many calls this one stands for, or 0 if it is passed over.
+ *
+ * The more like it there have been, the smaller its chance. A rare large call is so never passed over in a storm of
+ * small ones. The draw is random, since counting would fall in step with the program's loop.
+ */
+static __always_inline __u32 draw_weight(__u64 earlier_calls)
+{
+	__u32 weight = earlier_calls / UNSAMPLED_CALLS;
+
 	if (weight <= 1)
 		return 1;
 	return bpf_get_prandom_u32() % weight ? 0 : weight;
@@ -121,6 +129,7 @@ __noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 sin
 	struct fl_site_call call = { .start_ns = since_ns, .populated = populated };
 	struct site_with_stack *record = NULL;
 	struct fl_sites *sites;
+	__u64 earlier_calls;
 	struct moment at;
 	void *ring;
 
@@ -135,9 +144,10 @@ __noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 sin
 		return 0;
 	call.end_ns = at.now_ns;
 	call.pid = thread->pid;
-	call.weight = draw_weight(sites, &call);
-	/* The last quarter of the ring is for calls without their stacks, which keep the ranges right. */
-	if (call.weight && bpf_ringbuf_query(ring, 0) < FL_SITE_RING_BYTES / 4 * 3)
+	earlier_calls = count_call(sites, &call);
+	call.weight = draw_weight(earlier_calls);
+	/* The last quarter of the ring is for rare calls, and for others without their stacks, which keep the ranges right. */
+	if (earlier_calls < RARE_CALLS || (call.weight && bpf_ringbuf_query(ring, 0) < FL_SITE_RING_BYTES / 4 * 3))
 		record = bpf_ringbuf_reserve(ring, sizeof(*record), 0);
 	if (record) {
 		call.ip = saved_register(registers, REG_IP);

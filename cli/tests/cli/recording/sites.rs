@@ -110,12 +110,31 @@ fn kernel_sites_own_the_heap_that_they_grow() {
     assert_eq!(site["arena"], true);
 }
 
+/// Records a storm whose stacks are more than the buffer holds. Its calls alone fit, however late they are read.
+fn check_storm(scratch: &Scratch, command: &str) {
+    let report = report(scratch, &format!("{command} 7000"));
+    let context = format!("{:#} {:#}", report["sites"], report["recording"]["remarks"]);
+    let faults = |key: &str, value: Value| {
+        let site = report["sites"].as_array().unwrap().iter().find(|site| site[key] == value);
+        site.map_or(0, |site| site["faults"].as_u64().unwrap())
+    };
+    let (used, unnamed) = (faults("line", line_of(C, "used").into()), faults("function", "[no stack]".into()));
+    // How many find room for a stack is the reader's luck. Without their weights, both would have a few hundred faults.
+    assert!(used > 50 && (2000..14_000).contains(&(used + unnamed)), "{context}");
+    assert_eq!(faults("line", line_of(C, "rare").into()), pages(300 * 4096), "{context}");
+    assert!(context.contains("their stacks were sampled"), "{context}");
+}
+
 #[test]
 #[ignore = "needs eBPF privilege"]
 fn kernel_sites_are_sampled_in_a_storm_and_a_rare_one_is_still_exact() {
-    let report = report(&build(BUILDS[0]), "./churn storm 50000");
-    let at = |mark| report["sites"].as_array().unwrap().iter().find(|site| site["line"] == line_of(C, mark)).unwrap();
-    assert_near(&at("used")["faults"], 50_000, 50);
-    assert_eq!(at("rare")["faults"], pages(300 * 4096));
-    assert!(report["recording"]["remarks"].to_string().contains("their stacks were sampled"));
+    check_storm(&build(BUILDS[0]), "./churn storm");
+}
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn kernel_sites_keep_room_for_a_rare_one_while_the_recorder_is_held_up() {
+    let scratch = build(BUILDS[0]);
+    scratch.write("held.sh", "kill -STOP $PPID; ./churn storm $1; kill -CONT $PPID");
+    check_storm(&scratch, "sh held.sh");
 }

@@ -3,7 +3,7 @@
  *
  *   churn          5 buffers of 40 MiB from malloc, one after another
  *   churn heap     200 times, 1 MiB of small blocks that make the heap grow and shrink
- *   churn storm N  N small mappings from each of two sites, of which only one touches its pages, and one large mapping
+ *   churn storm N  N small mappings from each of two sites, of which only one touches its pages, then a large one
  */
 #include <stdlib.h>
 #include <string.h>
@@ -43,9 +43,8 @@ static void storm(int rounds)
 		*(volatile char *)used = 1;
 		munmap(used, PAGE);
 		munmap(idle, PAGE);
-		if (round == rounds / 2)
-			fill_buffer(mmap(NULL, 300 * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 300 * PAGE); /* rare */
 	}
+	fill_buffer(mmap(NULL, 300 * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 300 * PAGE); /* rare */
 }
 
 static void heap(void)
