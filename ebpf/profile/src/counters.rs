@@ -134,8 +134,11 @@ mod tests {
         let counter =
             Counter::open((perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_PAGE_FAULTS), 0, Scope::Thread).unwrap();
         let before = faultline_host::Rusage::of_thread().faults;
-        std::hint::black_box(vec![1u8; 40 << 20]);
+        // Small pages, so that the few faults that only one of the two sees are a small share on any host.
+        for _ in 0..10_000 {
+            memmap2::MmapMut::map_anon(1).unwrap()[0] = 1;
+        }
         let (faults, counted) = (faultline_host::Rusage::of_thread().faults - before, counter.read().unwrap());
-        assert!(faults >= 20 && counted.abs_diff(faults) < 10, "{counted} against {faults}");
+        assert!(faults >= 10_000 && counted.abs_diff(faults) < faults / 20, "{counted} against {faults}");
     }
 }
