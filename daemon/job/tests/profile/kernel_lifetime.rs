@@ -56,8 +56,15 @@ pub(crate) fn stay_attached() {
 /// Those of bpftool's programs, links or maps whose `key` is one of `ids`.
 fn listed(object: &str, key: &str, ids: &[Value]) -> Vec<Value> {
     // An object that another process removes during the listing can fail it.
-    let list = || Command::new("bpftool").args(["--json", object, "show"]).output().expect("bpftool is installed");
-    let output = std::iter::repeat_with(list).take(5).find(|output| output.status.success()).expect("bpftool works");
+    let deadline = Instant::now() + Duration::from_secs(60);
+    let output = loop {
+        let output = Command::new("bpftool").args(["--json", object, "show"]).output().expect("bpftool is installed");
+        if output.status.success() {
+            break output;
+        }
+        assert!(Instant::now() < deadline, "bpftool keeps failing: {output:?}");
+        std::thread::sleep(NAP);
+    };
     let all: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
     all.into_iter().filter(|found| ids.contains(&found[key])).collect()
 }
