@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use faultline_account::{self as account, Row};
 use faultline_ebpf::Probes;
@@ -12,7 +12,9 @@ use faultline_profile::Settings;
 use serde_json::Value;
 
 use crate::planted;
-use crate::support::{NAP, as_job, attach, measure, spin, touch};
+use crate::support::{NAP, as_job, attach, measure, retry, spin, touch};
+
+const MINUTE: Duration = Duration::from_secs(60);
 
 #[test]
 #[ignore = "needs eBPF privilege"]
@@ -56,15 +58,10 @@ pub(crate) fn stay_attached() {
 /// Those of bpftool's programs, links or maps whose `key` is one of `ids`.
 fn listed(object: &str, key: &str, ids: &[Value]) -> Vec<Value> {
     // An object that another process removes during the listing can fail it.
-    let deadline = Instant::now() + Duration::from_secs(60);
-    let output = loop {
+    let output = retry(MINUTE, || {
         let output = Command::new("bpftool").args(["--json", object, "show"]).output().expect("bpftool is installed");
-        if output.status.success() {
-            break output;
-        }
-        assert!(Instant::now() < deadline, "bpftool keeps failing: {output:?}");
-        std::thread::sleep(NAP);
-    };
+        if output.status.success() { Ok(output) } else { Err(format!("bpftool keeps failing: {output:?}")) }
+    });
     let all: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
     all.into_iter().filter(|found| ids.contains(&found[key])).collect()
 }
@@ -88,11 +85,10 @@ fn bpftool_sees_nothing_attached_after_a_detach_and_nothing_loaded_after_a_kill(
     child.kill().unwrap();
     child.wait().unwrap();
     // The kernel frees programs and maps after a grace period.
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !listed("prog", "id", &ids).is_empty() || !listed("map", "id", &maps).is_empty() {
-        assert!(Instant::now() < deadline, "still loaded: {:?}", listed("prog", "id", &ids));
-        std::thread::sleep(NAP);
-    }
+    retry(MINUTE, || {
+        let left = [listed("prog", "id", &ids), listed("map", "id", &maps)].concat();
+        if left.is_empty() { Ok(()) } else { Err(format!("still loaded: {left:?}")) }
+    });
 }
 
 #[test]

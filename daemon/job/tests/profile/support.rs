@@ -19,9 +19,18 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 
 #[track_caller]
 pub(crate) fn wait_until(mut has_happened: impl FnMut() -> bool) {
+    retry(PATIENCE, || has_happened().then_some(()).ok_or("it did not happen"));
+}
+
+/// The first success of `attempt`. Once `patience` is over, its last failure fails the test.
+#[track_caller]
+pub(crate) fn retry<T, E: std::fmt::Display>(patience: Duration, mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let started = Instant::now();
-    while !has_happened() {
-        assert!(started.elapsed() < PATIENCE, "it did not happen");
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(failure) => assert!(started.elapsed() < patience, "{failure}"),
+        }
         std::thread::sleep(NAP / 20);
     }
 }
