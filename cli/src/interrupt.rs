@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
-use rustix::time::{ClockId, clock_gettime};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::low_level;
 
@@ -31,8 +30,7 @@ pub(crate) fn install() -> Result<()> {
 
 fn end_if_repeated(signal: c_int) {
     static FIRST_MS: AtomicI64 = AtomicI64::new(i64::MAX);
-    let now = clock_gettime(ClockId::Monotonic);
-    let now_ms = now.tv_sec * 1000 + now.tv_nsec / 1_000_000;
+    let now_ms = (faultline_host::now_ns() / 1_000_000).cast_signed();
     if now_ms - FIRST_MS.fetch_min(now_ms, Relaxed) >= ECHO_MS {
         let _ = low_level::emulate_default_handler(signal);
     }

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use faultline_profile::stacks::JitNames;
+use faultline_symbols::JitNames;
 
 pub(crate) const MAP: &str = "perf-1.map";
 pub(crate) const DUMP: &str = "jit-1.dump";

@@ -1,6 +1,6 @@
 //! The reader of phase rules. What it accepts must keep its limits, and what it refuses must have a place.
 
-use faultline_profile::stacks::Rules;
+use faultline_account::rules::Rules;
 
 pub(crate) fn read(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);

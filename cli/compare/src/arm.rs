@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use faultline_account::{Measurement, SmallPageCause};
-use faultline_profile::advice::{self, Launch};
-use faultline_profile::footprint::Loaded;
+use faultline_process::advice::{self, Launch};
+use faultline_process::footprint::Loaded;
 use serde::{Deserialize, Serialize};
 
 use super::statistics::{Ratio, median};

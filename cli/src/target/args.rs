@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
+use faultline_account::rules::Rules;
 use faultline_account::text;
 use faultline_job::{Files, Spec};
-use faultline_profile::advice::Launch;
-use faultline_profile::stacks::Rules;
+use faultline_process::advice::Launch;
 use faultline_profile::{ProbeChoice, Settings};
 use faultline_server::{Client, JobInfo, Measure};
 

@@ -11,9 +11,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use faultline_account::text::{duration, shell_word};
 use faultline_job::Footprint;
 use faultline_mapping::Thp;
-use faultline_profile::advice::{Advice, Adviser, Launch, Scope};
-use faultline_profile::footprint::FootprintWatch;
-use faultline_profile::{Attachment, ExitWatch, Profiler, RunningCommand, Settings, cannot_run, shell_status};
+use faultline_process::advice::{Advice, Adviser, Launch, Scope};
+use faultline_process::footprint::FootprintWatch;
+use faultline_process::{ExitWatch, RunningCommand, cannot_run, shell_status};
+use faultline_profile::{Attachment, Profiler, Settings};
 use faultline_report::live::{Program, Stat};
 
 use super::held_output::HeldOutput;

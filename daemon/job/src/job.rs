@@ -2,11 +2,11 @@
 
 use std::sync::Mutex;
 
-use crate::outcome::Outcome;
 use faultline_memory::Memory;
 use faultline_replay::{Backend, Lockstep};
 
 use crate::cpu::{Done, Run};
+use crate::outcome::Outcome;
 use crate::resources::Supply;
 use crate::spec::refuse_if;
 use crate::spending::Spending;
@@ -71,7 +71,7 @@ impl Job {
             outcome.repeat_wall_ns = walls;
         }
         outcome.peak_resident_bytes =
-            self.resources.caches.is_none().then(faultline_profile::tasks::own_peak_resident_bytes).flatten();
+            self.resources.caches.is_none().then(faultline_process::tasks::own_peak_resident_bytes).flatten();
         Ok(outcome)
     }
 

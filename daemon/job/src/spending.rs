@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 
 use faultline_mapping::calls::{self, Counts};
 use faultline_mapping::observe::{Activity, Observer, Role, ThreadObserver};
-use rustix::time::{ClockId, clock_gettime};
 
 /// A thread's counters, or the sum of what several spent.
 #[derive(Clone, Copy, Default)]
@@ -18,13 +17,7 @@ pub(crate) struct Spent {
 impl Spent {
     fn by_this_thread() -> Self {
         let faultline_host::Rusage { faults, major_faults, .. } = faultline_host::Rusage::of_thread();
-        let time = clock_gettime(ClockId::ThreadCPUTime);
-        Self {
-            cpu_ns: time.tv_sec.unsigned_abs() * 1_000_000_000 + time.tv_nsec.unsigned_abs(),
-            faults,
-            major_faults,
-            calls: calls::thread_counts(),
-        }
+        Self { cpu_ns: faultline_host::own_cpu_ns(), faults, major_faults, calls: calls::thread_counts() }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! This is the lowest crate. It needs neither clang nor tokio.
 
+mod clock;
 mod identity;
 mod pages;
 mod rusage;
@@ -10,16 +11,11 @@ pub mod thread;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use clock::{now_ns, own_cpu_ns, process_cpu_ns, since_boot_ns, thread_cpu_ns};
 pub use identity::FileIdentity;
 pub use pages::{cached_share, huge_page_size, page_size, thp_disabled, thp_mode, thp_setting};
 pub use rusage::Rusage;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-/// CLOCK_MONOTONIC, the probes' clock. The vDSO works it out from the TSC with no system call.
-pub fn now_ns() -> u64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
-}
 
 /// Locks past poison: a panic in one job, request or measured thread must not take the others' data with it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -12,10 +12,10 @@ use bytemuck::Zeroable;
 use faultline_ebpf::records::{fl_cost, fl_costs};
 use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings, Slot, Start};
 use faultline_host::{lock, now_ns};
+use faultline_process::tasks::own_tid;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 use crate::stacks::{Access, Options, Sampler};
-use crate::tasks::own_tid;
 
 /// Rounds are short, so that most are undisturbed and the median is one of those.
 const ROUNDS: usize = 15;

@@ -7,13 +7,14 @@ use std::process::Command;
 use faultline_account::text::{count, duration, known};
 use faultline_ebpf::{Need, Session};
 use faultline_host::now_ns;
+use faultline_process::tasks;
 use serde::Serialize;
 
 use crate::calibration::{self, Costs};
 use crate::counters::{self, Counter, Scope};
 use crate::error::{perf_event_paranoid, privilege_remedy, remedy};
-use crate::stacks::{self, Access, Method, Options, Sampler};
-use crate::{ProbeChoice, Profiler, Settings, tasks, tools};
+use crate::stacks::{Access, Method, Options, Sampler};
+use crate::{ProbeChoice, Profiler, Settings, tools};
 
 /// How well something works here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -112,7 +113,7 @@ fn sampler() -> Check {
         let sampler = Sampler::for_threads(Options::default())?;
         let tid = tasks::own_tid();
         sampler.add_thread(tid)?;
-        let (cpu_ns, given_up_ns) = (|| tasks::thread_cpu_ns(tid), now_ns() + 2_000_000_000);
+        let (cpu_ns, given_up_ns) = (|| faultline_host::thread_cpu_ns(tid), now_ns() + 2_000_000_000);
         let until_ns = cpu_ns().map(|ns| ns + 20_000_000);
         while cpu_ns() < until_ns && now_ns() < given_up_ns {
             (0..100_000).for_each(|turn| _ = std::hint::black_box(turn));
@@ -140,7 +141,7 @@ fn sampler() -> Check {
 }
 
 fn debug_info() -> Check {
-    match stacks::own_debug_info() {
+    match faultline_symbols::own_debug_info() {
         true => Check::new("debug_info", true, "this binary has the inline frames that tell phases apart"),
         false => Check::new("debug_info", false, "this binary is stripped, so parse, hash and access blur together")
             .or_else("Build it with the workspace's release profile, and do not strip it"),

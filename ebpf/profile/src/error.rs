@@ -36,10 +36,8 @@ pub enum ProfileError {
         pid: u32,
     },
     /// `/proc` would name other processes than the ids of this PID namespace do.
-    #[error(
-        "/proc is missing or belongs to another PID namespace; mount one for this namespace (unshare --mount-proc)"
-    )]
-    ForeignProc,
+    #[error(transparent)]
+    ForeignProc(io::Error),
     /// Measuring the process takes more descriptors than this one may open.
     #[error(
         "cannot follow {threads} thread{} within the limit of {limit} open files; raise it (ulimit -n)",

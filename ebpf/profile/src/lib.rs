@@ -1,4 +1,4 @@
-//! Measuring: the virtual clock, the sampler, symbols and phase rules.
+//! Measuring: the virtual clock, the samplers and the ledger.
 //!
 //! A [`Profiler`] stands for something that can be measured: a command, a running process or any other
 //! [`Target`]. It costs nothing until [`Profiler::attach`], which may come before the start or in mid-run.
@@ -6,13 +6,10 @@
 //! Each thread gives one *reading*, from the eBPF probes or else from what the kernel tells anybody. The *ledger*
 //! splits a reading's user time by the sampler's counts and adds the threads up.
 
-pub mod advice;
 mod calibration;
 pub mod checks;
-mod command;
 pub mod counters;
 mod error;
-pub mod footprint;
 mod ledger;
 pub mod probed;
 mod process;
@@ -21,10 +18,8 @@ pub mod reading;
 mod settings;
 pub mod stacks;
 mod subscription;
-pub mod tasks;
 pub mod tools;
 
-pub use command::{ExitWatch, HeldCommand, RunningCommand, Spent, cannot_run, shell_status};
 pub use error::{ProfileError, explain, perf_event_paranoid};
 pub use profiler::{Attachment, Profiler, Target};
 pub use settings::{ProbeChoice, Settings};

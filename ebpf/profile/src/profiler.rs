@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use faultline_account::{EventFilter, Measurement};
 use faultline_ebpf::SiteReader;
+use faultline_host::lock;
+use faultline_process::{CommandObserver, HeldCommand};
 
 use crate::process::Process;
 use crate::stacks::Feed;
 use crate::tools::{Annotator, Meter, Tools};
-use crate::{HeldCommand, ProfileError, Settings, Subscription, ledger};
-use faultline_host::lock;
+use crate::{ProfileError, Settings, Subscription, ledger};
 
 /// Something that can be measured: a command, a process or any [`Target`]. Clones stand for the same thing.
 #[derive(Clone)]
@@ -47,7 +48,7 @@ impl Profiler {
     pub fn for_command(command: Command) -> Result<(Self, HeldCommand), ProfileError> {
         let mut held = HeldCommand::fork(command).map_err(ProfileError::trying("start the command"))?;
         let profiler = Self::new(Arc::new(Process::held(held.pid())?));
-        held.profiler = Some(profiler.clone());
+        held.observe(profiler.clone());
         Ok((profiler, held))
     }
 
@@ -78,19 +79,21 @@ impl Profiler {
         self.0.target.has_ended()
     }
 
-    pub(crate) fn command_starts(&self) {
+    fn meter(&self) -> Option<Arc<dyn Meter>> {
+        lock(&self.0.attached).as_ref().map(|(meter, _)| meter.clone())
+    }
+}
+
+impl CommandObserver for Profiler {
+    fn starts(&self) {
         // The lock keeps an attach from seeing the command as held when it no longer is.
         let attached = lock(&self.0.attached);
         self.0.target.command_starts();
         attached.iter().for_each(|(meter, _)| meter.command_starts());
     }
 
-    pub(crate) fn command_ended(&self) {
+    fn ended(&self) {
         self.meter().iter().for_each(|meter| meter.stop());
-    }
-
-    fn meter(&self) -> Option<Arc<dyn Meter>> {
-        lock(&self.0.attached).as_ref().map(|(meter, _)| meter.clone())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use faultline_account::{Account, Counters, FaultKind, Row, Stall, Syscalls, ThreadRole};
+use faultline_process::tasks::Usage;
 
 /// Ended threads that keep an entry of their own. A build or a shell loop starts far more.
 const MAX_ENDED: usize = 512;
@@ -98,6 +99,34 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// What a thread did from `start` to `end`. Of its sleep, up to `idle_ns` was a helper's idle waiting.
+    pub fn between(start: &Usage, end: &Usage, idle_ns: u64) -> Self {
+        let span_ns = end.at_ns.saturating_sub(start.at_ns);
+        let cpu_ns = end.cpu_ns.saturating_sub(start.cpu_ns).min(span_ns);
+        let runqueue_ns = end.runqueue_ns.map(|ns| ns.saturating_sub(start.runqueue_ns.unwrap_or(0)));
+        let runqueue_ns = runqueue_ns.map(|ns| ns.min(span_ns - cpu_ns));
+        let asleep_ns = span_ns - cpu_ns - runqueue_ns.unwrap_or(0);
+        let idle_ns = idle_ns.min(asleep_ns);
+        let rows = match runqueue_ns {
+            Some(runqueue_ns) => {
+                [(Row::Runqueue, runqueue_ns), (Row::Blocked, asleep_ns - idle_ns)].into_iter().collect()
+            }
+            None => [(Row::Unexplained, asleep_ns - idle_ns)].into_iter().collect(),
+        };
+        let faults = end.faults.saturating_sub(start.faults);
+        Self {
+            span_ns,
+            idle_ns,
+            own_ns: cpu_ns,
+            rows,
+            cpu_ns,
+            faults: [0, 0, faults],
+            rusage_faults: faults,
+            major_faults: end.major_faults.saturating_sub(start.major_faults),
+            ..Self::default()
+        }
+    }
+
     /// Adds all that `other` measured, and keeps this one's identity.
     pub(crate) fn merge(&mut self, other: &Self) {
         self.span_ns += other.span_ns;
@@ -210,5 +239,12 @@ mod tests {
         assert!(readings.iter().count() <= MAX_ENDED + 1);
         assert!(readings.contains(2000) && !readings.contains(1) && readings.contains(OTHERS));
         assert_eq!((readings.total().span_ns, readings.total().rusage_faults), (2000 * 2001 / 2, 6000));
+    }
+
+    #[test]
+    fn off_cpu_time_is_unexplained_without_scheduler_statistics() {
+        let now = Usage { at_ns: 1000, cpu_ns: 300, ..Usage::default() };
+        let rows = Reading::between(&Usage::default(), &now, 0).rows;
+        assert_eq!([Row::Unexplained, Row::Blocked, Row::Runqueue].map(|row| rows.get(&row)), [Some(700), None, None]);
     }
 }

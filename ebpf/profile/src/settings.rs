@@ -3,9 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use faultline_account::rules::Rules;
 use serde::{Deserialize, Serialize};
-
-use crate::stacks::Rules;
 
 /// What is to measure the kernel's side.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

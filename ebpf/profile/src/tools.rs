@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use faultline_account::rules::Rules;
 use faultline_account::text::count;
 use faultline_account::{Counters, Event, Region};
 use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings};
+use faultline_host::lock;
 use faultline_host::now_ns;
 
 use crate::calibration::{self, Costs};
 use crate::error::explain;
 use crate::reading::Readings;
-use crate::stacks::{Access, Options, Rules, Sampler};
+use crate::stacks::{Access, Options, Sampler};
 use crate::{ProbeChoice, ProfileError, Settings};
-use faultline_host::lock;
 
 /// A sample costs 10 µs or more in a virtual machine, and measuring our own threads may cost them 5% in all.
 const OWN_THREADS_HZ: u32 = 599;

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use faultline_account::Mapping;
 use faultline_account::text::duration;
 use faultline_mapping::default_memory_limit;
-use faultline_profile::advice::Adviser;
-use faultline_profile::footprint::{FootprintWatch, Loaded};
-use faultline_profile::{HeldCommand, RunningCommand, cannot_run, shell_status};
+use faultline_process::advice::Adviser;
+use faultline_process::footprint::{FootprintWatch, Loaded};
+use faultline_process::{HeldCommand, RunningCommand, cannot_run, shell_status};
 
 use super::host::Totals;
 use super::process::{self, Ended, ending, scratch, tail};

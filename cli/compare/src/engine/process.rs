@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
-use faultline_profile::{HeldCommand, Spent};
+use faultline_process::{HeldCommand, Spent};
 
 use super::host::{Totals, tick_ns};
 use crate::{Flag, Frontend, Run};

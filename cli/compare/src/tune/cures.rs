@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use faultline_account::text::bytes;
 use faultline_host::huge_page_size;
-use faultline_profile::advice::{Advice, Launch, Scope};
-use faultline_profile::footprint::Loaded;
+use faultline_process::advice::{Advice, Launch, Scope};
+use faultline_process::footprint::Loaded;
 
 use super::{Diagnosis, HugePages, Site};
 use crate::{Arm, HugePageHost, Run};

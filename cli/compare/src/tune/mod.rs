@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use faultline_account::text::{bytes, duration};
 use faultline_mapping::default_memory_limit;
-use faultline_profile::advice::{Advice, Scope, SurveyedMapping};
+use faultline_process::advice::{Advice, Scope, SurveyedMapping};
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
 

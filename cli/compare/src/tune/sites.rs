@@ -5,7 +5,7 @@ use std::fmt;
 
 use faultline_account::text::bytes;
 use faultline_host::huge_page_size;
-use faultline_profile::advice::SurveyedMapping;
+use faultline_process::advice::SurveyedMapping;
 use serde::Serialize;
 
 /// A site with less than this share of the chosen memory is not worth a change to the program.
@@ -107,7 +107,7 @@ impl fmt::Display for Site {
 #[cfg(test)]
 mod tests {
     use faultline_account::Frame;
-    use faultline_profile::advice::MappingKey;
+    use faultline_process::advice::MappingKey;
 
     use super::*;
 

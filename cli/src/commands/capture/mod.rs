@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use faultline_account::text::{bytes, count, quantity, shell_word};
 use faultline_capture::{Capture, Counts, Ended, Method, Range, Recorded, Tool, ToolError};
-use faultline_profile::shell_status;
+use faultline_process::shell_status;
 
 pub(super) use self::check::check;
 use crate::destination::Destination;

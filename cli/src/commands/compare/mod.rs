@@ -45,7 +45,7 @@ pub(crate) enum Command {
     /// winner is confirmed on fresh runs. It prints the gain, its cost in memory, and the line to paste.
     Tune(Box<tune::Args>),
     /// Advise the memory of a command that another faultline started
-    #[command(name = faultline_profile::advice::SUBCOMMAND, hide = true)]
+    #[command(name = faultline_process::advice::SUBCOMMAND, hide = true)]
     Adviser,
 }
 
@@ -150,7 +150,7 @@ impl Command {
         match self {
             Self::Compare(arguments) => arguments.run(),
             Self::Tune(arguments) => arguments.run(),
-            Self::Adviser => Ok(faultline_profile::advice::serve().map(|()| ExitCode::SUCCESS)?),
+            Self::Adviser => Ok(faultline_process::advice::serve().map(|()| ExitCode::SUCCESS)?),
         }
     }
 }

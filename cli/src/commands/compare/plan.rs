@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{Arg, FromArgMatches};
 use faultline_account::text::shell_word;
 use faultline_compare::Setup;
-use faultline_profile::advice::{Advice, Launch, Scope};
+use faultline_process::advice::{Advice, Launch, Scope};
 
 use super::forwarded::{Forwarded, is_flag, word};
 use crate::options::ReplayArgs;

@@ -10,8 +10,8 @@ use faultline_mapping::observe::Activity;
 
 use super::Member;
 use faultline_host::lock;
+use faultline_process::tasks::{self, Usage};
 use faultline_profile::reading::Reading;
-use faultline_profile::tasks::{self, Usage};
 
 pub(super) struct Clocked {
     start: Usage,
@@ -58,7 +58,8 @@ impl Clocked {
         let now = usage(member);
         let own = lock(&self.own);
         let idle_ns = own.idle_ns + own.idle_since_ns.map_or(0, |since_ns| now.at_ns.saturating_sub(since_ns));
-        let mut reading = now.reading_since(&self.start, if member.role == ThreadRole::Helper { idle_ns } else { 0 });
+        let mut reading =
+            Reading::between(&self.start, &now, if member.role == ThreadRole::Helper { idle_ns } else { 0 });
         let tier_ns = own.tier_cpu_ns.min(reading.own_ns);
         reading.own_ns -= tier_ns;
         reading.rows.add(Row::Tier, tier_ns);
@@ -81,5 +82,5 @@ fn usage(member: &Member) -> Usage {
         ..Usage::default()
     };
     let usage = listed.unwrap_or_else(own);
-    Usage { cpu_ns: tasks::thread_cpu_ns(member.tid).unwrap_or(usage.cpu_ns), at_ns: now_ns(), ..usage }
+    Usage { cpu_ns: faultline_host::thread_cpu_ns(member.tid).unwrap_or(usage.cpu_ns), at_ns: now_ns(), ..usage }
 }

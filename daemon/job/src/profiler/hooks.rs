@@ -10,7 +10,7 @@ use faultline_mapping::observe::{Activity, ThreadObserver};
 
 use super::meter::Gauge;
 use super::{Member, Team, regions};
-use faultline_profile::{probed, tasks};
+use faultline_profile::probed;
 
 pub(super) struct Hooks(RefCell<Thread>);
 
@@ -79,7 +79,7 @@ impl Thread {
     }
 
     fn cpu_ns(&self) -> u64 {
-        tasks::thread_cpu_ns(self.member.tid).unwrap_or(0)
+        faultline_host::thread_cpu_ns(self.member.tid).unwrap_or(0)
     }
 
     /// The virtual TSC if the probes are attached; else the CPU clock less tier time.

@@ -5,15 +5,15 @@ use std::sync::{Arc, Mutex};
 
 use faultline_account::Counters;
 use faultline_ebpf::{FaultEvents, Session, Slot, Start};
-use faultline_host::now_ns;
-
-use super::clocked::Clocked;
-use super::{Member, Team};
 use faultline_host::lock;
+use faultline_host::now_ns;
 use faultline_profile::counters::{Scope, ThreadCounters};
 use faultline_profile::reading::{Reading, Readings, add_counters};
 use faultline_profile::tools::{Annotator, Meter, Tools};
-use faultline_profile::{explain, probed, tasks};
+use faultline_profile::{explain, probed};
+
+use super::clocked::Clocked;
+use super::{Member, Team};
 
 /// What measures one thread.
 #[derive(Clone)]
@@ -79,7 +79,7 @@ impl JobMeter {
         let (gauge, events) = match self.tools.session() {
             Err(_) => (Gauge::Clocked(Arc::new(Clocked::start(member))), None),
             Ok(session) => {
-                tasks::thread_cpu_ns(member.tid);
+                faultline_host::thread_cpu_ns(member.tid);
                 let (slot, events) = match session.enrol(member.tid, Start::Now) {
                     Ok(enrolled) => enrolled,
                     Err(error) => return self.tools.lose_thread(&explain(&error)),
@@ -103,7 +103,7 @@ impl JobMeter {
         let seat = books.seats.extract_if(.., |seat| Arc::ptr_eq(&seat.member, member)).next();
         if let Some(Gauge::Probed(session, slot)) = seat.as_ref().map(|seat| &seat.gauge) {
             // The probes compare their figure with the kernel's CPU clock, which reading brings up to date.
-            tasks::thread_cpu_ns(member.tid);
+            faultline_host::thread_cpu_ns(member.tid);
             session.retire(*slot);
         }
         let end_ns = now_ns();

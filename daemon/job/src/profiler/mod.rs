@@ -23,7 +23,7 @@ use self::placements::Placements;
 use self::regions::Regions;
 pub use self::rules::OWN_RULES;
 use faultline_host::lock;
-use faultline_profile::tasks;
+use faultline_process::tasks;
 use faultline_profile::tools::{Meter, Tools};
 use faultline_profile::{ProfileError, Profiler, Settings, Target};
 

@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus, Stdio};
 
+use faultline_account::rules::Rules;
 use faultline_account::{Event, EventFilter, EventKind, Measurement, Region, Row};
 use faultline_profile::ProbeChoice::Ebpf;
-use faultline_profile::stacks::Rules;
 use faultline_profile::{Profiler, Settings};
 
 use crate::planted::{self, MANY, PAGES, ROUNDS, THREADS};

@@ -4,9 +4,9 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use faultline_account::Measurement;
+use faultline_account::rules::Rules;
 use faultline_job::Handle;
 use faultline_job::outcome::Tiers;
-use faultline_profile::stacks::Rules;
 use faultline_profile::{Attachment, ProbeChoice, Settings};
 use tokio::sync::watch;
 

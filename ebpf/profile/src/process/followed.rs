@@ -11,10 +11,11 @@ use faultline_host::now_ns;
 use super::whole::Whole;
 use crate::error::explain;
 use crate::reading::{Reading, Readings};
-use crate::stacks::{MappingRow, Rules};
-use crate::tasks::Usage;
 use crate::tools::Tools;
-use crate::{ProfileError, probed, tasks};
+use crate::{ProfileError, probed};
+use faultline_account::rules::{MappingRow, Rules};
+use faultline_process::tasks;
+use faultline_process::tasks::Usage;
 
 pub(super) struct Followed {
     session: Arc<Session>,

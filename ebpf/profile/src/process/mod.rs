@@ -11,6 +11,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use faultline_account::Counters;
+use faultline_host::lock;
+use faultline_process::{ExitWatch, tasks};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
@@ -20,8 +22,7 @@ use crate::counters::{Scope, ThreadCounters};
 use crate::reading::{Readings, add_counters};
 use crate::stacks::Start;
 use crate::tools::{Meter, Tools};
-use crate::{ExitWatch, ProfileError, Settings, Target, tasks};
-use faultline_host::lock;
+use crate::{ProfileError, Settings, Target};
 
 /// How often the threads are looked at.
 const UPKEEP: Duration = Duration::from_millis(20);
@@ -41,7 +42,7 @@ impl Process {
     }
 
     pub(crate) fn running(pid: u32) -> Result<Self, ProfileError> {
-        tasks::check_ours()?;
+        tasks::check_ours().map_err(ProfileError::ForeignProc)?;
         // Each thread that exists already needs several descriptors. A refusal shows when they run out.
         let _ = faultline_host::raise_descriptor_limit();
         Self::open(pid, false)
@@ -103,7 +104,9 @@ impl Target for Process {
         let threads = match tools.session() {
             Ok(session) if is_held => Threads::Followed(Followed::from_exec(session.clone(), self.pid)?),
             Ok(session) => Threads::Followed(Followed::from_now(session.clone(), self.pid, &tools)?),
-            Err(_) => tasks::check_ours().map(|()| Threads::Polled(Polled::start(self.pid, is_held)))?,
+            Err(_) => tasks::check_ours()
+                .map(|()| Threads::Polled(Polled::start(self.pid, is_held)))
+                .map_err(ProfileError::ForeignProc)?,
         };
         self.check_descriptors(count)?;
         let state = Mutex::new(State { threads, counters, last: None });

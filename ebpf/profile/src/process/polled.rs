@@ -10,7 +10,7 @@ use procfs::process::Stat;
 
 use super::repeats::Repeats;
 use crate::reading::{OTHERS, Reading, Readings};
-use crate::tasks::{self, Usage, start_ticks};
+use faultline_process::tasks::{self, Usage, start_ticks};
 
 pub(super) struct Polled {
     root: u32,
@@ -36,7 +36,7 @@ struct Seen {
 
 impl Seen {
     fn reading(&self, tid: u32) -> Reading {
-        let reading = self.latest.reading_since(&self.first, 0);
+        let reading = Reading::between(&self.first, &self.latest, 0);
         Reading { name: self.stat.comm.clone(), pid: self.pid, tid, role: ThreadRole::Program, ..reading }
     }
 }

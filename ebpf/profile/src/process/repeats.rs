@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::tasks;
+use faultline_process::tasks;
 
 #[derive(Clone, Copy, Default)]
 struct Look {

@@ -5,9 +5,9 @@
 use std::time::{Duration, Instant};
 
 use faultline_account::{Row, ThreadRole};
+use faultline_process::tasks::{self, Usage};
 
 use crate::reading::{OTHERS, Reading};
-use crate::tasks::{self, Usage};
 
 /// A process that is not our child may be gone by the time that we learn of its end.
 const LOOK: Duration = Duration::from_millis(500);

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use faultline_account::{CallEffect, EventKind, MemoryCall};
 use faultline_ebpf::SiteReader;
 use faultline_ebpf::records::{self as raw, fl_site_call};
+use faultline_symbols::Registers;
 
-use super::arch::Registers;
 use super::collector::Collector;
 
 /// At most this many are taken at a time, so that a program that never pauses cannot keep the sampler here.

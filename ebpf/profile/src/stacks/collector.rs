@@ -5,18 +5,13 @@ use std::sync::{Arc, Mutex, Weak};
 use std::{io, mem};
 
 use faultline_account::{Change, MappingChange, MemoryCall, Mode};
-
-use super::arch::{self, Entry, Registers};
-use super::binary::Place;
-use super::space::{self, Spaces, UnwindCache};
 use faultline_host::lock;
+use faultline_symbols::{Entry, Place, Registers, Spaces, UnwindCache, own_space};
 
 /// The samples that may wait for a feed's reader: about a minute of one thread.
 const MOST_QUEUED: usize = 1 << 17;
 /// About two seconds of a program that does nothing but map and unmap.
 const MOST_QUEUED_CHANGES: usize = 1 << 20;
-/// The longest x86 instruction.
-const INSTRUCTION_BYTES: u64 = 15;
 
 /// A thread as a source caught it.
 pub(super) struct Snapshot<'a> {
@@ -162,7 +157,7 @@ impl Collector {
 
     pub(super) fn add(&mut self, snapshot: &Snapshot<'_>) {
         let Snapshot { time_ns, tid, count, .. } = *snapshot;
-        let space = if self.own { Some(space::own()) } else { self.spaces.get(snapshot.pid) };
+        let space = if self.own { Some(own_space()) } else { self.spaces.get(snapshot.pid) };
         let (user, whole) = match (space, &snapshot.registers) {
             (Some(space), Some(registers)) => {
                 space.unwind(registers, snapshot.stack, snapshot.user_chain, time_ns, &mut self.cache)
@@ -190,10 +185,8 @@ impl Collector {
 }
 
 fn mode(snapshot: &Snapshot<'_>, place: Option<&Place>) -> Mode {
-    let code = || place.and_then(|at| at.binary.code_at(at.address, INSTRUCTION_BYTES));
-    let repeats = || code().is_some_and(|code| arch::is_repeated_string_instruction(&code));
     match snapshot.registers.map_or(Entry::Interrupt, |registers| registers.entry()) {
-        Entry::Fault if snapshot.in_kernel || !repeats() => Mode::Fault,
+        Entry::Fault if snapshot.in_kernel || !place.is_some_and(Place::is_repeated_string_instruction) => Mode::Fault,
         Entry::SystemCall => Mode::Kernel,
         _ if snapshot.in_kernel => Mode::Kernel,
         _ => Mode::User,

@@ -1,33 +1,18 @@
-//! Where a thread spends its time: samplers, unwinding, symbols and phase rules.
+//! Where a thread spends its time: the samplers.
 //!
 //! A sample passes through three stages, so that the sampled thread pays only for the first:
 //!
 //! 1. A source (`perf`, `timer` without privilege, or `calls` for sites) copies the registers and the top of the stack.
-//! 2. The sampler's own thread unwinds that into places in binaries (`collector`, `space`).
+//! 2. The sampler's own thread unwinds that into places in binaries (`collector`).
 //! 3. Whoever asks for a [`Tally`] or reads a [`Feed`] turns places into names and phases (`resolver`). Reading debug
 //!    info can take longer than a source's buffer lasts, which is why stage 2 does not do it.
 
-mod arch;
-mod binaries;
-mod binary;
 mod calls;
 mod collector;
-mod debug_files;
-mod dwarf;
-mod gaps;
-mod image;
-mod jit;
-mod kernel;
-mod names;
 mod perf;
-mod proc;
 mod resolver;
 mod ring;
 mod sampler;
-mod site_namer;
-mod space;
-mod symbols;
-mod tail_calls;
 #[cfg(test)]
 mod tests;
 mod timer;
@@ -35,11 +20,8 @@ mod timer;
 use std::collections::BTreeMap;
 use std::io;
 
-pub use faultline_account::rules::{MappingRow, Rules, RulesError};
-#[cfg(feature = "fuzz")]
-pub use jit::fuzz::JitNames;
+use faultline_account::rules::Rules;
 pub use sampler::{Feed, Sampler};
-pub use site_namer::{SiteNamer, StackTop};
 
 /// The phase of tier work, which is timed and so belongs in no share of the user time.
 pub const TIER_PHASE: &str = "tier";
@@ -143,15 +125,4 @@ fn advice(cause: &io::Error) -> &'static str {
         Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
         _ => "",
     }
-}
-
-/// Whether this program has the debug info that tells its inlined phases apart.
-pub fn own_debug_info() -> bool {
-    let own = space::own().binaries().find(|binary| binary.is_this_program());
-    own.and_then(binary::Binary::symbols).is_some_and(|symbols| symbols.detail == symbols::Detail::DebugInfo)
-}
-
-fn clock_ns(clock: rustix::time::ClockId) -> u64 {
-    let time = rustix::time::clock_gettime(clock);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

@@ -10,13 +10,12 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use faultline_account::Change;
+use faultline_symbols::{Fields, Identity, MapEntry, PERF_REGISTER_MASK, Registers};
 use perf_event_open_sys::bindings as sys;
 use procfs::{CpuInfo, Current};
 
 use super::Start;
-use super::arch::{PERF_REGISTER_MASK, Registers};
 use super::collector::{Collector, Snapshot};
-use super::proc::{Identity, Mapping};
 use super::ring::Ring;
 
 /// The least ring worth having: a few samples with deep stacks.
@@ -254,7 +253,7 @@ impl Record<'_> {
         Some(())
     }
 
-    fn mapping(&self, mut fields: Fields<'_>) -> Option<Mapping> {
+    fn mapping(&self, mut fields: Fields<'_>) -> Option<MapEntry> {
         let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
         // Either the length of a build id, padding and the id, or a device, an inode and its generation.
         let file = fields.take(24)?;
@@ -263,7 +262,7 @@ impl Record<'_> {
             _ => Identity::BuildId(file[4..].get(..file[0].into())?.to_vec()),
         };
         let (_protection, _flags) = (fields.u32()?, fields.u32()?);
-        Some(Mapping {
+        Some(MapEntry {
             range: start..start.saturating_add(length),
             offset,
             path: OsStr::from_bytes(fields.until_zero()).into(),
@@ -302,30 +301,5 @@ impl Record<'_> {
             user_chain: &user_chain,
         });
         Some(())
-    }
-}
-
-/// What is left to read of a record.
-pub(super) struct Fields<'a>(pub(super) &'a [u8]);
-
-impl<'a> Fields<'a> {
-    pub(super) fn take(&mut self, length: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..length)
-    }
-
-    pub(super) fn until_zero(&self) -> &'a [u8] {
-        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
-    }
-
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.take(N)?.try_into().ok()
-    }
-
-    pub(super) fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_ne_bytes)
-    }
-
-    pub(super) fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_ne_bytes)
     }
 }

@@ -1,44 +1,25 @@
 //! Turns unwound stacks into names, phases and sites.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
-use faultline_account::rules::{Matches, Rules};
+use faultline_account::rules::Rules;
 use faultline_account::{Change, Frame, Mode, Sample, Samples, Stack};
+use faultline_symbols::{Awaited, Gaps, NOTABLE, Namer, Place, kernel};
 
-use super::binary::{Binary, Place};
+use super::ThreadTally;
 use super::collector::{Pending, Queue, RawStack};
-use super::gaps::{Gaps, NOTABLE};
-use super::symbols::Symbol;
-use super::tail_calls::TailCalls;
-use super::{ThreadTally, kernel};
-
-/// Past this many places the caches start afresh.
-const MOST_PLACES: usize = 1 << 17;
-
-/// The frames at one place, innermost first, each with the rules that it matches.
-type Resolved = Arc<[(Frame, Matches)]>;
 
 #[derive(Default)]
 pub(super) struct Resolver {
-    rules: Rules,
+    namer: Namer,
     /// Whether the samples are of this process.
     own: bool,
-    places: HashMap<(u64, u64), Resolved>,
-    /// By binary, function and file.
-    matches: HashMap<(u64, String, Option<String>), Matches>,
-    tail_calls: TailCalls,
     pub(super) threads: BTreeMap<u32, ThreadTally>,
     pub(super) lost: u64,
     pub(super) gaps: Gaps,
     fed_samples: u64,
     fed_without_callers: u64,
 }
-
-/// The generated code that one feed has given out without names: its binaries, and how many late names of each it has
-/// passed on.
-#[derive(Default)]
-pub(super) struct Awaited(HashMap<u64, (Arc<Binary>, usize)>);
 
 /// A batch whose tables are being filled.
 #[derive(Default)]
@@ -60,7 +41,7 @@ impl Batch {
 
 impl Resolver {
     pub(super) fn new(rules: Rules, own: bool) -> Self {
-        Self { gaps: Gaps::new(!rules.phases().is_empty()), rules, own, ..Self::default() }
+        Self { gaps: Gaps::new(!rules.phases().is_empty()), namer: Namer::new(rules), own, ..Self::default() }
     }
 
     /// Adds `pending` to the threads' tallies.
@@ -70,19 +51,10 @@ impl Resolver {
             *self.threads.entry(tid).or_default().kernel.get_or_insert(0) += count;
         }
         for ((tid, places), count) in pending.user {
-            let resolved = self.resolve_all(&places);
-            let (phase, _) = self.rules.phase(&matches(&resolved), self.own);
+            let (phase, _) = self.namer.name(&places).phase(self.own);
             *self.threads.entry(tid).or_default().phases.entry(phase).or_default() += count;
             self.gaps.add(places.first(), count);
         }
-    }
-
-    /// The frame that a call made at `places` is charged to.
-    pub(super) fn site(&mut self, places: &[Place]) -> Option<Frame> {
-        let places = self.tail_calls.restore(places);
-        let resolved = self.resolve_all(&places);
-        let depth = Rules::site(&matches(&resolved))?.depth as usize;
-        resolved.iter().flat_map(|place| place.iter()).nth(depth).map(|(frame, _)| frame.clone())
     }
 
     /// Names the samples and calls of `queue`.
@@ -178,98 +150,18 @@ impl Resolver {
         mode: Mode,
         has_site: bool,
     ) -> u32 {
-        let restored = has_site.then(|| self.tail_calls.restore(places));
-        let resolved = self.resolve_all(restored.as_deref().unwrap_or(places));
-        let matches = matches(&resolved);
-        let (phase, mut rule) = self.rules.phase(&matches, self.own);
-        let mut site = Rules::site(&matches).filter(|_| has_site);
+        let named = if has_site { self.namer.name_call(places) } else { self.namer.name(places) };
+        let (phase, mut rule) = named.phase(self.own);
+        let mut site = named.site().filter(|_| has_site);
         let depths = rule.iter_mut().map(|rule| &mut rule.depth).chain(site.iter_mut().map(|site| &mut site.depth));
         depths.for_each(|depth| *depth += frames.len() as u32);
-        frames.extend(resolved.iter().flat_map(|place| place.iter()).map(|(frame, _)| batch.frame(frame)));
+        frames.extend(named.frames().map(|frame| batch.frame(frame)));
         if frames.is_empty() {
             frames.push(batch.frame(&Frame { function: "[unknown]".to_owned(), ..Frame::default() }));
         }
         batch.samples.stacks.push(Stack { frames, mode, phase, rule, site });
         batch.samples.stacks.len() as u32 - 1
     }
-
-    fn resolve_all(&mut self, places: &[Place]) -> Vec<Resolved> {
-        if self.places.len().max(self.matches.len()) > MOST_PLACES {
-            (self.places, self.matches, self.tail_calls) = Default::default();
-        }
-        places.iter().map(|place| self.resolve(place)).collect()
-    }
-
-    fn resolve(&mut self, place: &Place) -> Resolved {
-        if let Some(known) = self.places.get(&place.key()) {
-            return known.clone();
-        }
-        let is_ours = place.binary.is_this_program();
-        let with_matches = |frame: Frame| {
-            let matches = self.matches.entry((place.binary.id, frame.function.clone(), frame.file.clone()));
-            let matches = *matches.or_insert_with(|| self.rules.matches(&frame, is_ours));
-            (frame, matches)
-        };
-        let resolved: Resolved = frames_at(place).into_iter().map(with_matches).collect();
-        if resolved[0].0.pending.is_none() {
-            self.places.insert(place.key(), resolved.clone());
-        }
-        resolved
-    }
-}
-
-impl Awaited {
-    fn add(&mut self, places: &[Place]) {
-        for Place { binary, .. } in places.iter().filter(|place| place.binary.jit().is_some()) {
-            self.0.entry(binary.id).or_insert_with(|| (binary.clone(), 0));
-        }
-    }
-
-    fn take_named(&mut self) -> Vec<Frame> {
-        let mut named = Vec::new();
-        self.0.retain(|_, (binary, passed_on)| {
-            let Some(jit) = binary.jit() else { return false };
-            let has_ended = jit.has_ended();
-            for number in jit.named_late(*passed_on) {
-                let place = Place { binary: binary.clone(), address: number.into() };
-                named
-                    .extend(frames_at(&place).pop().map(|frame| Frame { pending: Some(pending_key(&place)), ..frame }));
-                *passed_on += 1;
-            }
-            !has_ended
-        });
-        named
-    }
-}
-
-fn matches(resolved: &[Resolved]) -> Vec<Matches> {
-    resolved.iter().flat_map(|place| place.iter()).map(|&(_, matches)| matches).collect()
-}
-
-/// At least one frame, innermost first.
-fn frames_at(place: &Place) -> Vec<Frame> {
-    let Place { binary, address } = place;
-    let symbols = match binary.jit() {
-        Some(jit) => jit.symbol(*address as u32).into_iter().collect(),
-        None => binary.symbols().map(|symbols| symbols.find(*address)).unwrap_or_default(),
-    };
-    let within = Frame { binary: binary.name.clone(), ..Frame::default() };
-    let Some(outermost) = symbols.len().checked_sub(1) else {
-        let function = if binary.is_file() { format!("[{}]", binary.name) } else { binary.name.clone() };
-        return vec![Frame { function, pending: binary.jit().map(|_| pending_key(place)), ..within }];
-    };
-    let frame = |(depth, Symbol { function, file, line })| Frame {
-        function,
-        file,
-        line,
-        inlined: depth < outermost,
-        ..within.clone()
-    };
-    symbols.into_iter().enumerate().map(frame).collect()
-}
-
-fn pending_key(place: &Place) -> u64 {
-    place.binary.id << u32::BITS | place.address
 }
 
 const MISSING_CALLERS: &str = "many stacks lack their callers; build with frame pointers: -fno-omit-frame-pointer for C \

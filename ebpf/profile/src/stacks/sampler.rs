@@ -8,15 +8,16 @@ use std::{io, mem, thread};
 
 use faultline_account::{Mode, Samples};
 use faultline_ebpf::SiteReader;
+use faultline_host::{lock, now_ns};
+use faultline_process::tasks;
+use faultline_symbols::{Awaited, Jit, kernel, own_debug_info};
 
 use super::calls::CallSource;
 use super::collector::{Collector, Queue};
-use super::jit::Jit;
 use super::perf::{PerfSource, Shape};
-use super::resolver::{Awaited, Resolver};
+use super::resolver::Resolver;
 use super::timer::TimerSource;
-use super::{Access, Method, Options, SamplerError, Start, Tally, kernel, own_debug_info, proc};
-use faultline_host::{lock, now_ns};
+use super::{Access, Method, Options, SamplerError, Start, Tally};
 
 /// Enough of our own stack to get from a library function to the code that called it.
 const PHASE_STACK_BYTES: usize = 2 << 10;
@@ -241,8 +242,7 @@ impl Shared {
             sources.drain(now_ns());
             pause = sources.lasts().map_or(LONGEST_PAUSE, |lasts| (lasts / 5).min(LONGEST_PAUSE));
             // Stacks that wait keep their binaries alive.
-            let crowded =
-                !sources.collector.spaces.binaries.trim() || sources.collector.pending.user.len() > MOST_PENDING;
+            let crowded = !sources.collector.spaces.trim() || sources.collector.pending.user.len() > MOST_PENDING;
             drop(sources);
             if crowded && let Ok(mut resolver) = self.resolver.try_lock() {
                 self.count(&mut resolver);
@@ -295,7 +295,7 @@ impl Sources {
         // Listed once, before any event exists: a thread made after that inherits one, and must not get a second.
         let tids = match start {
             Start::AtExec => vec![pid],
-            Start::Now => proc::threads(pid)?,
+            Start::Now => tasks::threads(pid)?,
         };
         for &tid in &tids {
             let opened = match &mut self.processes {

@@ -4,9 +4,10 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use faultline_account::Mode;
-use rustix::time::ClockId;
+use faultline_host::own_cpu_ns;
+use faultline_symbols::own_debug_info;
 
-use super::{Access, Method, Options, Rules, Sampler, ThreadTally, clock_ns, own_debug_info};
+use super::{Access, Method, Options, Rules, Sampler, ThreadTally};
 
 const RULES: &str = r#"
 [[phase]]
@@ -23,8 +24,8 @@ functions = ["*::tests::touch"]
 "#;
 
 fn for_cpu_ms(ms: u64, mut work: impl FnMut()) {
-    let end = clock_ns(ClockId::ThreadCPUTime) + ms * 1_000_000;
-    while clock_ns(ClockId::ThreadCPUTime) < end {
+    let end = own_cpu_ns() + ms * 1_000_000;
+    while own_cpu_ns() < end {
         work();
     }
 }
@@ -124,7 +125,7 @@ fn a_thread_that_does_not_exist_is_an_error() {
 
 #[test]
 fn summing_a_thread_up_frees_its_entry_and_keeps_its_samples() {
-    let (sampler, tid) = (Sampler::for_threads(Options::default()).unwrap(), crate::tasks::own_tid());
+    let (sampler, tid) = (Sampler::for_threads(Options::default()).unwrap(), faultline_process::tasks::own_tid());
     sampler.add_thread(tid).unwrap();
     for_cpu_ms(50, second);
     sampler.stop();

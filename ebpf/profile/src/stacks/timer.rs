@@ -8,14 +8,12 @@ use std::ffi::{c_int, c_void};
 use std::sync::Once;
 use std::{io, mem, ptr};
 
-use rustix::time::ClockId;
 use spin::mutex::SpinMutex;
 use spin::relax::Yield;
 
-use super::arch::Registers;
-use super::clock_ns;
 use super::collector::{Collector, Snapshot};
-use faultline_host::now_ns;
+use faultline_host::{now_ns, own_cpu_ns};
+use faultline_symbols::Registers;
 
 /// The samples that a thread can take between two drains.
 const CAPACITY: usize = 256;
@@ -198,7 +196,7 @@ extern "C" fn handle(_signal: c_int, info: *mut libc::siginfo_t, context: *mut c
 impl Slot {
     /// Runs in the signal handler, so it must not allocate, block or panic.
     fn sample(&mut self, registers: Registers) {
-        let cpu_ns = clock_ns(ClockId::ThreadCPUTime);
+        let cpu_ns = own_cpu_ns();
         let counted_ns = self.counted_ns.get_or_insert(cpu_ns.saturating_sub(self.period_ns / 2));
         let count = cpu_ns.saturating_sub(*counted_ns) / self.period_ns;
         *counted_ns += count * self.period_ns;
