@@ -19,6 +19,7 @@ static __always_inline __u32 call_kind(__u64 number)
 	case NR_MUNMAP:
 		return FL_KIND_MUNMAP;
 	case NR_MADVISE:
+	case NR_PROCESS_MADVISE:
 		return FL_KIND_MADVISE;
 	case NR_READ:
 	case NR_PREAD:
@@ -41,6 +42,14 @@ static __always_inline __u32 call_kind(__u64 number)
 	default:
 		return IS_OLD_FORK(number) ? FL_KIND_FORK : FL_KIND_OTHER_CALL;
 	}
+}
+
+/* Whether a 32-bit call can map memory or give it back. */
+static __always_inline bool is_32_bit_mapping_call(__u64 number)
+{
+	return number == NR32_BRK || number == NR32_OLD_MMAP || number == NR32_MUNMAP || number == NR32_IPC ||
+	       number == NR32_MREMAP || number == NR32_MMAP2 || number == NR32_MADVISE || number == NR32_SHMAT ||
+	       number == NR32_SHMDT;
 }
 
 /* Whether the call is about a range of addresses. */
@@ -114,6 +123,12 @@ __noinline int fl_describe_call(struct fl_thread *thread, __u64 registers)
 	thread->call_detail = 0;
 	if (kind == FL_KIND_MMAP || kind == FL_KIND_MADVISE)
 		thread->call_detail = saved_register(registers, kind == FL_KIND_MMAP ? REG_ARG3 : REG_ARG2);
+	if (thread->call_number == NR_PROCESS_MADVISE) {
+		/* The first of its ranges stands for all. Only its result tells their length. */
+		bpf_probe_read_user(&thread->call.address, sizeof(__u64), (void *)thread->call.extent);
+		thread->call.extent = 0;
+		thread->call_detail = saved_register(registers, REG_ARG3);
+	}
 	if (kind == FL_KIND_MREMAP) {
 		__u64 old_bytes = thread->call.extent;
 
@@ -162,10 +177,10 @@ int fl_call_begin(struct raw_context *context)
 	thread->call.timing = FL_CLOSED;
 	thread->missed_faults += settle_faults(thread, task->min_flt, task->maj_flt, BY_NEXT_HOOK);
 	end_run(thread);
+	/* A 32-bit program numbers its calls differently. Those that matter are taken for shmat. */
+	if (IN_32_BIT_CALL(task))
+		number = is_32_bit_mapping_call(number) ? NR_SHMAT : -1;
 	kind = call_kind(number);
-	/* A 32-bit program numbers its calls differently. */
-	if (kind != FL_KIND_OTHER_CALL && IS_32_BIT(saved_register(registers, REG_MODE)))
-		kind = FL_KIND_OTHER_CALL;
 	thread->call_kind = kind;
 	thread->call_number = number;
 	thread->burst_calls++;
@@ -182,7 +197,7 @@ int fl_call_begin(struct raw_context *context)
 	open_bracket(thread, &thread->call, timing);
 	if (is_mapping_call(kind))
 		fl_describe_call(thread, registers);
-	else if (number == NR_FALLOCATE || number == NR_FTRUNCATE || number == NR_SHMDT || number == NR_PROCESS_MADVISE)
+	else if (number == NR_FALLOCATE || number == NR_FTRUNCATE || number == NR_SHMDT || number == NR_SHMAT)
 		may_release(thread);
 	return 0;
 }
@@ -242,6 +257,11 @@ __noinline int fl_describe_result(struct fl_thread *thread, __u64 result)
 		thread->mremap_released_bytes += thread->released_bytes;
 		thread->call.address = result;
 		fl_learn_mapping(thread, result);
+	} else if (thread->call_kind == FL_KIND_MADVISE) {
+		if (thread->call_number == NR_PROCESS_MADVISE)
+			thread->call.extent = result;
+		if (thread->call.seen & FL_SEEN_RELEASE)
+			thread->madvise_released_bytes += thread->call.extent;
 	}
 	if (thread->released_bytes)
 		thread->call.row = FL_ROW_MUNMAP;
@@ -339,6 +359,8 @@ int fl_call_end(struct raw_context *context)
 		if (populated && thread->activity != FL_ACTIVITY_POPULATE)
 			thread->call.row = fault_row(thread->call.region);
 	}
+	if (thread->call_number == NR_SHMAT)
+		fl_outdate_areas(thread);
 	fl_close_call(thread, &times);
 	if (populated)
 		fl_count_populated(thread, populated, thread->call.row < FL_FAULT_ROWS ? times.charged_ns : 0);
@@ -355,8 +377,12 @@ int fl_call_end(struct raw_context *context)
 		thread->signal_ns += times.charged_ns;
 	else if (kind != FL_KIND_OTHER_CALL)
 		fl_end_event(thread, result, populated, &times);
-	if (is_mapping_call(kind) && result < (__u64)-MAX_ERRNO)
-		fl_note_site(thread, context->args[0], thread->call.since_ns, populated);
+	if (is_mapping_call(kind) && result < (__u64)-MAX_ERRNO) {
+		if (thread->call_number == NR_PROCESS_MADVISE)
+			fl_note_advised_ranges(thread, context->args[0]);
+		else
+			fl_note_site(thread, context->args[0], thread->call.since_ns, populated);
+	}
 	if (task->task_works)
 		open_tail(thread, task);
 	return 0;

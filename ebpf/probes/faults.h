@@ -69,7 +69,7 @@ __noinline int fl_count_fault(struct fl_thread *thread, __u64 closer)
 	row = thread->fault.row = fault_row(thread->fault.region);
 	if (row < FL_FAULT_ROWS)
 		thread->faults[row]++;
-	kind = cause(thread, closer == BY_MAJOR);
+	kind = cause(thread, closer == BY_MAJOR, closer != BY_THREAD_END);
 	if (kind != FL_FAULT_FIRST_TOUCH)
 		return kind;
 	/* A huge page is a repeat if most of it is. */
@@ -199,6 +199,7 @@ static __always_inline int begin_fault(struct fl_thread *thread, __u64 address, 
 	thread->fault.seen = seen;
 	thread->fault.address = address;
 	thread->fault_stall_ns = 0;
+	thread->swap_mark = swap_mark();
 	thread->searches = 0;
 	place(thread, session, &thread->fault);
 	thread->fault.row = fault_row(thread->fault.region);

@@ -72,30 +72,36 @@ enum {
 
 /* Registers are read as words of `struct pt_regs`, whose layout is ABI too. */
 #if defined(FL_ARCH_x86_64)
-enum { REG_ARG0 = 14, REG_ARG1 = 13, REG_ARG2 = 12, REG_ARG3 = 7, REG_IP = 16, REG_MODE = 17, REGS = 21 };
+enum { REG_ARG0 = 14, REG_ARG1 = 13, REG_ARG2 = 12, REG_ARG3 = 7, REG_IP = 16, REGS = 21 };
 enum {
 	NR_READ = 0, NR_MMAP = 9, NR_MPROTECT = 10, NR_MUNMAP = 11, NR_BRK = 12, NR_RT_SIGRETURN = 15, NR_PREAD = 17,
-	NR_MREMAP = 25, NR_MADVISE = 28, NR_CLONE = 56, NR_SHMDT = 67, NR_FTRUNCATE = 77, NR_MLOCK = 149,
+	NR_MREMAP = 25, NR_MADVISE = 28, NR_SHMAT = 30, NR_CLONE = 56, NR_SHMDT = 67, NR_FTRUNCATE = 77, NR_MLOCK = 149,
 	NR_EXIT_GROUP = 231, NR_FALLOCATE = 285, NR_MLOCK2 = 325, NR_PKEY_MPROTECT = 329,
 };
+enum { NR32_MADVISE = 219, NR32_SHMAT = 397, NR32_SHMDT = 398 };
 /* fork and vfork. */
 #define IS_OLD_FORK(number) ((number) == 57 || (number) == 58)
 /* Bits 0 and 1 of a fault's error code are FL_SEEN_PRESENT and FL_SEEN_WRITE. */
 enum { X86_PF_USER = 4 };
-#define IS_32_BIT(mode) ((__u16)(mode) == 0x23)
+/* TS_COMPAT, which a 64-bit program has too while it is in `int 0x80`. */
+#define IN_32_BIT_CALL(task) ((task)->thread_info.status & 2)
 #elif defined(FL_ARCH_aarch64)
-enum { REG_ARG0 = 0, REG_ARG1 = 1, REG_ARG2 = 2, REG_ARG3 = 3, REG_IP = 32, REG_MODE = 33, REGS = 34 };
+enum { REG_ARG0 = 0, REG_ARG1 = 1, REG_ARG2 = 2, REG_ARG3 = 3, REG_IP = 32, REGS = 34 };
 enum {
 	NR_FTRUNCATE = 46, NR_FALLOCATE = 47, NR_READ = 63, NR_PREAD = 67, NR_EXIT_GROUP = 94, NR_RT_SIGRETURN = 139,
-	NR_SHMDT = 197, NR_BRK = 214, NR_MUNMAP = 215, NR_MREMAP = 216, NR_CLONE = 220, NR_MMAP = 222,
+	NR_SHMAT = 196, NR_SHMDT = 197, NR_BRK = 214, NR_MUNMAP = 215, NR_MREMAP = 216, NR_CLONE = 220, NR_MMAP = 222,
 	NR_MPROTECT = 226, NR_MLOCK = 228, NR_MADVISE = 233, NR_MLOCK2 = 284, NR_PKEY_MPROTECT = 288,
 };
+enum { NR32_MADVISE = 220, NR32_SHMAT = 305, NR32_SHMDT = 306 };
 #define IS_OLD_FORK(number) false
-#define IS_32_BIT(mode) ((mode) & 0x10)
+/* TIF_32BIT. */
+#define IN_32_BIT_CALL(task) ((task)->thread_info.flags & 1 << 22)
 #else
 #error "the probes know the registers and system calls of x86-64 and aarch64 only"
 #endif
-enum { NR_CLONE3 = 435, NR_PROCESS_MADVISE = 440 };
+enum { NR_CLONE3 = 435, NR_PROCESS_MADVISE = 440, MOST_IOVECS = 1024 };
+/* The numbers that i386 and 32-bit Arm share. */
+enum { NR32_BRK = 45, NR32_OLD_MMAP = 90, NR32_MUNMAP = 91, NR32_IPC = 117, NR32_MREMAP = 163, NR32_MMAP2 = 192 };
 
 struct perf_context {
 	__u64 regs[REGS];
@@ -221,7 +227,14 @@ struct vm_area_struct {
 	struct file *vm_file;
 };
 
+struct thread_info {
+	unsigned long flags;
+	/* Only on x86. */
+	__u32 status;
+};
+
 struct task_struct {
+	struct thread_info thread_info;
 	/* Called `state` before Linux 5.14, which is older than bpf_find_vma() and so not supported. */
 	unsigned int __state;
 	/* Its width is not the same in all kernels, so only its low byte is read. */

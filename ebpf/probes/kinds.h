@@ -66,7 +66,7 @@ static __always_inline bool gets_numa_hints(const struct fl_thread *thread)
 }
 
 /* The kind of the thread's completed fault, with FL_FAULT_FIRST_TOUCH for a repeat too. It corrects `pages` and `huge`. */
-static __always_inline int cause(struct fl_thread *thread, __u64 is_major)
+static __always_inline int cause(struct fl_thread *thread, __u64 is_major, bool is_running)
 {
 	struct fl_bracket *fault = &thread->fault;
 	__u64 pages = fault->pages, huge = fault->huge;
@@ -99,6 +99,9 @@ static __always_inline int cause(struct fl_thread *thread, __u64 is_major)
 	default:
 		if (is_copy && was_present(fault))
 			return FL_FAULT_COPY;
+		/* A page that the swap cache still has is mapped or copied with no wait. */
+		if ((is_copy || !pages) && is_running && !was_present(fault) && fl_has_swapped_in(thread))
+			return FL_FAULT_REMAP;
 	}
 	/* What is left with no page is a read, which maps the zero page. */
 	if (is_major || (!pages && (!is_first_read(fault) || gets_numa_hints(thread))))

@@ -161,6 +161,18 @@ static __always_inline __u64 area_version(const struct fl_session *session, cons
 	return area->backing != FL_BACKING_PRIVATE ? session->versions[1] : session->versions[0];
 }
 
+/* After a call that may have mapped anything anywhere, all that the session's threads know is outdated. */
+__noinline int fl_outdate_areas(struct fl_thread *thread)
+{
+	struct fl_session *session = thread ? element(&fl_sessions, thread->session) : NULL;
+
+	if (session) {
+		__sync_fetch_and_add(&session->versions[0], 1);
+		__sync_fetch_and_add(&session->versions[1], 1);
+	}
+	return 0;
+}
+
 /* Keeps the thread's last mapping among those that it knows, in place of any that it overlaps. */
 __noinline int fl_remember_area(struct fl_thread *thread)
 {

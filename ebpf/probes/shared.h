@@ -312,6 +312,8 @@ struct fl_thread {
 	__u64 released_bytes;
 	__u64 brk_released_bytes;
 	__u64 mremap_released_bytes;
+	/* The bytes under advice that gives memory back. */
+	__u64 madvise_released_bytes;
 	__u32 call_kind;
 	/* The advice of madvise; the flags of mmap. */
 	__u32 call_detail;
@@ -320,6 +322,8 @@ struct fl_thread {
 	struct fl_tally kinds[FL_FAULT_KINDS];
 	/* The open fault's time in stalls, on the CPU. */
 	__u64 fault_stall_ns;
+	/* See swap_mark(), when the open fault began. */
+	__u64 swap_mark;
 	__u64 signals;
 	__u64 fault_signals;
 	__u64 signal_ns;

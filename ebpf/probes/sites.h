@@ -163,3 +163,34 @@ __noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 sin
 	charge(thread, FL_ROW_PROBE, positive(read_clock(thread).raw_ns - at.raw_ns));
 	return 0;
 }
+
+struct advised_ranges {
+	struct fl_thread *thread;
+	__u64 registers;
+	__u64 left_bytes;
+};
+
+static long note_advised_range(__u32 index, struct advised_ranges *ranges)
+{
+	struct fl_thread *thread = ranges->thread;
+	__u64 range[2];
+
+	if (!ranges->left_bytes ||
+	    bpf_probe_read_user(range, sizeof(range), (void *)saved_register(ranges->registers, REG_ARG1) + index * sizeof(range)))
+		return 1;
+	thread->call.address = range[0];
+	thread->call.extent = lesser(range[1], ranges->left_bytes);
+	ranges->left_bytes -= thread->call.extent;
+	fl_note_site(thread, ranges->registers, thread->call.since_ns, 0);
+	return 0;
+}
+
+/* For sites, each range of a process_madvise that has been closed is a call of its own. */
+__noinline int fl_note_advised_ranges(struct fl_thread *thread, __u64 registers)
+{
+	struct fl_sites *sites = thread ? element(&fl_sites, thread->session) : NULL;
+
+	if (sites && sites->is_read)
+		bpf_loop(MOST_IOVECS, note_advised_range, &(struct advised_ranges){ thread, registers, thread->call.extent }, 0);
+	return 0;
+}

@@ -4,7 +4,8 @@
  *
  * Around each call that may give memory back, the kernel's own count of the resident pages is read. What it lacks of
  * its highest value is the credit: pages that the process could have kept. New pages are repeats for as long as the
- * credit lasts, at whatever address.
+ * credit lasts, at whatever address. A read of the zero page uses none of it, so those have a count of their own: one
+ * for each page that was given back.
  */
 #pragma once
 
@@ -23,6 +24,7 @@ struct space {
 	__u64 threads;
 	__u64 peak_pages[POOLS];
 	__s64 credit_pages[POOLS];
+	__s64 credit_reads;
 	__u64 has_shared;
 	/* Zero until MADV_FREE is called; then it counts first touches. */
 	__u64 lazy;
@@ -146,6 +148,32 @@ static __always_inline __u64 shared_pages(bool errs_high)
 	return hugetlb + pages_of(MM_SHMEMPAGES, errs_high);
 }
 
+/*
+ * The running process's swapped pages as this CPU alone sees them, above the CPU's number. That is cheap to read, and
+ * still falls when this thread takes a page back from swap.
+ */
+static __always_inline __u64 swap_mark(void)
+{
+	struct fl_control *control = element(&fl_control, 0);
+	struct percpu_counter *counter;
+	__u32 cpu = bpf_get_smp_processor_id() % FL_MAX_CPUS;
+	int part = 0;
+
+	if (!control || !has_per_cpu_counters())
+		return pages_of(MM_SWAPENTS, false) * FL_MAX_CPUS;
+	counter = (void *)&bpf_get_current_task_btf()->mm->rss_stat + MM_SWAPENTS * bpf_core_type_size(struct percpu_counter);
+	bpf_probe_read_kernel(&part, sizeof(part), (void *)BPF_CORE_READ(counter, counters) + control->cpu_offsets[cpu]);
+	return (counter->count + part) * FL_MAX_CPUS + cpu;
+}
+
+/* Whether the running thread's fault has taken a page back from swap. */
+__noinline int fl_has_swapped_in(struct fl_thread *thread)
+{
+	__s64 fall = thread ? thread->swap_mark - swap_mark() : 0;
+
+	return fall > 0 && (__u64)fall % FL_MAX_CPUS == 0;
+}
+
 static __always_inline struct space *space_of(const struct fl_thread *thread)
 {
 	return element(&fl_spaces, thread->space - 1);
@@ -166,16 +194,19 @@ __noinline int fl_count_pages(struct fl_thread *thread, __u64 is_after)
 {
 	struct fl_session *session = thread ? element(&fl_sessions, thread->session) : NULL;
 	struct space *space = thread ? space_of(thread) : NULL;
+	__u64 credit;
 
 	if (!session || !space)
 		return 0;
+	credit = positive(space->credit_pages[POOL_PRIVATE]);
 	note_pages(space, POOL_PRIVATE, private_pages(is_after), is_after, session->foreign);
+	space->credit_reads = lesser(positive(space->credit_reads), credit) + positive(space->credit_pages[POOL_PRIVATE] - credit);
 	if (space->has_shared)
 		note_pages(space, POOL_SHARED, shared_pages(is_after), is_after, session->foreign);
 	return 0;
 }
 
-/* Takes new pages from the credit, and gives how many of them it covered. For no pages, it gives 1 if there is any. */
+/* Takes new pages from the credit, and gives how many of them it covered. For the zero page it gives 0 or 1. */
 static __always_inline __u64 take_credit(struct fl_thread *thread, __u32 backing, __u64 pages, bool is_running)
 {
 	struct space *space = space_of(thread);
@@ -196,8 +227,10 @@ static __always_inline __u64 take_credit(struct fl_thread *thread, __u32 backing
 		fl_count_pages(thread, true);
 		return *credit > 0 ? pages : 0;
 	}
-	if (!pages)
-		return 1;
+	if (!pages) {
+		credit = &space->credit_reads;
+		pages = 1;
+	}
 	covered = lesser(pages, positive(*credit));
 	__sync_fetch_and_add(credit, -covered);
 	return covered;

@@ -84,6 +84,7 @@ pub struct Calls {
     /// The bytes that they covered; for `read`, the bytes that they returned.
     pub bytes: Option<u64>,
     /// For `brk` and `mremap`, the bytes by which they shrank memory. Those of `brk` are part of its `bytes`.
+    /// For `madvise`, the part of its `bytes` with advice that gives memory back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_bytes: Option<u64>,
     /// The time from entry to return, with any faults and sleeps inside.
@@ -98,7 +99,7 @@ pub struct Syscalls {
     pub mmap: Calls,
     /// `munmap`.
     pub munmap: Calls,
-    /// `madvise`.
+    /// `madvise` and `process_madvise`.
     pub madvise: Calls,
     /// `read` and `pread64`.
     pub read: Calls,

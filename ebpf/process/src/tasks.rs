@@ -94,7 +94,7 @@ pub fn peak_resident_bytes(process: impl Display) -> Option<u64> {
     Some(status(process).ok()?.vmhwm? * 1024)
 }
 
-fn status(process: impl Display) -> ProcResult<Status> {
+pub(crate) fn status(process: impl Display) -> ProcResult<Status> {
     read(format!("/proc/{process}/status"))
 }
 

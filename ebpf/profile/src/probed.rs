@@ -98,7 +98,7 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
         syscalls: Syscalls {
             mmap: calls(raw::FL_KIND_MMAP),
             munmap: calls(raw::FL_KIND_MUNMAP),
-            madvise: calls(raw::FL_KIND_MADVISE),
+            madvise: shrinking(raw::FL_KIND_MADVISE, thread.madvise_released_bytes),
             read: calls(raw::FL_KIND_READ),
             brk: shrinking(raw::FL_KIND_BRK, thread.brk_released_bytes),
             mremap: shrinking(raw::FL_KIND_MREMAP, thread.mremap_released_bytes),

@@ -12,6 +12,7 @@ pub(crate) const ROUNDS: u64 = 5;
 pub(crate) const DENSE_ROUNDS: u64 = 60;
 pub(crate) const DENSE_CALLS: u64 = 200_000;
 pub(crate) const SIGNALS: u64 = 2000;
+pub(crate) const FEW_PAGES: u64 = 16;
 pub(crate) const HUGE_PAGES: u64 = 4;
 pub(crate) const MEMFD_BYTES: usize = 96 << 20;
 
@@ -42,6 +43,16 @@ pub(crate) fn run(program: &str) {
                 _ => _ = range.touch().advise(libc::MADV_FREE).advise(libc::MADV_PAGEOUT),
             });
         }
+        "process_madvise" => {
+            let range = Range::private();
+            rounds(&|| range.touch().discard_in_halves());
+        }
+        "zero-reads" => read_fresh_memory_after_a_small_release(),
+        "read-then-write" => rounds(&|| Range::private().read().touch().unmap()),
+        "shmat" => attach_shared_memory_where_a_file_was(),
+        #[cfg(target_arch = "x86_64")]
+        "32-bit" => churn_with_32_bit_calls_where_a_file_was(),
+        "huge-churn-and-wait" => ((0..DENSE_ROUNDS).for_each(|_| touch_huge_pages().unmap()), wait_for_input()).1,
         "one-page" => {
             let page = Range::map(1, MAP_PRIVATE | MAP_ANONYMOUS, -1);
             (0..=(ROUNDS - 1) * PAGES).for_each(|_| _ = page.touch().advise(libc::MADV_DONTNEED));
@@ -49,7 +60,7 @@ pub(crate) fn run(program: &str) {
         "brk" => rounds(&grow_and_trim_the_heap),
         "mremap" => rounds(&|| Range::private().touch().shrink_and_protect()),
         "fork" => write_during_and_after_a_child(),
-        "huge" => touch_huge_pages(),
+        "huge" => _ = touch_huge_pages(),
         "signals" => fault_on_a_guard_page(),
         "memfd" => rounds(&unmap_a_memfd),
         "io_uring" => read_on_a_worker(),
@@ -111,6 +122,29 @@ impl Range {
         self
     }
 
+    fn read(self) -> Self {
+        for address in (self.start..self.start + self.bytes).step_by(rustix::param::page_size()) {
+            // SAFETY: the address is inside the range, which is mapped.
+            unsafe { (address as *const u8).read_volatile() };
+        }
+        self
+    }
+
+    /// Before Linux 6.13 `process_madvise` cannot discard, so then it pages out what was marked free.
+    fn discard_in_halves(self) {
+        let half = self.bytes / 2;
+        let halves = [0, half].map(|offset| libc::iovec { iov_base: (self.start + offset) as _, iov_len: half });
+        let own = rustix::process::pidfd_open(rustix::process::getpid(), rustix::process::PidfdFlags::empty()).unwrap();
+        // SAFETY: the array outlives the call, and nothing refers to its ranges.
+        let advise = |advice: c_int| unsafe {
+            libc::syscall(libc::SYS_process_madvise, own.as_raw_fd(), halves.as_ptr(), 2, advice, 0)
+        };
+        if advise(libc::MADV_DONTNEED) < 0 {
+            self.advise(libc::MADV_FREE);
+            assert_eq!(advise(libc::MADV_PAGEOUT) as usize, self.bytes);
+        }
+    }
+
     fn unmap(self) {
         // SAFETY: nothing refers to the range.
         assert_eq!(unsafe { libc::munmap(self.start as _, self.bytes) }, 0);
@@ -121,6 +155,58 @@ impl Range {
         // SAFETY: nothing refers to the range.
         assert_eq!(unsafe { libc::mremap(self.start as _, self.bytes, bytes, 0) } as usize, self.start);
         Self { bytes, ..self }.protect(libc::PROT_READ);
+    }
+}
+
+fn read_fresh_memory_after_a_small_release() {
+    let fresh = [(); ROUNDS as usize].map(|()| Range::private());
+    Range::map(FEW_PAGES as usize * rustix::param::page_size(), MAP_PRIVATE | MAP_ANONYMOUS, -1).touch().unmap();
+    for range in fresh {
+        range.read().unmap();
+    }
+}
+
+/// Maps and unmaps a file, and gives the place where it was.
+fn place_of_a_file(flags: c_int) -> Range {
+    let range = Range::map(bytes(), MAP_PRIVATE | flags, File::open("/proc/self/exe").unwrap().as_raw_fd());
+    Range { bytes: 1, ..range }.read();
+    range.unmap();
+    range
+}
+
+fn attach_shared_memory_where_a_file_was() {
+    let range = place_of_a_file(0);
+    // SAFETY: nothing is mapped at the address.
+    unsafe {
+        let id = libc::shmget(libc::IPC_PRIVATE, bytes(), 0o600);
+        let start = libc::shmat(id, range.start as _, 0);
+        libc::shmctl(id, libc::IPC_RMID, null_mut());
+        assert_eq!(start as usize, range.start);
+    }
+    range.touch();
+}
+
+#[cfg(target_arch = "x86_64")]
+fn churn_with_32_bit_calls_where_a_file_was() {
+    const MMAP2: usize = 192;
+    const MUNMAP: usize = 91;
+    let range = place_of_a_file(libc::MAP_32BIT);
+    let call = |mut number: usize| {
+        // SAFETY: both calls are about `range`, to which nothing refers. The two registers that Rust keeps for itself
+        // are put back.
+        unsafe {
+            std::arch::asm!(
+                "push rbx", "push rbp", "mov ebx, {start:e}", "xor ebp, ebp", "int 0x80", "pop rbp", "pop rbx",
+                start = in(reg) range.start, inout("rax") number, in("rcx") range.bytes,
+                in("rdx") libc::PROT_READ | libc::PROT_WRITE, in("rsi") MAP_PRIVATE | MAP_ANONYMOUS, in("rdi") -1,
+            );
+        }
+        number
+    };
+    for _ in 0..ROUNDS {
+        assert_eq!(call(MMAP2), range.start);
+        range.small().touch();
+        assert_eq!(call(MUNMAP), 0);
     }
 }
 
@@ -150,13 +236,14 @@ fn write_during_and_after_a_child() {
     kept.touch();
 }
 
-fn touch_huge_pages() {
+fn touch_huge_pages() -> Range {
     let huge = faultline_host::huge_page_size();
     let room = Range::map((HUGE_PAGES as usize + 1) * huge, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     let range = Range { start: room.start.next_multiple_of(huge), bytes: room.bytes - huge };
     let before = faultline_host::Rusage::of_thread().faults;
     range.advise(libc::MADV_HUGEPAGE).touch();
     assert!(faultline_host::Rusage::of_thread().faults - before < 100, "this host gives no huge pages");
+    room
 }
 
 fn fault_on_a_guard_page() {

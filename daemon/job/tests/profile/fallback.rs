@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use faultline_account::{Basis, EventFilter, FaultKind, Group, Row, VirtualClock};
+use faultline_account::{Basis, EventFilter, FaultKind, Faults, Group, Row, VirtualClock};
 use faultline_mapping::Purpose;
 use faultline_mapping::observe::{self, Activity};
 use faultline_profile::ProbeChoice::{Ebpf, Fallback};
@@ -77,21 +77,31 @@ fn a_commands_short_lived_threads_and_children_are_in_its_totals() {
     assert_eq!((measurement.faults.populated, measurement.syscalls.mmap.count), (None, None));
 }
 
+/// The faults of a planted program that waits for its input to end, once it has taken `least`.
+fn faults_while_it_waits(program: &str, least: u64) -> Faults {
+    let (mut command, (input, writer)) = (planted::command(program), std::io::pipe().unwrap());
+    command.stdin(input);
+    let (profiler, held) = Profiler::for_command(command).unwrap();
+    let attachment = attach(&profiler, Fallback);
+    let mut running = held.release().unwrap();
+    // Only a process that is still there tells its peak.
+    wait_until(|| attachment.snapshot().faults.count > Some(least));
+    drop(writer);
+    assert!(running.wait().unwrap().success());
+    attachment.snapshot().faults
+}
+
+#[test]
+#[ignore = "needs transparent huge pages"]
+fn repeats_in_huge_pages_are_unknown() {
+    let faults = faults_while_it_waits("huge-churn-and-wait", causes::DENSE_ROUNDS * causes::HUGE_PAGES);
+    assert_eq!((faults.repeat, faults.repeat_bytes), (None, None), "{faults:?}");
+}
+
 #[test]
 fn repeats_are_estimated_from_the_peak_and_say_so() {
     let programs = [("churn-and-wait", causes::DENSE_ROUNDS), ("keep-and-wait", causes::ROUNDS)];
-    let [churning, keeping] = programs.map(|(program, rounds)| {
-        let (mut command, (input, writer)) = (planted::command(program), std::io::pipe().unwrap());
-        command.stdin(input);
-        let (profiler, held) = Profiler::for_command(command).unwrap();
-        let attachment = attach(&profiler, Fallback);
-        let mut running = held.release().unwrap();
-        // Only a process that is still there tells its peak.
-        wait_until(|| attachment.snapshot().faults.count > Some(rounds * causes::PAGES));
-        drop(writer);
-        assert!(running.wait().unwrap().success());
-        attachment.snapshot().faults
-    });
+    let [churning, keeping] = programs.map(|(program, rounds)| faults_while_it_waits(program, rounds * causes::PAGES));
     assert_eq!((churning.kinds[&FaultKind::Repeat].basis, churning.copy_on_write), (Basis::Estimated, None));
     let planted = (causes::DENSE_ROUNDS - 1) * causes::PAGES;
     assert!(churning.repeat.unwrap().abs_diff(planted) < planted / 10, "{churning:?}");
