@@ -3,11 +3,12 @@
 
 use std::sync::LazyLock;
 
-use faultline_report::recording::{Difference, Export, Recording, Sort};
+use faultline_recording::Recording;
+use faultline_report::recording::{Difference, Export, Report, Sort, page};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use serde_json::{Value, json};
 
-const SAMPLE: &[u8] = include_bytes!("../../cli/report/src/recording/tests/version1.rec");
+const SAMPLE: &[u8] = include_bytes!("../../ebpf/recording/tests/version1.rec");
 const HEADER_BYTES: usize = 12;
 const HOSTILE: &str = "</script><x-hostile>\u{1b}[9z";
 
@@ -85,19 +86,19 @@ fn edit(value: &mut Value, plan: &mut Unstructured<'_>) -> Result<()> {
 }
 
 fn show(recording: &Recording, view: u8, from_ns: u64, span_ns: u64) {
-    let window = recording.window(from_ns..from_ns + span_ns).ok().filter(|_| view >= 128);
-    let window = window.unwrap_or_else(|| recording.all());
+    let range = recording.range(from_ns..from_ns + span_ns).ok().filter(|_| view >= 128);
+    let range = range.unwrap_or_else(|| recording.all());
     let sort = [Sort::Own, Sort::Kernel, Sort::Total, Sort::Name][usize::from(view / 8 % 4)];
     let plain = |text: String| assert!(!text.contains('\u{1b}'), "{text}");
-    let exported = |format| {
+    let exported = |format: Export| {
         let mut out = Vec::new();
-        window.export(format, &mut out).unwrap();
+        format.write(&range, &mut out).unwrap();
         out
     };
     match view % 8 {
-        0 => plain(window.report(sort, 12).text(false)),
-        1 => drop(serde_json::to_vec(&window.report(sort, usize::MAX)).unwrap()),
-        2 => assert!(!window.html(sort, 12).unwrap().contains("<x-hostile")),
+        0 => plain(Report::of(&range, sort, 12).text(false)),
+        1 => drop(serde_json::to_vec(&Report::of(&range, sort, usize::MAX)).unwrap()),
+        2 => assert!(!page(&range, sort, 12).unwrap().contains("<x-hostile")),
         3 => drop(exported(Export::Pprof)),
         4 => plain(String::from_utf8(exported(Export::Folded)).unwrap()),
         5 => drop(serde_json::from_slice::<Value>(&exported(Export::Chrome)).unwrap()),

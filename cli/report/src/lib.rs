@@ -1,4 +1,4 @@
-//! What is made of a run's data: views, recordings, pages and exports.
+//! What is made of a run's data: views, pages and exports.
 //!
 //! Nothing here measures. Every view draws on the types of `faultline-account`, so their numbers agree.
 

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use faultline_account::outcome::Outcome;
 use faultline_account::text::{bytes, count, duration, known, printable, quantity};
-use faultline_job::outcome::Outcome;
 
 /// What `replay` prints.
 pub(crate) struct OutcomeText<'a>(pub(crate) &'a Outcome);

@@ -10,7 +10,7 @@ use crate::outcome::Outcome;
 use crate::resources::Supply;
 use crate::spec::refuse_if;
 use crate::spending::Spending;
-use crate::{Files, Handle, JobError, Resources, Spec, outcome};
+use crate::{Files, Handle, JobError, Resources, Spec, assemble};
 
 /// A replay that is ready to run.
 pub struct Job {
@@ -82,7 +82,7 @@ impl Job {
         kept: Option<&mut Option<Memory>>,
     ) -> Result<Outcome, JobError> {
         let Self { spec, files, handle, .. } = self;
-        let trace_cached_share = outcome::assemble::cached_share(files);
+        let trace_cached_share = assemble::cached_share(files);
         let spending = Spending::new(last.then(|| handle.profiler().observer()));
         let run = &Run { spec, files, handle, supply, observer: spending.clone(), last, snapshot: Mutex::default() };
         let lockstep = Lockstep::new(files.traces.len(), spec.max_drift_ns);
@@ -101,10 +101,6 @@ impl Job {
             std::iter::once(first).chain(others).collect()
         });
         let largest_drift_ns = (files.traces.len() > 1).then(|| lockstep.largest_drift_ns());
-        Ok(Outcome {
-            trace_cached_share,
-            largest_drift_ns,
-            ..outcome::assemble::gather(spec, files, &cpus?, spending.total())
-        })
+        Ok(Outcome { trace_cached_share, largest_drift_ns, ..assemble::gather(spec, files, &cpus?, spending.total()) })
     }
 }

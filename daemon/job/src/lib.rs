@@ -3,6 +3,7 @@
 //! A [`Job`] is a [`Spec`], which is plain data, and [`Files`], which are open descriptors. It opens no path, so it
 //! can reach nothing that its giver could not. The command line and the daemon run the same job.
 
+mod assemble;
 pub mod checks;
 mod cpu;
 mod error;
@@ -10,18 +11,18 @@ mod files;
 pub mod flags;
 mod handle;
 mod job;
-pub mod outcome;
 mod profiler;
 mod resources;
 mod spec;
 mod spending;
 
+pub use assemble::tiers;
 pub use error::JobError;
+pub use faultline_account::outcome;
 pub use faultline_replay::Backend;
 pub use files::{Files, Named, Trace};
 pub use handle::{Footprint, Handle, Progress};
 pub use job::Job;
-pub use outcome::assemble::tiers;
 pub use profiler::{JobProfiler, OWN_RULES};
 pub use resources::Resources;
 pub use spec::{MAX_TRACES, Spec};

@@ -9,6 +9,8 @@ mod footprint;
 mod histogram;
 pub mod machine;
 mod measurement;
+pub mod names;
+pub mod outcome;
 mod row;
 pub mod rules;
 mod samples;

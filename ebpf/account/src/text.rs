@@ -59,6 +59,11 @@ pub fn duration(ns: u64) -> String {
     scaled(ns as f64, 1000.0, &["ns", "µs", "ms", "s"])
 }
 
+/// `part` of `whole` to a tenth of a percent, or [`UNKNOWN`] of nothing.
+pub fn percent(part: u64, whole: u64) -> String {
+    known((whole > 0).then(|| 100.0 * part as f64 / whole as f64), |share| format!("{share:.1}%"))
+}
+
 /// `value` as `show` writes it, or [`UNKNOWN`].
 pub fn known<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| UNKNOWN.to_owned(), show)

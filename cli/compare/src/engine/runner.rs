@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use faultline_job::outcome::{Mapping, Outcome};
+use faultline_job::outcome::{Outcome, PurposeUsage};
 use serde::de::DeserializeOwned;
 
 use super::command::{self, Watch};
@@ -158,8 +158,8 @@ fn ask<T: DeserializeOwned>(
 }
 
 fn replay_run(ended: &Ended, outcome: &Outcome, arm: &Setup) -> Run {
-    let footprint = |mapping: &Mapping| {
-        let Mapping { size_bytes, resident_bytes, huge_bytes, .. } = *mapping;
+    let footprint = |mapping: &PurposeUsage| {
+        let PurposeUsage { size_bytes, resident_bytes, huge_bytes, .. } = *mapping;
         (mapping.purpose.clone(), Footprint { size_bytes, resident_bytes, huge_bytes, why_small_pages: None })
     };
     let keeps_nothing = arm.arguments.iter().any(|word| word == "--backend=noop");

@@ -6,9 +6,9 @@ use super::rows::{RowView, Work, on_cpu_ns};
 use crate::document::{self, Block};
 use crate::live::Program;
 use crate::outcome::OutcomeText;
+use faultline_account::outcome::Outcome;
 use faultline_account::text::{UNKNOWN, bytes, count, counted, duration, known, printable, quantity};
 use faultline_account::{Calls, Group, Measurement, Probes, Row, Signals, Stall, VirtualClock};
-use faultline_job::outcome::Outcome;
 
 /// The cells of a full bar, for a replay and for a program, whose rows have words beside them.
 const BAR: usize = 16;

@@ -7,5 +7,6 @@ mod stat;
 mod tests;
 
 pub use event_lines::{EVENT_HEADER, EventLine, EventSummary};
+pub use faultline_account::outcome::{Program, RunningJob};
 pub use interval::{Interval, IntervalTable};
-pub use stat::{Program, RunningJob, Stat};
+pub use stat::Stat;

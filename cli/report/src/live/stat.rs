@@ -1,50 +1,11 @@
 //! The result of a run, as `replay` and `stat` print it.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::account::StatText;
 use crate::outcome::OutcomeText;
 use faultline_account::Measurement;
-use faultline_job::outcome::Outcome;
-
-/// What is known of a command or process, apart from its measurement.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Program {
-    /// Whether it was interrupted or ended by a signal, or was still running when measuring stopped.
-    pub partial: bool,
-    /// Its words: a user's text.
-    pub command: Vec<String>,
-    /// Its process id.
-    pub pid: u32,
-    /// The status that it exited with. Only a parent learns that, so it is unknown with `-p`.
-    pub exit_status: Option<i32>,
-    /// The signal that ended it.
-    pub signal: Option<i32>,
-    /// From exec, or from attaching, to the end of measuring.
-    pub wall_ns: u64,
-    /// The most that was resident in it and its descendants.
-    pub peak_resident_bytes: Option<u64>,
-    /// What was in huge pages at the fullest look.
-    pub huge_bytes: Option<u64>,
-    /// Its mappings at that look.
-    pub mappings: Vec<faultline_account::Mapping>,
-}
-
-/// What is known of a daemon's job that was left before its end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RunningJob {
-    partial: bool,
-    job: u64,
-    accesses: u64,
-}
-
-impl RunningJob {
-    /// Job `id`, which has replayed `accesses` since its start.
-    pub fn new(id: u64, accesses: u64) -> Self {
-        Self { partial: true, job: id, accesses }
-    }
-}
+use faultline_account::outcome::{Outcome, Program, RunResult, RunningJob};
 
 /// The object that `--json` prints: the keys of whichever parts there are, side by side.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -63,7 +24,23 @@ pub struct Stat {
     pub measurement: Option<Measurement>,
 }
 
+impl From<RunResult> for Stat {
+    fn from(result: RunResult) -> Self {
+        match result {
+            RunResult::Replay(outcome) => Self { outcome: Some(*outcome), ..Self::default() },
+            RunResult::RunningJob(job) => Self { job: Some(job), ..Self::default() },
+            RunResult::Program(program) => Self { program: Some(program), ..Self::default() },
+        }
+    }
+}
+
 impl Stat {
+    /// All but the measurement.
+    pub fn result(&self) -> Option<RunResult> {
+        let replay = self.outcome.clone().map(|outcome| RunResult::Replay(Box::new(outcome)));
+        replay.or(self.job.clone().map(RunResult::RunningJob)).or(self.program.clone().map(RunResult::Program))
+    }
+
     /// The accesses, if it was a replay.
     pub fn accesses(&self) -> Option<u64> {
         self.outcome.as_ref().map(|outcome| outcome.accesses).or(self.job.as_ref().map(|job| job.accesses))

@@ -10,19 +10,21 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::layout::plain;
-use super::names::ShortNames;
 use super::overhead::{Overhead, Sort};
-use super::reader::Recording;
 use super::summary::Summary;
-use super::window::Window;
 use crate::document::{self, Block, Table};
-use faultline_account::text::{UNKNOWN, count, known};
+use faultline_account::names::ShortNames;
+use faultline_account::text::{UNKNOWN, count, duration, known};
 use faultline_account::{Row, sampling_margin};
+use faultline_recording::Recording;
+use faultline_recording::TimeRange;
 
 /// A change smaller than this share of all the time is never called one.
 const LEAST_SHARE: f64 = 0.005;
 /// The functions that changed most are compared, and no others.
 const MOST_FUNCTIONS: usize = 12;
+/// A run was busy if it waited for a CPU for this part of its CPU time, and for longer than a few wake-ups take.
+const BUSY_WAIT: (u64, u64) = (20, 2_000_000);
 
 /// How recording B differs from recording A.
 #[derive(Debug, Serialize)]
@@ -77,9 +79,9 @@ impl Difference {
     /// Compares two named recordings. `noise_percent` is how much of a row may differ between identical runs.
     pub fn between(a: (&str, &Recording), b: (&str, &Recording), noise_percent: f64) -> Self {
         let names = [a.0, b.0];
-        let windows = [a.1.all(), b.1.all()];
-        let measurements = windows.each_ref().map(|window| &window.measurement);
-        let results = windows.each_ref().map(Window::summary);
+        let ranges = [a.1.all(), b.1.all()];
+        let measurements = ranges.each_ref().map(|range| &range.measurement);
+        let results = ranges.each_ref().map(Summary::of);
         let least_ns =
             LEAST_SHARE * measurements.map(|side| side.account.total_ns()).into_iter().max().unwrap_or(0) as f64;
         let change = |row: &str, [a_ns, b_ns]: [Option<u64>; 2], [a_error, b_error]: [u64; 2], least_ns: f64| {
@@ -109,7 +111,7 @@ impl Difference {
             let change = change(function, times.map(|time| time.map(|(ns, _)| ns)), errors, least_ns);
             FunctionChange { function: function.to_owned(), change }
         };
-        let mut functions: Vec<_> = function_times(&windows).into_iter().map(function).collect();
+        let mut functions: Vec<_> = function_times(&ranges).into_iter().map(function).collect();
         functions.retain(|function| function.change.a_ns.max(function.change.b_ns) >= Some(least_ns as u64));
         functions.sort_by_key(|function| Reverse(function.change.change_ns.map(i64::unsigned_abs)));
         functions.truncate(MOST_FUNCTIONS);
@@ -127,7 +129,7 @@ impl Difference {
                 counted("munmap calls", measurements.map(|side| side.syscalls.munmap.count)),
                 counted("madvise calls", measurements.map(|side| side.syscalls.madvise.count)),
             ],
-            warnings: warnings(names, &windows, &results),
+            warnings: warnings(names, &ranges, &results),
         }
     }
 
@@ -212,40 +214,40 @@ impl Difference {
 }
 
 /// Each function's sampled time in A and B, with its 95% error. A side without any samples has none.
-fn function_times<'a>(windows: &[Window<'a>; 2]) -> BTreeMap<&'a str, [Option<(u64, u64)>; 2]> {
+fn function_times<'a>(ranges: &[TimeRange<'a>; 2]) -> BTreeMap<&'a str, [Option<(u64, u64)>; 2]> {
     // By name alone, since two builds of a program seldom have the same file name.
     let mut samples = BTreeMap::<&str, [u64; 2]>::new();
     let mut totals = [0; 2];
-    for (side, window) in windows.iter().enumerate() {
-        for function in Overhead::of(window).functions(Sort::Own, usize::MAX) {
+    for (side, range) in ranges.iter().enumerate() {
+        for function in Overhead::of(range).functions(Sort::Own, usize::MAX) {
             samples.entry(function.function).or_default()[side] += function.own_samples();
             totals[side] += function.own_samples();
         }
     }
     let time = |side: usize, count: u64| {
-        let (all, period_ns) = (totals[side], windows[side].period_ns());
+        let (all, period_ns) = (totals[side], ranges[side].period_ns());
         let error_ns = sampling_margin(count, all) * all as f64 * period_ns as f64;
         (all > 0).then_some((count.saturating_mul(period_ns), error_ns as u64))
     };
     samples.into_iter().map(|(function, [a, b])| (function, [time(0, a), time(1, b)])).collect()
 }
 
-fn warnings(names: [&str; 2], windows: &[Window<'_>; 2], results: &[Summary; 2]) -> Vec<String> {
+fn warnings(names: [&str; 2], ranges: &[TimeRange<'_>; 2], results: &[Summary; 2]) -> Vec<String> {
     let mut warnings = Vec::new();
-    for (name, window) in names.iter().zip(windows) {
-        warnings.extend(window.recording.shortfall().map(|shortfall| format!("{name} is partial: {shortfall}")));
-        warnings.extend(super::gate::busy_warning(name, window));
-        if window.recording.provenance.joined {
+    for (name, range) in names.iter().zip(ranges) {
+        warnings.extend(range.recording.shortfall().map(|shortfall| format!("{name} is partial: {shortfall}")));
+        warnings.extend(busy_warning(name, range));
+        if range.recording.provenance.joined {
             warnings.push(format!("{name} joined a run that had begun, so its rows may cover only a part of it"));
         }
     }
-    let [a, b] = windows.each_ref().map(|window| &window.recording.provenance);
+    let [a, b] = ranges.each_ref().map(|range| &range.recording.provenance);
     let [a_subject, b_subject] = [a, b].map(|side| side.subject.join(" "));
     let identities =
         [a, b].map(|side| side.traces.iter().map(|trace| (trace.bytes, &trace.fingerprint)).collect::<Vec<_>>());
     let piped = identities.iter().flatten().any(|(_, fingerprint)| fingerprint.is_none());
     let result_differs = |figure: fn(&Summary) -> Option<u64>| match results.each_ref().map(figure) {
-        [Some(a), Some(b)] => a != b && windows.iter().all(|window| window.recording.is_whole()),
+        [Some(a), Some(b)] => a != b && ranges.iter().all(|range| range.recording.is_whole()),
         _ => false,
     };
     if a.traces.is_empty() || b.traces.is_empty() {
@@ -262,11 +264,24 @@ fn warnings(names: [&str; 2], windows: &[Window<'_>; 2], results: &[Summary; 2])
     let [a_machine, b_machine] = machines.map(Option::unwrap_or_default);
     warnings.extend(differences(&a.options, &b.options).map(|list| format!("the options differ: {list}")));
     warnings.extend(differences(&a_machine, &b_machine).map(|list| format!("the machines differ: {list}")));
-    let [a_probes, b_probes] = windows.each_ref().map(|window| window.measurement.probes);
+    let [a_probes, b_probes] = ranges.each_ref().map(|range| range.measurement.probes);
     if a_probes != b_probes {
         warnings.push(format!("the probes differ: {a_probes} against {b_probes}, whose rows and costs are not alike"));
     }
     warnings
+}
+
+/// A warning if the run called `name` competed for the CPUs.
+fn busy_warning(name: &str, TimeRange { measurement, .. }: &TimeRange<'_>) -> Option<String> {
+    let (waited_ns, cpu_ns) = (measurement.account.get(&Row::Runqueue)?, measurement.witness.cpu_ns?);
+    (waited_ns > (cpu_ns / BUSY_WAIT.0).max(BUSY_WAIT.1)).then(|| {
+        format!(
+            "{name} met a busy machine, or has more threads than CPUs: it waited {} for a CPU and ran for {}. Its wall \
+             time says little; `faultline compare --fail-above` allows for noise",
+            duration(waited_ns),
+            duration(cpu_ns)
+        )
+    })
 }
 
 fn differences(a: &Map<String, Value>, b: &Map<String, Value>) -> Option<String> {

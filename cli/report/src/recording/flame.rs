@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::model::StoredStack;
-use super::reader::Recording;
 use faultline_account::Frame;
+use faultline_recording::Recording;
+use faultline_recording::model::StoredStack;
 
 pub(super) struct Flame<'a> {
     pub(super) samples: u64,

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::model::KeptEvent;
-use super::names::{ShortNames, last_names, short_name, short_path};
 use super::overhead::{Function, Named};
 use super::report::Report;
 use crate::account::StatText;
 use crate::document::{self, Block, Table};
-use faultline_account::text::{bytes, count, duration, known, shell_word};
+use faultline_account::names::{ShortNames, last_names, short_name, short_path};
+use faultline_account::text::{bytes, count, duration, known, percent, shell_word};
+use faultline_recording::model::KeptEvent;
 
 /// What is listed under a function or a rule. The JSON has more.
 const MOST_INLINED: usize = 8;
@@ -248,10 +248,6 @@ fn inside_fault(KeptEvent { event, .. }: &KeptEvent) -> String {
         flag("failed", event.failed),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
-
-pub(super) fn percent(part: u64, whole: u64) -> String {
-    known((whole > 0).then(|| 100.0 * part as f64 / whole as f64), |share| format!("{share:.1}%"))
 }
 
 /// A JSON value without the quotes of a string.

@@ -6,13 +6,10 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::model::StoredStack;
-use super::recorder::CUT_CALLERS;
-use super::window::Window;
 use faultline_account::{Frame, Mode};
-
-/// How many callers up a chain goes.
-pub(super) const CHAIN_LENGTH: usize = 4;
+use faultline_recording::TimeRange;
+use faultline_recording::model::StoredStack;
+use faultline_recording::{CHAIN_LENGTH, CUT_CALLERS, Counts};
 
 /// The order of the table of functions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -105,37 +102,8 @@ pub(super) struct RuleUse<'a> {
     pub(super) functions: Vec<Named<'a>>,
 }
 
-/// Samples by key.
-pub(super) struct Counts<K>(BTreeMap<K, u64>);
-
-impl<K> Default for Counts<K> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<K: Ord> Counts<K> {
-    pub(super) fn add(&mut self, key: K, samples: u64) {
-        let sum = self.0.entry(key).or_default();
-        *sum = sum.saturating_add(samples);
-    }
-
-    pub(super) fn total(&self) -> u64 {
-        self.0.values().fold(0, |sum, count| sum.saturating_add(*count))
-    }
-
-    /// The `limit` keys with the most samples, most first.
-    pub(super) fn top<T>(self, limit: usize, row: impl Fn(K, u64) -> T) -> Vec<T> {
-        let mut ranked: Vec<_> = self.0.into_iter().collect();
-        ranked.sort_by_key(|&(_, samples)| Reverse(samples));
-        ranked.into_iter().take(limit).map(|(key, samples)| row(key, samples)).collect()
-    }
-}
-
-impl<'a> Counts<&'a str> {
-    fn named(self, limit: usize) -> Vec<Named<'a>> {
-        self.top(limit, |name, samples| Named { name, samples })
-    }
+fn named(counts: Counts<&str>, limit: usize) -> Vec<Named<'_>> {
+    counts.top(limit, |name, samples| Named { name, samples })
 }
 
 /// A sampled stack, taken apart.
@@ -156,22 +124,22 @@ impl<'a> Seen<'a> {
     }
 }
 
-/// A window's samples, ready to be counted in each way.
+/// A range's samples, ready to be counted in each way.
 pub(super) struct Overhead<'a> {
     stacks: Vec<Seen<'a>>,
     sees_kernel: bool,
 }
 
 impl<'a> Overhead<'a> {
-    pub(super) fn of(window: &Window<'a>) -> Self {
+    pub(super) fn of(range: &TimeRange<'a>) -> Self {
         let seen = |(stack, samples)| {
-            let (kernel, user) = window.recording.frames(stack).partition(|frame| frame.kernel);
-            let telling = window.recording.telling_frames(stack).find(|frame| !frame.kernel);
+            let (kernel, user) = range.recording.frames(stack).partition(|frame| frame.kernel);
+            let telling = range.recording.telling_frames(stack).find(|frame| !frame.kernel);
             Seen { stack, samples, kernel, user, telling }
         };
-        let stacks: Vec<_> = window.stacks().into_iter().map(seen).collect();
+        let stacks: Vec<_> = range.stacks().into_iter().map(seen).collect();
         let has_kernel = stacks.iter().any(|seen| seen.stack.mode != Mode::User);
-        Self { stacks, sees_kernel: has_kernel || window.measurement.witness.kernel_samples.is_some() }
+        Self { stacks, sees_kernel: has_kernel || range.measurement.witness.kernel_samples.is_some() }
     }
 
     fn in_mode(&self, mode: Mode) -> impl Iterator<Item = &Seen<'a>> {
@@ -220,7 +188,7 @@ impl<'a> Overhead<'a> {
             self_samples: sums.phases.total(),
             kernel_samples: self.sees_kernel.then_some(sums.kernel),
             total_samples: sums.total,
-            phases: sums.phases.named(usize::MAX),
+            phases: named(sums.phases, usize::MAX),
             inlined: sums.inlined.top(limit, |(function, phase), samples| Inlined { function, phase, samples }),
             callers: sums.callers.top(limit, |functions, samples| Chain { functions, samples }),
         };
@@ -267,8 +235,10 @@ impl<'a> Overhead<'a> {
                 counts.add(frame.function.as_str(), seen.samples);
             }
         }
-        let has_names = counts.0.keys().any(|function| !function.starts_with('['));
-        counts.named(if has_names { limit } else { 0 })
+        let mut functions = named(counts, usize::MAX);
+        let has_names = functions.iter().any(|function| !function.name.starts_with('['));
+        functions.truncate(if has_names { limit } else { 0 });
+        functions
     }
 
     /// The samples in faults, by the phase of the code that faulted.
@@ -277,7 +247,7 @@ impl<'a> Overhead<'a> {
         for seen in self.in_mode(Mode::Fault) {
             counts.add(seen.stack.phase.as_str(), seen.samples);
         }
-        counts.named(usize::MAX)
+        named(counts, usize::MAX)
     }
 
     /// Every rule that chose a phase, with the functions that it matched; what none matched comes last.
@@ -295,7 +265,7 @@ impl<'a> Overhead<'a> {
             rule,
             phase,
             samples: counts.total(),
-            functions: counts.named(limit),
+            functions: named(counts, limit),
         };
         let mut uses: Vec<_> = uses.into_iter().map(rule_use).collect();
         uses.sort_by_key(|used| (used.rule.is_none(), Reverse(used.samples)));

@@ -1,20 +1,20 @@
-//! All that `report` says of a window, as plain data. Its JSON is `stat`'s with more keys.
+//! All that `report` says of a range, as plain data. Its JSON is `stat`'s with more keys.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::model::{EventTotal, KeptEvent, Provenance};
 use super::overhead::{Function, Line, Named, Overhead, RuleUse, Sort};
-use super::recorder::KEPT_FAULTS;
-use super::sites::{FaultingLine, Site};
 use super::summary::Summary;
-use super::window::Window;
 use faultline_account::Mode;
 use faultline_account::{EventKind, Measurement, Row};
+use faultline_recording::KEPT_FAULTS;
+use faultline_recording::TimeRange;
+use faultline_recording::model::{EventTotal, KeptEvent, Provenance};
+use faultline_recording::{FaultingLine, Site};
 
-/// The account of a window, and its samples and events in tables.
+/// The account of a range, and its samples and events in tables.
 #[derive(Debug, Serialize)]
 pub struct Report<'a> {
     #[serde(flatten)]
@@ -72,14 +72,14 @@ pub(super) struct FaultPhase<'a> {
     pub(super) estimated_ns: Option<u64>,
 }
 
-impl Window<'_> {
+impl<'a> Report<'a> {
     /// The report, with up to `limit` rows in each table.
-    pub fn report(&self, sort: Sort, limit: usize) -> Report<'_> {
-        let overhead = Overhead::of(self);
+    pub fn of(range: &'a TimeRange<'_>, sort: Sort, limit: usize) -> Self {
+        let overhead = Overhead::of(range);
         let [user, in_faults, kernel] = [Mode::User, Mode::Fault, Mode::Kernel].map(|mode| overhead.samples(mode));
         let fault_rows = [Row::FaultTrace, Row::FaultGuest, Row::FaultOther];
         let fault_ns =
-            fault_rows.iter().filter_map(|row| self.measurement.account.get(row)).reduce(u64::saturating_add);
+            fault_rows.iter().filter_map(|row| range.measurement.account.get(row)).reduce(u64::saturating_add);
         let fault_phase = |Named { name, samples }| FaultPhase {
             phase: name,
             samples,
@@ -87,61 +87,70 @@ impl Window<'_> {
         };
         let is_fault = |kind| kind == EventKind::Fault;
         let is_stall = |kind| matches!(kind, EventKind::Compaction | EventKind::Reclaim);
-        let dropped_events = self.dropped_events();
+        let dropped_events = range.dropped_events();
         Report {
-            result: self.summary(),
-            measurement: &self.measurement,
+            result: Summary::of(range),
+            measurement: &range.measurement,
             recording: About {
-                provenance: &self.recording.provenance,
-                whole: self.recording.is_whole(),
-                shortfall: self.recording.shortfall(),
-                cut: !self.is_all(),
-                from_ns: self.range_ns.start,
-                to_ns: self.range_ns.end,
+                provenance: &range.recording.provenance,
+                whole: range.recording.is_whole(),
+                shortfall: range.recording.shortfall(),
+                cut: !range.is_all(),
+                from_ns: range.range_ns.start,
+                to_ns: range.range_ns.end,
                 dropped_events,
-                remarks: self.remarks(),
+                remarks: range.remarks(),
             },
             samples: SampleTotals {
-                period_ns: self.period_ns(),
+                period_ns: range.period_ns(),
                 count: user + in_faults + kernel,
                 user,
                 in_faults,
-                lost: self.lost_samples(),
-                without_callers: self.cut_samples().0,
+                lost: range.lost_samples(),
+                without_callers: range.cut_samples().0,
             },
-            sites: self.sites().map(|sites| sites.into_iter().take(limit).collect()),
-            faulting_lines: self.faulting_lines(limit),
+            sites: range.sites().map(|sites| sites.into_iter().take(limit).collect()),
+            faulting_lines: range.faulting_lines(limit),
             functions: overhead.functions(sort, limit),
             lines: overhead.lines(limit),
             fault_kernel_functions: overhead.kernel_functions(Mode::Fault, limit),
             other_kernel_functions: overhead.kernel_functions(Mode::Kernel, limit),
             faults_by_phase: overhead.fault_phases().into_iter().map(fault_phase).collect(),
-            faults_by_mapping: dropped_events.map(|_| self.totals(is_fault, limit)),
-            slowest_faults: dropped_events.map(|_| self.slowest(is_fault, limit.min(KEPT_FAULTS))),
-            calls_by_mapping: dropped_events.map(|_| self.totals(|kind| !is_fault(kind) && !is_stall(kind), limit)),
-            slowest_stalls: dropped_events.map(|_| self.slowest(is_stall, limit.min(KEPT_FAULTS / 2))),
+            faults_by_mapping: dropped_events.map(|_| totals(range, is_fault, limit)),
+            slowest_faults: dropped_events.map(|_| slowest(range, is_fault, limit.min(KEPT_FAULTS))),
+            calls_by_mapping: dropped_events.map(|_| totals(range, |kind| !is_fault(kind) && !is_stall(kind), limit)),
+            slowest_stalls: dropped_events.map(|_| slowest(range, is_stall, limit.min(KEPT_FAULTS / 2))),
             rules: overhead.rules(limit),
         }
     }
 
-    fn totals(&self, wanted: impl Fn(EventKind) -> bool, limit: usize) -> Vec<EventTotal> {
-        let mut sums = BTreeMap::new();
-        for part in self.slices.iter().flat_map(|slice| &slice.totals).filter(|part| wanted(part.kind)) {
-            let sum =
-                sums.entry((part.kind, &part.mapping)).or_insert_with(|| EventTotal::new(part.kind, &part.mapping));
-            sum.add(part.count, part.ns, part.max_ns, part.bytes);
-        }
-        let mut totals: Vec<_> = sums.into_values().collect();
-        totals.sort_by_key(|total| Reverse(total.ns));
-        totals.truncate(limit);
-        totals
+    /// The run's wall time, or the range's.
+    pub fn wall_ns(&self) -> Option<u64> {
+        self.result.wall_ns()
     }
 
-    fn slowest(&self, wanted: impl Fn(EventKind) -> bool, limit: usize) -> Vec<&KeptEvent> {
-        let mut events: Vec<_> = self.slices.iter().flat_map(|slice| &slice.slowest).collect();
-        events.retain(|kept| wanted(kept.event.kind));
-        events.sort_by_key(|kept| Reverse(kept.event.duration_ns));
-        events.truncate(limit);
-        events
+    /// The most that was resident, if this is all of the run.
+    pub fn peak_resident_bytes(&self) -> Option<u64> {
+        self.result.peak_resident_bytes()
     }
+}
+
+fn totals(range: &TimeRange<'_>, wanted: impl Fn(EventKind) -> bool, limit: usize) -> Vec<EventTotal> {
+    let mut sums = BTreeMap::new();
+    for part in range.slices.iter().flat_map(|slice| &slice.totals).filter(|part| wanted(part.kind)) {
+        let sum = sums.entry((part.kind, &part.mapping)).or_insert_with(|| EventTotal::new(part.kind, &part.mapping));
+        sum.add(part.count, part.ns, part.max_ns, part.bytes);
+    }
+    let mut totals: Vec<_> = sums.into_values().collect();
+    totals.sort_by_key(|total| Reverse(total.ns));
+    totals.truncate(limit);
+    totals
+}
+
+fn slowest<'a>(range: &TimeRange<'a>, wanted: impl Fn(EventKind) -> bool, limit: usize) -> Vec<&'a KeptEvent> {
+    let mut events: Vec<_> = range.slices.iter().flat_map(|slice| &slice.slowest).collect();
+    events.retain(|kept| wanted(kept.event.kind));
+    events.sort_by_key(|kept| Reverse(kept.event.duration_ns));
+    events.truncate(limit);
+    events
 }

@@ -3,18 +3,17 @@
 use faultline_account::text::{bytes, count, duration};
 
 use super::layout::section;
-use super::model::FaultCost;
-use super::names::last_names;
 use super::report::Report;
-use super::sites::{CodePlace, Site};
 use crate::document::Block;
+use faultline_account::names::last_names;
+use faultline_recording::Site;
+use faultline_recording::model::FaultCost;
 
 /// A site or line with less than this part of the costliest one's time is left to the JSON.
 const LEAST_PART: u64 = 200;
 /// The same for a line under its site.
 const LEAST_LINE_PART: u64 = 20;
 const LINES_PER_ARENA: usize = 3;
-const PLACE_WIDTH: usize = 40;
 
 impl Report<'_> {
     pub(super) fn site_blocks(&self) -> Vec<Block> {
@@ -84,30 +83,4 @@ fn site_rows(site: &Site, most: FaultCost) -> Vec<[String; 6]> {
 fn cost_cells(cost: FaultCost) -> [String; 3] {
     let repeat = 100.0 * cost.repeat_faults as f64 / cost.faults.max(1) as f64;
     [count(cost.faults), format!("{repeat:.0}%"), duration(cost.fault_ns)]
-}
-
-impl CodePlace {
-    /// `function file:line`, or where there is no file, the function and the callers that fit.
-    pub fn text(&self) -> String {
-        let mut text = last_names(&self.function);
-        match (self.file.as_ref().and_then(|path| path.rsplit('/').next()), self.line) {
-            (Some(file), Some(line)) => format!("{text} {file}:{line}"),
-            (Some(file), None) => format!("{text} {file}"),
-            _ => {
-                for (index, caller) in self.callers.iter().map(|caller| last_names(caller)).enumerate() {
-                    // Code without a name is known only by its caller.
-                    let is_needed = index == 0 && self.function.starts_with('[');
-                    if text.chars().count() + caller.len() > PLACE_WIDTH && !is_needed {
-                        break;
-                    }
-                    text = format!("{text} ← {caller}");
-                }
-                text
-            }
-        }
-    }
-
-    fn with_callee(&self) -> String {
-        self.text() + &self.through.as_ref().map(|name| format!(" (in {})", last_names(name))).unwrap_or_default()
-    }
 }

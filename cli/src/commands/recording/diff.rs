@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use faultline_compare::{Gate, Measure};
-use faultline_report::recording::Difference;
+use faultline_recording::Recording;
+use faultline_report::recording::{Difference, Report, Sort};
 
 use super::read;
 use crate::gate::GateArgs;
@@ -51,8 +52,8 @@ impl Args {
             ensure!(a.is_whole() && b.is_whole(), "--fail-above needs two recordings of whole runs");
             let mut excesses = Vec::new();
             for measure in measures {
-                let before = a.figure(measure).with_context(|| format!("{a_name} does not hold its {measure}"))?;
-                let after = b.figure(measure).with_context(|| format!("{b_name} does not hold its {measure}"))?;
+                let before = figure(&a, measure).with_context(|| format!("{a_name} does not hold its {measure}"))?;
+                let after = figure(&b, measure).with_context(|| format!("{b_name} does not hold its {measure}"))?;
                 let growth = 100.0 * (after as f64 - before as f64) / before.max(1) as f64;
                 let row = difference.largest_growth().filter(|_| matches!(measure, Measure::Wall | Measure::Cpu));
                 let row = row.map(|row| format!("; {row} grew most")).unwrap_or_default();
@@ -68,5 +69,16 @@ impl Args {
             ensure!(excesses.is_empty(), excesses.join("\n"));
         }
         printed.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// The whole run's figure for `measure`, if it was measured.
+fn figure(recording: &Recording, measure: Measure) -> Option<u64> {
+    let all = recording.all();
+    match measure {
+        Measure::Wall => Report::of(&all, Sort::Own, 0).wall_ns(),
+        Measure::Cpu => all.measurement.witness.cpu_ns,
+        Measure::Faults => all.measurement.faults.rusage_count.or(all.measurement.faults.count),
+        Measure::Memory => Report::of(&all, Sort::Own, 0).peak_resident_bytes(),
     }
 }

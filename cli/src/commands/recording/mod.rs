@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use faultline_report::recording::{ReadError, Recording};
+use faultline_recording::{ReadError, Recording};
 
 use crate::output::Usage;
 

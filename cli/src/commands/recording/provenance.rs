@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::time::SystemTime;
 
-use faultline_report::recording::{Provenance, TraceIdentity};
+use faultline_recording::{Provenance, TraceIdentity};
 use serde_json::{Map, Value};
 
 use crate::machine;

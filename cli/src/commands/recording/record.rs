@@ -9,8 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use faultline_account::Event;
 use faultline_account::text::{bytes, duration, known, shell_word};
-use faultline_report::live::Stat;
-use faultline_report::recording::{Ending, Provenance, Recorder};
+use faultline_recording::{Ending, Provenance, Recorder};
 
 use super::{DEFAULT_FILE, keep_off_terminal, provenance};
 use crate::destination::Destination;
@@ -131,9 +130,8 @@ impl Args {
             batch.map(|(events, dropped)| recorder.events(&events, dropped))?;
         }
         let measurement = ended.stat.measurement.clone().context("the run ended before anything was measured")?;
-        let result = Stat { measurement: None, ..ended.stat.clone() };
         recorder
-            .finish(Ending { measurement, result, shortfall: ended.shortfall.clone() })
+            .finish(Ending { measurement, result: ended.stat.result(), shortfall: ended.shortfall.clone() })
             .with_context(|| self.cannot_write())?;
         Ok(ended)
     }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use faultline_report::recording::{Export, Sort};
+use faultline_report::recording::{Export, Report, Sort, page};
 
 use super::{DEFAULT_FILE, keep_off_terminal, read};
 use crate::output::{self, Usage};
@@ -73,11 +73,12 @@ impl Args {
         if let Some((_, rules)) = rules {
             recording.apply(&rules.with_own(&faultline_job::OWN_RULES));
         }
-        let window = recording.window(range_ns)?;
+        let range = recording.range(range_ns)?;
         let limit = if self.limit == 0 { usize::MAX } else { self.limit };
 
         if let Some(path) = &self.first_rules {
-            let rules = window.report(self.sort, usize::MAX).first_rules().context("no hot function lacks a rule")?;
+            let rules =
+                Report::of(&range, self.sort, usize::MAX).first_rules().context("no hot function lacks a rule")?;
             return output::write_file(path, |out| Ok(out.write_all(rules.as_bytes())?)).map(|()| ExitCode::SUCCESS);
         }
         if let Some(format) = self.export {
@@ -85,15 +86,15 @@ impl Args {
             if format == Export::Pprof {
                 keep_off_terminal(&path)?;
             }
-            output::write_file(&path, |out| Ok(window.export(format, out)?))?;
+            output::write_file(&path, |out| Ok(format.write(&range, out)?))?;
         } else if let Some(path) = &self.html {
-            output::write_file(path, |out| Ok(out.write_all(window.html(self.sort, limit)?.as_bytes())?))?;
+            output::write_file(path, |out| Ok(out.write_all(page(&range, self.sort, limit)?.as_bytes())?))?;
         }
         if self.json {
-            output::print_json(&window.report(self.sort, limit))?;
+            output::print_json(&Report::of(&range, self.sort, limit))?;
         } else if self.export.is_none() && self.html.is_none() {
             // The text says for itself whether it is partial.
-            output::print(window.report(self.sort, limit).text(output::colour()))?;
+            output::print(Report::of(&range, self.sort, limit).text(output::colour()))?;
             return Ok(ExitCode::SUCCESS);
         }
         if let Some(shortfall) = recording.shortfall() {

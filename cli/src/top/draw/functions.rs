@@ -1,7 +1,7 @@
 //! The hottest functions.
 
+use faultline_account::names::short_name;
 use faultline_account::text::printable;
-use faultline_report::recording::short_name;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;

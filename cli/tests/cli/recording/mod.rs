@@ -14,8 +14,8 @@ use serde_json::Value;
 use crate::common::{Scratch, eventually, succeeded};
 use crate::daemon::harness::Daemon;
 
-/// The recording of version 1 that the report crate keeps. Its names hold markup.
-pub(crate) const VERSION_1: &[u8] = include_bytes!("../../../report/src/recording/tests/version1.rec");
+/// The recording of version 1 that the recording crate keeps. Its names hold markup.
+pub(crate) const VERSION_1: &[u8] = include_bytes!("../../../../ebpf/recording/tests/version1.rec");
 
 /// The entry of `list` whose `key` is text that holds `part`.
 #[track_caller]

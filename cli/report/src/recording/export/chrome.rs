@@ -9,9 +9,9 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use crate::recording::flame::Flame;
-use crate::recording::model::{KeptEvent, SampleCount, Slice};
-use crate::recording::window::{Step, Window};
 use faultline_account::EventKind;
+use faultline_recording::model::{KeptEvent, SampleCount, Slice};
+use faultline_recording::{SliceDelta, TimeRange};
 
 /// Viewers group tracks by process, so each kind of track poses as one.
 const ACCOUNT: u32 = 1;
@@ -28,7 +28,7 @@ struct Writer<'a> {
     threads: BTreeSet<(u32, u32)>,
 }
 
-pub(super) fn write(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(range: &TimeRange<'_>, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(br#"{"displayTimeUnit":"ms","traceEvents":["#)?;
     let mut writer = Writer { out, separator: "\n", threads: BTreeSet::new() };
     let titles = [
@@ -41,13 +41,13 @@ pub(super) fn write(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> 
             &json!({"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "ts": 0, "args": {"name": name}}),
         )?;
     }
-    for step in window.steps() {
-        writer.counters(window, &step)?;
-        writer.stacks(window, &step)?;
+    for step in range.deltas() {
+        writer.counters(range, &step)?;
+        writer.stacks(range, &step)?;
         writer.slowest(step.slice)?;
     }
     for (pid, tid) in std::mem::take(&mut writer.threads) {
-        let thread = window.measurement.threads.iter().find(|thread| thread.tid == tid);
+        let thread = range.measurement.threads.iter().find(|thread| thread.tid == tid);
         let name =
             thread.map_or(if tid == SEVERAL_THREADS { "several threads" } else { "thread" }, |thread| &thread.name);
         writer.event(
@@ -62,9 +62,9 @@ impl Writer<'_> {
         write!(self.out, "{}{event}", std::mem::replace(&mut self.separator, ",\n"))
     }
 
-    fn counters(&mut self, window: &Window<'_>, step: &Step<'_>) -> io::Result<()> {
+    fn counters(&mut self, range: &TimeRange<'_>, step: &SliceDelta<'_>) -> io::Result<()> {
         let seconds = (step.range_ns.end - step.range_ns.start).max(1) as f64 / 1e9;
-        let rows = window.measurement.account.measured().filter(|&(_, ns)| ns > 0);
+        let rows = range.measurement.account.measured().filter(|&(_, ns)| ns > 0);
         let rows = rows.map(|(row, _)| (row.key(), step.account.get(row).map(|ns| ns as f64 / 1e7 / seconds)));
         let rate = |count: Option<u64>| count.map(|count| count as f64 / seconds);
         let counters = [
@@ -83,15 +83,15 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn stacks(&mut self, window: &Window<'_>, step: &Step<'_>) -> io::Result<()> {
+    fn stacks(&mut self, range: &TimeRange<'_>, step: &SliceDelta<'_>) -> io::Result<()> {
         let mut threads = BTreeMap::<u32, Vec<_>>::new();
         for &SampleCount(tid, stack, count) in &step.slice.samples {
-            let stack = &window.recording.tables.stacks[stack as usize];
+            let stack = range.recording.stack(stack);
             threads.entry(if tid == 0 { SEVERAL_THREADS } else { tid }).or_default().push((stack, count.into()));
         }
         for (tid, stacks) in threads {
             self.threads.insert((STACKS, tid));
-            let flame = Flame::of(window.recording, &stacks, LEAST_SHARE);
+            let flame = Flame::of(range.recording, &stacks, LEAST_SHARE);
             let room_ns = (step.range_ns.end - step.range_ns.start) as f64;
             let sample_ns = (step.slice.period_ns as f64).min(room_ns / flame.samples.max(1) as f64);
             // Whole microseconds, so that no rounding makes a frame reach past its caller.

@@ -1,4 +1,4 @@
-//! A window in the formats of the usual viewers.
+//! A range in the formats of the usual viewers.
 
 mod chrome;
 mod pprof;
@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::str::FromStr;
 
-use super::window::Window;
 use faultline_account::text::printable;
+use faultline_recording::TimeRange;
 
 /// A format that other tools read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,21 +34,21 @@ impl FromStr for Export {
     }
 }
 
-impl Window<'_> {
-    /// Writes this window to `out` in `format`.
-    pub fn export(&self, format: Export, out: &mut dyn Write) -> io::Result<()> {
-        match format {
-            Export::Pprof => pprof::write(self, out),
-            Export::Folded => write_folded(self, out),
-            Export::Chrome => chrome::write(self, out),
+impl Export {
+    /// Writes `range` to `out` in this format.
+    pub fn write(self, range: &TimeRange<'_>, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Export::Pprof => pprof::write(range, out),
+            Export::Folded => write_folded(range, out),
+            Export::Chrome => chrome::write(range, out),
         }
     }
 }
 
 /// Outermost frame first. The suffixes are those by which flame graph tools colour inlined and kernel frames.
-fn write_folded(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> {
+fn write_folded(range: &TimeRange<'_>, out: &mut dyn Write) -> io::Result<()> {
     let mut lines = BTreeMap::<String, u64>::new();
-    for (stack, samples) in window.stacks() {
+    for (stack, samples) in range.stacks() {
         let name = |frame: &faultline_account::Frame| {
             let suffix = if frame.kernel {
                 "_[k]"
@@ -60,7 +60,7 @@ fn write_folded(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> {
             // The format has no escapes, and Rust's `[u8; 8]` holds its separator.
             printable(&frame.function).replace(';', ",") + suffix
         };
-        let mut names: Vec<String> = window.recording.frames(stack).map(name).collect();
+        let mut names: Vec<String> = range.recording.frames(stack).map(name).collect();
         names.reverse();
         *lines.entry(names.join(";")).or_default() += samples;
     }

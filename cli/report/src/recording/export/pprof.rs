@@ -8,9 +8,9 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use crate::recording::model::FaultSum;
-use crate::recording::window::Window;
 use faultline_account::Mode;
+use faultline_recording::TimeRange;
+use faultline_recording::model::FaultSum;
 
 // The schema's integers are `int64` and `uint64`, which encode alike when they are not negative. Strings are indexes
 // into `string_table`, and ids count from 1.
@@ -135,9 +135,9 @@ const SITE_TYPES: [(&str, &str); 4] =
     [("faults", "count"), ("repeat_faults", "count"), ("fault_time", "nanoseconds"), ("mapped", "bytes")];
 
 /// By the stack that asked for the memory.
-fn site_values(window: &Window<'_>) -> BTreeMap<u32, [u64; SITE_TYPES.len()]> {
+fn site_values(range: &TimeRange<'_>) -> BTreeMap<u32, [u64; SITE_TYPES.len()]> {
     let mut values = BTreeMap::<_, [u64; _]>::new();
-    for sums in window.site_sums() {
+    for sums in range.site_sums() {
         let faults = sums.faults.iter().filter_map(|FaultSum { origin, cost, .. }| {
             Some((origin.stack()?, [cost.faults, cost.repeat_faults, cost.fault_ns, 0]))
         });
@@ -149,21 +149,21 @@ fn site_values(window: &Window<'_>) -> BTreeMap<u32, [u64; SITE_TYPES.len()]> {
     values
 }
 
-pub(super) fn write(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(range: &TimeRange<'_>, out: &mut dyn Write) -> io::Result<()> {
     let (mut strings, mut mappings, mut functions, mut locations) =
         (Numbered::new(), Numbered::new(), Numbered::new(), Numbered::new());
     let mut string = |text| if str::is_empty(text) { 0 } else { strings.id(text) };
-    let period = window.period_ns();
+    let period = range.period_ns();
     let cpu = ValueType { kind: string("cpu"), unit: string("nanoseconds") };
     let mut sample_type = vec![ValueType { kind: string("samples"), unit: string("count") }, cpu];
-    let (stacks, sites) = (window.stacks(), site_values(window));
+    let (stacks, sites) = (range.stacks(), site_values(range));
     if !sites.is_empty() {
         sample_type.extend(SITE_TYPES.map(|(kind, unit)| ValueType { kind: string(kind), unit: string(unit) }));
     }
 
     // pprof takes the first mapping for the program. Its entry point is the outermost frame of the main thread; for
     // other threads the nearest guess is the outermost frame that has a source file.
-    let outermost = |stack| window.recording.frames(stack).filter(|frame| frame.file.is_some()).last();
+    let outermost = |stack| range.recording.frames(stack).filter(|frame| frame.file.is_some()).last();
     if let Some(frame) = stacks.iter().find_map(|&(stack, _)| outermost(stack)) {
         mappings.id(string(&frame.binary));
     }
@@ -171,12 +171,12 @@ pub(super) fn write(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> 
     let mut sample = Vec::new();
     let sampled = stacks.into_iter().map(|(stack, count)| (stack, None, vec![count, count.saturating_mul(period)]));
     let sites = sites.into_iter().map(|(stack, values)| {
-        let stack = &window.recording.tables.stacks[stack as usize];
+        let stack = range.recording.stack(stack);
         (stack, Some(stack.site.map_or(0, |site| site.depth as usize)), [&[0, 0], &values[..]].concat())
     });
     for (stack, site_depth, mut value) in sampled.chain(sites) {
         value.resize(sample_type.len(), 0);
-        let frames: Vec<_> = window.recording.frames(stack).skip(site_depth.unwrap_or(0)).collect();
+        let frames: Vec<_> = range.recording.frames(stack).skip(site_depth.unwrap_or(0)).collect();
         let mut location_id = Vec::new();
         for emitted in frames.split_inclusive(|frame| !frame.inlined) {
             let mut lines = Vec::new();
@@ -212,7 +212,7 @@ pub(super) fn write(window: &Window<'_>, out: &mut dyn Write) -> io::Result<()> 
         location: locations.in_order().map(|((mapping_id, line), id)| Location { id, mapping_id, line }).collect(),
         function: functions.in_order().map(|((name, filename), id)| Function { id, name, filename }).collect(),
         string_table: std::iter::once("").chain(strings.in_order().map(|(text, _)| text)).map(String::from).collect(),
-        duration_nanos: window.measurement.span_ns,
+        duration_nanos: range.measurement.span_ns,
         period_type: Some(cpu),
         period,
         default_sample_type: cpu.kind,

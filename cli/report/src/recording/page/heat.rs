@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::recording::model::HeatCell;
-use crate::recording::window::Window;
 use faultline_account::Region;
+use faultline_recording::TimeRange;
+use faultline_recording::model::HeatCell;
 
 const MOST_COLUMNS: u64 = 200;
 /// Shared among the bands.
@@ -49,10 +49,10 @@ struct Cell {
 }
 
 impl HeatMap {
-    pub(super) fn of(window: &Window<'_>) -> Option<Self> {
+    pub(super) fn of(range: &TimeRange<'_>) -> Option<Self> {
         let scaled = |index: u64, bits: u32| index << bits..(index << bits).saturating_add(1 << bits);
         let mut cells = Vec::new();
-        for step in window.steps() {
+        for step in range.deltas() {
             let heat = &step.slice.heat;
             for &HeatCell(region, address, time, faults) in &heat.cells {
                 // A cell that straddles two slices is stored in both, each with its own faults.
@@ -68,8 +68,8 @@ impl HeatMap {
             }
         }
         cells.sort_by_key(|cell| (cell.region, cell.addresses.start));
-        let finest_ns = window.slices.iter().map(|slice| 1u64 << slice.heat.time_bits).min()?;
-        let columns = (window.measurement.span_ns / finest_ns).clamp(1, MOST_COLUMNS) as usize;
+        let finest_ns = range.slices.iter().map(|slice| 1u64 << slice.heat.time_bits).min()?;
+        let columns = (range.measurement.span_ns / finest_ns).clamp(1, MOST_COLUMNS) as usize;
 
         let mut groups = groups(&cells);
         groups.sort_by_key(|group| Reverse(faults(group)));
@@ -79,7 +79,7 @@ impl HeatMap {
         let all: f64 = groups.iter().copied().map(weight).sum();
         let band = |group: &&[Cell]| {
             let height = ((ROWS * weight(group) / all) as usize).max(LEAST_ROWS);
-            Band::of(group, height, columns, &window.range_ns)
+            Band::of(group, height, columns, &range.range_ns)
         };
         (!groups.is_empty()).then(|| Self { columns, bands: groups.iter().map(band).collect(), left_out })
     }

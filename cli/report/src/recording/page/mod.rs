@@ -1,4 +1,4 @@
-//! A window as one self-contained page.
+//! A range as one self-contained page.
 //!
 //! The account and the tables are plain HTML. The pictures are drawn by scripts from data in the page; they put names
 //! into the document only as text.
@@ -11,15 +11,15 @@ use std::fmt::Write;
 use serde_json::{Value, json};
 
 use super::flame::Flame;
-use super::names::short_name;
 use super::overhead::Sort;
 use super::report::Report;
-use super::window::Window;
 use crate::account::Work;
 use crate::document::{self, Block};
 use crate::html::{self, escape};
+use faultline_account::names::short_name;
 use faultline_account::text::{bytes, count, duration, known, printable, quantity};
 use faultline_account::{Measurement, Row, VirtualClock};
+use faultline_recording::TimeRange;
 
 const STYLE: &str = include_str!("page.css");
 const PICTURES: &str = include_str!("pictures.html");
@@ -28,52 +28,50 @@ const SCRIPTS: [&str; 4] =
 /// Narrower bars would need a zoom of 5,000 times to be seen.
 const LEAST_FLAME_SHARE: f64 = 0.0002;
 
-impl Window<'_> {
-    /// The page, with up to `limit` rows in each table.
-    pub fn html(&self, sort: Sort, limit: usize) -> serde_json::Result<String> {
-        let report = self.report(sort, limit);
-        let provenance = &self.recording.provenance;
-        let mut lead = vec![Block::Paragraph(format!("{} · {}", provenance.started, provenance.machine))];
-        lead.extend(report.scope().map(Block::Verdict));
-        let (mut summary, beside): (Vec<_>, Vec<_>) = report.with_account(false, |account| {
-            let titled =
-                |(title, blocks): (&str, Vec<Block>)| std::iter::once(Block::Heading(title.into())).chain(blocks);
-            (account.findings().into_iter().map(Block::Verdict).collect(), account.tables().flat_map(titled).collect())
-        });
-        summary.extend(report.site_advice().map(Block::Verdict));
-        summary.push(Block::Heading("Where the time went".to_owned()));
-        let caveats = (!self.measurement.caveats.is_empty()).then(|| Block::Notes(self.measurement.caveats.clone()));
-        let tables = [report.code_blocks(), report.fault_blocks(), report.rule_blocks(), report.provenance_blocks()];
-        let body = [
-            format!("<style>\n{STYLE}</style>"),
-            document::html(&lead),
-            tiles(&report),
-            document::html(&summary),
-            account(&self.measurement),
-            document::html(caveats.as_slice()),
-            format!("<div class=\"sites\">{}</div>", document::html(&report.site_blocks())),
-            document::html(&beside),
-            PICTURES.to_owned(),
-            format!("<div class=\"tables\">{}</div>", tables.map(|blocks| document::html(&blocks)).concat()),
-            html::data("data", &self.picture_data())?,
-        ];
-        Ok(html::page(&provenance.subject.join(" "), &body.join("\n"), &SCRIPTS.concat()))
-    }
+/// The page, with up to `limit` rows in each table.
+pub fn page(range: &TimeRange<'_>, sort: Sort, limit: usize) -> serde_json::Result<String> {
+    let report = Report::of(range, sort, limit);
+    let provenance = &range.recording.provenance;
+    let mut lead = vec![Block::Paragraph(format!("{} · {}", provenance.started, provenance.machine))];
+    lead.extend(report.scope().map(Block::Verdict));
+    let (mut summary, beside): (Vec<_>, Vec<_>) = report.with_account(false, |account| {
+        let titled = |(title, blocks): (&str, Vec<Block>)| std::iter::once(Block::Heading(title.into())).chain(blocks);
+        (account.findings().into_iter().map(Block::Verdict).collect(), account.tables().flat_map(titled).collect())
+    });
+    summary.extend(report.site_advice().map(Block::Verdict));
+    summary.push(Block::Heading("Where the time went".to_owned()));
+    let caveats = (!range.measurement.caveats.is_empty()).then(|| Block::Notes(range.measurement.caveats.clone()));
+    let tables = [report.code_blocks(), report.fault_blocks(), report.rule_blocks(), report.provenance_blocks()];
+    let body = [
+        format!("<style>\n{STYLE}</style>"),
+        document::html(&lead),
+        tiles(&report),
+        document::html(&summary),
+        account(&range.measurement),
+        document::html(caveats.as_slice()),
+        format!("<div class=\"sites\">{}</div>", document::html(&report.site_blocks())),
+        document::html(&beside),
+        PICTURES.to_owned(),
+        format!("<div class=\"tables\">{}</div>", tables.map(|blocks| document::html(&blocks)).concat()),
+        html::data("data", &picture_data(range))?,
+    ];
+    Ok(html::page(&provenance.subject.join(" "), &body.join("\n"), &SCRIPTS.concat()))
+}
 
-    fn picture_data(&self) -> Value {
-        let measurement = &self.measurement;
-        let work = Work::of(measurement);
-        let rows: Vec<_> = coloured_rows(measurement).filter(|(row, _)| work.share(row) > Some(0.0)).collect();
-        let steps = self.steps().map(|step| {
+fn picture_data(range: &TimeRange<'_>) -> Value {
+    let measurement = &range.measurement;
+    let work = Work::of(measurement);
+    let rows: Vec<_> = coloured_rows(measurement).filter(|(row, _)| work.share(row) > Some(0.0)).collect();
+    let steps = range.deltas().map(|step| {
             let ns: Vec<u64> = rows.iter().map(|(row, _)| step.account.get(row).unwrap_or(0)).collect();
             let wall_ns = step.range_ns.end - step.range_ns.start;
             json!({"wall": wall_ns, "virtual": step.virtual_ns, "rows": ns, "faults": step.faults, "accesses": step.accesses})
         });
 
-        let flame = Flame::of(self.recording, &self.stacks(), LEAST_FLAME_SHARE);
-        let mut frames = Vec::new();
-        let mut numbers = HashMap::new();
-        let bars = flame.bars.iter().map(|bar| {
+    let flame = Flame::of(range.recording, &range.stacks(), LEAST_FLAME_SHARE);
+    let mut frames = Vec::new();
+    let mut numbers = HashMap::new();
+    let bars = flame.bars.iter().map(|bar| {
             let frame = bar.frame;
             let number = *numbers.entry((&frame.function, &frame.file, frame.inlined)).or_insert_with(|| {
                 let place = printable(frame.file.as_ref().unwrap_or(&frame.binary));
@@ -83,23 +81,22 @@ impl Window<'_> {
             });
             json!([number, bar.depth, bar.start, bar.samples, bar.phase])
         });
-        let bars: Vec<Value> = bars.collect();
+    let bars: Vec<Value> = bars.collect();
 
-        let faults = &measurement.faults;
-        json!({
-            "startWall": self.range_ns.start,
-            "startVirtual": self.before.and_then(|before| before.measurement.virtual_ns).unwrap_or(0),
-            "virtualName": virtual_name(measurement),
-            "rows": rows.iter().map(|(row, colour)| json!({"name": row.key(), "colour": colour})).collect::<Vec<_>>(),
-            "steps": steps.collect::<Vec<_>>(),
-            "heat": heat::HeatMap::of(self),
-            "hasEvents": self.dropped_events().is_some(),
-            "flame": {"samples": flame.samples, "period": self.period_ns(), "frames": frames, "bars": bars},
-            "latency": faults.histogram.as_ref().map(|histogram| {
-                json!({"buckets": histogram, "marks": {"p50": faults.p50_ns, "p99": faults.p99_ns, "max": faults.max_ns}})
-            }),
-        })
-    }
+    let faults = &measurement.faults;
+    json!({
+        "startWall": range.range_ns.start,
+        "startVirtual": range.before.and_then(|before| before.measurement.virtual_ns).unwrap_or(0),
+        "virtualName": virtual_name(measurement),
+        "rows": rows.iter().map(|(row, colour)| json!({"name": row.key(), "colour": colour})).collect::<Vec<_>>(),
+        "steps": steps.collect::<Vec<_>>(),
+        "heat": heat::HeatMap::of(range),
+        "hasEvents": range.dropped_events().is_some(),
+        "flame": {"samples": flame.samples, "period": range.period_ns(), "frames": frames, "bars": bars},
+        "latency": faults.histogram.as_ref().map(|histogram| {
+            json!({"buckets": histogram, "marks": {"p50": faults.p50_ns, "p99": faults.p99_ns, "max": faults.max_ns}})
+        }),
+    })
 }
 
 fn virtual_name(measurement: &Measurement) -> &'static str {

@@ -7,17 +7,17 @@ mod views;
 
 use serde_json::{Value, json};
 
-use super::{Ending, Provenance, Recorder, Recording, Sort, TraceIdentity};
-use crate::live::Stat;
+use super::{Report, Sort};
 use faultline_account::machine::Machine;
+use faultline_account::outcome::{Outcome, RunResult};
 use faultline_account::{Accuracy, Bucket, Event, EventKind, Measurement, Method, Probes, Region, Row};
 use faultline_account::{Change, Frame, MappingChange, Mode, RuleMatch, Sample, Samples, Stack};
-use faultline_job::outcome::Outcome;
+use faultline_recording::{Ending, Provenance, Recorder, Recording, TraceIdentity};
 
 const MS: u64 = 1_000_000;
 const ORIGIN_NS: u64 = 5000 * MS;
 /// Written by version 1 from [`run`], and never to be written again.
-const VERSION_1: &[u8] = include_bytes!("version1.rec");
+const VERSION_1: &[u8] = include_bytes!("../../../../../ebpf/recording/tests/version1.rec");
 
 fn provenance() -> Provenance {
     Provenance {
@@ -100,7 +100,7 @@ fn fault(wall_ns: u64, address: u64, duration_ns: u64) -> Event {
 
 fn ending(ms: u64) -> Ending {
     let outcome = Outcome { wall_ns: ms * MS, accesses: ms * 1000, ..Outcome::default() };
-    Ending { measurement: measurement(ms), result: Stat { outcome: Some(outcome), ..Stat::default() }, shortfall: None }
+    Ending { measurement: measurement(ms), result: Some(RunResult::Replay(Box::new(outcome))), shortfall: None }
 }
 
 /// A run of `total_ms`, with one slow fault at 25 ms. Samples arrive 20 ms late, as they do from a daemon.
@@ -123,7 +123,7 @@ fn run(total_ms: u64, provenance: Provenance) -> Vec<u8> {
 }
 
 fn report(bytes: &[u8]) -> Value {
-    serde_json::to_value(Recording::read(bytes).unwrap().all().report(Sort::Own, 10)).unwrap()
+    serde_json::to_value(Report::of(&Recording::read(bytes).unwrap().all(), Sort::Own, 10)).unwrap()
 }
 
 #[test]
@@ -154,7 +154,8 @@ fn what_was_planted_is_reported() {
 #[test]
 fn a_time_range_cuts_every_table_alike() {
     let recording = Recording::read(&run(100, provenance())[..]).unwrap();
-    let report = serde_json::to_value(recording.window(35 * MS..60 * MS).unwrap().report(Sort::Total, 10)).unwrap();
+    let report =
+        serde_json::to_value(Report::of(&recording.range(35 * MS..60 * MS).unwrap(), Sort::Total, 10)).unwrap();
     assert_eq!(["from_ns", "to_ns"].map(|key| &report["recording"][key]), [30 * MS, 60 * MS]);
     assert_eq!([&report["wall_ns"], &report["accesses"], &report["account"]["hash"]], [30 * MS, 30_000, 15 * MS]);
     assert_eq!(
@@ -163,7 +164,7 @@ fn a_time_range_cuts_every_table_alike() {
     );
     assert_eq!(report["slowest_faults"][0]["duration_ns"], 2100);
     assert_eq!(report["functions"][1]["function"], "main");
-    assert!(recording.window(100 * MS..200 * MS).is_err());
+    assert!(recording.range(100 * MS..200 * MS).is_err());
 }
 
 #[test]
@@ -196,7 +197,7 @@ fn an_hour_takes_about_two_thousand_slices() {
         recorder.measure(&now, None).unwrap();
     }
     let bytes = recorder.finish(Ending { measurement: now, ..Ending::default() }).unwrap();
-    assert!((1800..2200).contains(&Recording::read(&bytes[..]).unwrap().slices.len()));
+    assert!((1800..2200).contains(&Recording::read(&bytes[..]).unwrap().all().slices.len()));
 }
 
 #[test]
@@ -214,7 +215,7 @@ fn a_crowded_slice_is_bounded_and_loses_no_count() {
     let bytes = recorder.finish(ending(10)).unwrap();
 
     let recording = Recording::read(&bytes[..]).unwrap();
-    let slice = &recording.slices[0];
+    let slice = &recording.all().slices[0];
     assert!(slice.samples.len() <= 2049 && slice.heat.cells.len() <= 512 && slice.slowest.len() == 20);
     assert_eq!(slice.heat.cells.iter().map(|cell| cell.3).sum::<u32>(), 50_000);
     let report = report(&bytes);

@@ -9,7 +9,7 @@ use faultline_account::{
 use serde_json::{Value, json};
 
 use super::{MS, ORIGIN_NS, VERSION_1, ending, fault, frame, measurement, provenance, report};
-use crate::recording::Recorder;
+use faultline_recording::Recorder;
 
 const PAGE: u64 = 4096;
 /// Each has one stack, in which it calls `memset` or `malloc`.

@@ -3,24 +3,25 @@
 use serde_json::{Value, json};
 
 use super::{MS, VERSION_1, provenance, run};
-use crate::recording::{Difference, Export, Recording, Sort};
+use crate::recording::{Difference, Export, Report, Sort, page};
+use faultline_recording::Recording;
 
 fn exported(format: Export) -> String {
     let mut out = Vec::new();
-    Recording::read(VERSION_1).unwrap().all().export(format, &mut out).unwrap();
+    format.write(&Recording::read(VERSION_1).unwrap().all(), &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
 #[test]
 fn the_tables_as_text() {
-    let text = Recording::read(VERSION_1).unwrap().all().report(Sort::Own, 3).text(false);
+    let text = Report::of(&Recording::read(VERSION_1).unwrap().all(), Sort::Own, 3).text(false);
     // What comes before is `stat`'s own text.
     insta::assert_snapshot!(text[text.find("Functions\n").unwrap()..]);
 }
 
 #[test]
 fn names_cannot_open_or_close_an_element() {
-    let page = Recording::read(VERSION_1).unwrap().all().html(Sort::Own, 10).unwrap();
+    let page = page(&Recording::read(VERSION_1).unwrap().all(), Sort::Own, 10).unwrap();
     assert_eq!((page.matches("<script").count(), page.matches("</script").count()), (2, 2));
     assert!(page.contains("step;&lt;/script&gt;") && page.contains("&lt;script&gt;.c:31"));
 }

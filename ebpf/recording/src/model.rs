@@ -1,4 +1,4 @@
-//! What a recording's chunks hold. These types are the stored format: see `docs/recordings.md` before changing one.
+//! What a recording's chunks hold. These types are the stored format: see `docs/reference/recordings.md` before changing one.
 
 use std::fs::File;
 use std::io;
@@ -7,17 +7,20 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::live::Stat;
 use faultline_account::machine::Machine;
+use faultline_account::outcome::RunResult;
 use faultline_account::{Event, EventKind, Group, Measurement, Region, Row};
 use faultline_account::{Frame, Mode, RuleMatch, SiteMatch};
 
 /// One `Start`, any number of `Slice`s and, unless the recorder was killed, one `End`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Chunk {
+pub enum Chunk {
+    /// What was recorded.
     Start(Box<Provenance>),
+    /// A stretch of time, after the table entries that it needs.
     Slice(Box<(Tables, Slice)>),
+    /// How the run ended.
     End(Box<Ending>),
 }
 
@@ -78,9 +81,8 @@ impl TraceIdentity {
 pub struct Ending {
     /// The final measurement, with every thread.
     pub measurement: Measurement,
-    /// What `stat --json` prints, without the measurement.
-    #[serde(deserialize_with = "super::summary::read_stat")]
-    pub result: Stat,
+    /// What was run, and how it ended.
+    pub result: Option<RunResult>,
     /// Why the run is not a whole and successful one: it failed, or was interrupted.
     pub shortfall: Option<String>,
 }
@@ -88,33 +90,41 @@ pub struct Ending {
 /// Entries for the tables that stacks are made of. Each slice appends those that it is the first to use.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Tables {
-    pub(super) frames: Vec<Frame>,
-    pub(super) calls: Vec<Call>,
-    pub(super) stacks: Vec<StoredStack>,
+pub struct Tables {
+    /// Places in the code.
+    pub frames: Vec<Frame>,
+    /// Chains of frames.
+    pub calls: Vec<Call>,
+    /// What samples and sites refer to.
+    pub stacks: Vec<StoredStack>,
     /// Frames that take the place of earlier ones, by number: generated code that was named after it ran.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) renamed: Vec<(u32, Frame)>,
+    pub renamed: Vec<(u32, Frame)>,
 }
 
 /// A frame, and the call that it was called from, which comes earlier in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Call(pub(super) u32, pub(super) Option<u32>);
+pub struct Call(pub u32, pub Option<u32>);
 
+/// A [`faultline_account::Stack`] whose frames are a chain of calls.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct StoredStack {
+pub struct StoredStack {
     /// The innermost call.
-    pub(super) call: u32,
-    pub(super) mode: Mode,
-    pub(super) phase: String,
-    pub(super) rule: Option<RuleMatch>,
+    pub call: u32,
+    /// User or kernel.
+    pub mode: Mode,
+    /// The phase of its user code.
+    pub phase: String,
+    /// The rule that chose the phase.
+    pub rule: Option<RuleMatch>,
+    /// The frame that its faults or calls are charged to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) site: Option<SiteMatch>,
+    pub site: Option<SiteMatch>,
 }
 
 impl StoredStack {
     /// The row of user time that a sample of this stack speaks for, if any.
-    pub(super) fn user_row(&self) -> Option<Row> {
+    pub(crate) fn user_row(&self) -> Option<Row> {
         Some(Row::named(&self.phase)).filter(|row| self.mode == Mode::User && row.group() == Group::User)
     }
 }
@@ -122,48 +132,60 @@ impl StoredStack {
 /// What happened from the end of the slice before to `measurement.span_ns`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Slice {
+pub struct Slice {
     /// Cumulative.
-    pub(super) measurement: Measurement,
+    pub measurement: Measurement,
     /// Cumulative.
-    pub(super) accesses: Option<u64>,
+    pub accesses: Option<u64>,
     /// The CPU time of one sample; 0 if nothing was sampled yet.
-    pub(super) period_ns: u64,
-    pub(super) samples: Vec<SampleCount>,
-    pub(super) lost_samples: u64,
+    pub period_ns: u64,
+    /// How often each thread was seen at each stack.
+    pub samples: Vec<SampleCount>,
+    /// The samples that a full buffer dropped.
+    pub lost_samples: u64,
     /// `None` without probes, when there are no events at all.
-    pub(super) dropped_events: Option<u64>,
-    pub(super) totals: Vec<EventTotal>,
+    pub dropped_events: Option<u64>,
+    /// All events, added up.
+    pub totals: Vec<EventTotal>,
     /// The slowest faults, mapping calls and stalls.
-    pub(super) slowest: Vec<KeptEvent>,
-    pub(super) heat: Heat,
+    pub slowest: Vec<KeptEvent>,
+    /// Faults by address and time.
+    pub heat: Heat,
     /// `None` without probes, and in what release 0.1 recorded.
-    pub(super) sites: Option<SiteSums>,
+    pub sites: Option<SiteSums>,
     /// What limits the stacks, as of this slice.
-    pub(super) remarks: Vec<String>,
+    pub remarks: Vec<String>,
 }
 
 /// Thread (0 for several), stack and count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct SampleCount(pub(super) u32, pub(super) u32, pub(super) u32);
+pub struct SampleCount(pub u32, pub u32, pub u32);
 
 /// The events of one kind in one mapping.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct EventTotal {
-    pub(super) kind: EventKind,
-    pub(super) mapping: String,
-    pub(super) count: u64,
-    pub(super) ns: u64,
-    pub(super) max_ns: u64,
-    pub(super) bytes: u64,
+pub struct EventTotal {
+    /// What happened.
+    pub kind: EventKind,
+    /// The mapping's name, or its region's.
+    pub mapping: String,
+    /// How often.
+    pub count: u64,
+    /// How long they took together.
+    pub ns: u64,
+    /// The longest.
+    pub max_ns: u64,
+    /// The lengths of their ranges together.
+    pub bytes: u64,
 }
 
 impl EventTotal {
-    pub(super) fn new(kind: EventKind, mapping: &str) -> Self {
+    /// With no events yet.
+    pub fn new(kind: EventKind, mapping: &str) -> Self {
         Self { kind, mapping: mapping.to_owned(), count: 0, ns: 0, max_ns: 0, bytes: 0 }
     }
 
-    pub(super) fn add(&mut self, count: u64, ns: u64, max_ns: u64, bytes: u64) {
+    /// Adds `count` events.
+    pub fn add(&mut self, count: u64, ns: u64, max_ns: u64, bytes: u64) {
         self.count = self.count.saturating_add(count);
         self.ns = self.ns.saturating_add(ns);
         self.max_ns = self.max_ns.max(max_ns);
@@ -171,44 +193,53 @@ impl EventTotal {
     }
 }
 
+/// One of the slowest events.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct KeptEvent {
+pub struct KeptEvent {
+    /// As `trace` gives it.
     #[serde(flatten)]
-    pub(super) event: Event,
-    pub(super) mapping: String,
+    pub event: Event,
+    /// The mapping's name, or its region's.
+    pub mapping: String,
 }
 
 /// Faults counted in cells of 2^`time_bits` nanoseconds by 2^`address_bits` bytes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Heat {
-    pub(super) time_bits: u32,
-    pub(super) address_bits: u32,
-    pub(super) cells: Vec<HeatCell>,
+pub struct Heat {
+    /// The logarithm of a cell's length.
+    pub time_bits: u32,
+    /// The logarithm of a cell's height.
+    pub address_bits: u32,
+    /// Those that have faults.
+    pub cells: Vec<HeatCell>,
 }
 
 /// Region, address and time in units of a cell, and the count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct HeatCell(pub(super) Region, pub(super) u64, pub(super) u64, pub(super) u32);
+pub struct HeatCell(pub Region, pub u64, pub u64, pub u32);
 
 /// A slice's faults by who asked for the memory and who touched it. Stacks are given by their numbers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct SiteSums {
-    pub(super) faults: Vec<FaultSum>,
-    pub(super) requests: Vec<RequestSum>,
-    pub(super) releases: Vec<ReleaseSum>,
+pub struct SiteSums {
+    /// Faults, by site and line.
+    pub faults: Vec<FaultSum>,
+    /// What was asked for.
+    pub requests: Vec<RequestSum>,
+    /// What was given back.
+    pub releases: Vec<ReleaseSum>,
     /// The largest ranges that took faults.
-    pub(super) ranges: Vec<SiteRange>,
+    pub ranges: Vec<SiteRange>,
     /// Whether calls came so fast that only some had their stacks taken, which makes the sums estimates.
-    pub(super) is_sampled: bool,
+    pub is_sampled: bool,
     /// `None` if calls were not followed, as in a replay.
-    pub(super) lost_calls: Option<u64>,
+    pub lost_calls: Option<u64>,
 }
 
 impl SiteSums {
     /// Every stack that this names.
-    pub(super) fn stacks(&self) -> impl Iterator<Item = u32> {
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = u32> {
         let faults = self.faults.iter().flat_map(|sum| [sum.origin.stack(), sum.line]);
         let releases = self.releases.iter().flat_map(|sum| [sum.origin.stack(), Some(sum.stack)]);
         let requests = self.requests.iter().map(|sum| sum.stack);
@@ -219,7 +250,8 @@ impl SiteSums {
 /// Who asked for memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Origin {
+pub enum Origin {
+    /// The call with this stack.
     Stack(u32),
     /// A call whose stack was lost.
     NoStack,
@@ -230,7 +262,8 @@ pub(super) enum Origin {
 }
 
 impl Origin {
-    pub(super) fn stack(self) -> Option<u32> {
+    /// The stack, if it is known.
+    pub fn stack(self) -> Option<u32> {
         if let Self::Stack(stack) = self { Some(stack) } else { None }
     }
 }
@@ -247,7 +280,7 @@ pub struct FaultCost {
 }
 
 impl FaultCost {
-    pub(super) fn add(&mut self, other: Self, times: u32) {
+    pub(crate) fn add(&mut self, other: Self, times: u32) {
         let add = |sum: &mut u64, part: u64| *sum = sum.saturating_add(part.saturating_mul(times.into()));
         add(&mut self.faults, other.faults);
         add(&mut self.repeat_faults, other.repeat_faults);
@@ -255,39 +288,57 @@ impl FaultCost {
     }
 }
 
+/// The faults that one line took on one site's memory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct FaultSum {
-    pub(super) origin: Origin,
+pub struct FaultSum {
+    /// Who asked for the memory.
+    pub origin: Origin,
     /// A stack that was sampled at the faults' instruction.
-    pub(super) line: Option<u32>,
+    pub line: Option<u32>,
+    /// The faults.
     #[serde(flatten)]
-    pub(super) cost: FaultCost,
+    pub cost: FaultCost,
 }
 
 /// The calls of one kind by which a stack asked for memory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct RequestSum {
-    pub(super) stack: u32,
-    pub(super) call: EventKind,
-    pub(super) count: u64,
-    pub(super) bytes: u64,
-    pub(super) smallest_bytes: u64,
-    pub(super) largest_bytes: u64,
+pub struct RequestSum {
+    /// Who asked.
+    pub stack: u32,
+    /// By which system call.
+    pub call: EventKind,
+    /// How often.
+    pub count: u64,
+    /// For how much in all.
+    pub bytes: u64,
+    /// The smallest range.
+    pub smallest_bytes: u64,
+    /// The largest.
+    pub largest_bytes: u64,
 }
 
 /// What `stack` gave back of what `origin` had asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct ReleaseSum {
-    pub(super) origin: Origin,
-    pub(super) stack: u32,
-    pub(super) call: EventKind,
-    pub(super) bytes: u64,
+pub struct ReleaseSum {
+    /// Who had asked.
+    pub origin: Origin,
+    /// Who gave back.
+    pub stack: u32,
+    /// By which system call.
+    pub call: EventKind,
+    /// How much.
+    pub bytes: u64,
 }
 
+/// Addresses that one stack asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct SiteRange {
-    pub(super) pid: u32,
-    pub(super) start: u64,
-    pub(super) end: u64,
-    pub(super) stack: u32,
+pub struct SiteRange {
+    /// The process.
+    pub pid: u32,
+    /// The first address.
+    pub start: u64,
+    /// The one after the last.
+    pub end: u64,
+    /// Who asked.
+    pub stack: u32,
 }

@@ -1,10 +1,8 @@
 //! What a replay did and what it took, as far as can be told without probes. These are the keys of `replay --json`.
 
-pub(crate) mod assemble;
-mod hex;
-
-pub use hex::Hex;
 use serde::{Deserialize, Serialize};
+
+use super::Hex;
 
 /// The result of a replay. With several traces, counts, checksums and digests are the wrapping sums of theirs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,7 +41,7 @@ pub struct Outcome {
     /// Whether any store wrote a value that its trace did not give.
     pub values_made_up: bool,
     /// The memory behind the job's mappings at the end, by what they hold.
-    pub mappings: Vec<Mapping>,
+    pub mappings: Vec<PurposeUsage>,
     /// The mapping calls that the job's threads made for guest pages, tables, buffers and files.
     pub mapping_calls: MappingCalls,
     /// Where the written pages were at the end.
@@ -87,7 +85,7 @@ pub struct Cpu {
 
 /// The mappings of one purpose, by `/proc/self/smaps`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mapping {
+pub struct PurposeUsage {
     /// What they hold: `guest`, `table`, `pool` or `snapshot`.
     pub purpose: String,
     /// Their address space.

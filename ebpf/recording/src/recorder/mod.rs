@@ -21,11 +21,11 @@ use stacks::StackTable;
 
 use super::format;
 use super::model::{Chunk, Ending, Provenance, Slice};
-use faultline_account::{Change, Mode, Sample, Samples};
-use faultline_account::{Event, Measurement};
+use faultline_account::outcome::RunResult;
+use faultline_account::{Change, Event, Measurement, Mode, Sample, Samples};
 
-pub(super) use events::KEPT_FAULTS;
-pub(super) use stacks::CUT_CALLERS;
+pub use events::KEPT_FAULTS;
+pub use stacks::CUT_CALLERS;
 
 /// How long a finished slice waits for samples and events that are still on their way.
 const LATENESS_NS: u64 = 400_000_000;
@@ -200,7 +200,7 @@ impl<W: Write> Recorder<W> {
             slice.dropped_events =
                 slice.dropped_events.into_iter().chain(sliver.dropped_events).reduce(u64::saturating_add);
         }
-        self.latest = Some((ending.measurement.clone(), ending.result.accesses()));
+        self.latest = Some((ending.measurement.clone(), ending.result.as_ref().and_then(RunResult::accesses)));
         self.place(u64::MAX);
         self.finish_slice();
         while !self.finished.is_empty() {

@@ -14,7 +14,7 @@ use std::ops::Range;
 use faultline_account::{CallEffect, Change, Event, EventKind, FaultKind, MappingChange, MemoryCall, Region, Sample};
 use rangemap::RangeMap;
 
-use crate::recording::model::{FaultCost, FaultSum, Origin, ReleaseSum, RequestSum, SiteRange, SiteSums};
+use crate::model::{FaultCost, FaultSum, Origin, ReleaseSum, RequestSum, SiteRange, SiteSums};
 
 /// For one process. Further calls are counted as lost.
 const MOST_RANGES: usize = 1 << 18;

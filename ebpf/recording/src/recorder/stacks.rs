@@ -9,8 +9,8 @@ use std::hash::Hash;
 use std::mem;
 
 use super::shortened;
-use crate::recording::model::{Call, SampleCount, StoredStack, Tables};
-use crate::recording::reader::MOST_DEPTH;
+use crate::model::{Call, SampleCount, StoredStack, Tables};
+use crate::reader::MOST_DEPTH;
 use faultline_account::{Frame, Mode, RuleMatch, SiteMatch, Stack};
 
 /// Whole stacks may fill this much. Those of sites may fill twice as much, and short ones three and four times.
@@ -22,7 +22,7 @@ const CUTS: [(usize, usize); 2] = [(4, 3), (1, 4)];
 /// Pairs of thread and stack in a slice.
 const MOST_COUNTS: usize = 2048;
 /// The outermost frame of a stack that was cut.
-pub(in crate::recording) const CUT_CALLERS: &str = "[callers not kept]";
+pub const CUT_CALLERS: &str = "[callers not kept]";
 /// Stands for the stacks of which nothing could be kept but their phase.
 const OTHERS: &str = "[other stacks]";
 

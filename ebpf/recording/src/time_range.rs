@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::layout::percent;
-use super::model::{SampleCount, Slice, StoredStack};
-use super::new_rules::shared;
-use super::reader::Recording;
-use super::recorder::CUT_CALLERS;
-use faultline_account::text::{count, duration};
-use faultline_account::{Account, EventKind, Faults, Group, Measurement, Row, Thread, ThreadRole};
+use crate::model::{SampleCount, Slice, StoredStack};
+use crate::new_rules::shared;
+use crate::reader::Recording;
+use crate::recorder::CUT_CALLERS;
+use faultline_account::outcome::RunResult;
+use faultline_account::text::{count, duration, percent};
+use faultline_account::{Account, EventKind, Faults, Group, MappingPurpose, Measurement, Row, Thread, ThreadRole};
 
 /// A recording that starts later than this after the measurement joined a run that was already being measured.
 const LATE_NS: u64 = 200_000_000;
@@ -22,40 +22,50 @@ pub struct RangeError {
 }
 
 /// Whole slices of a recording, and their account.
-pub struct Window<'a> {
-    pub(super) recording: &'a Recording,
-    pub(super) slices: &'a [Slice],
+pub struct TimeRange<'a> {
+    /// All of the recording.
+    pub recording: &'a Recording,
+    /// Never empty.
+    pub slices: &'a [Slice],
     /// The slice before the first.
-    pub(super) before: Option<&'a Slice>,
-    pub(super) range_ns: Range<u64>,
-    pub(super) measurement: Measurement,
+    pub before: Option<&'a Slice>,
+    /// From the start of measuring.
+    pub range_ns: Range<u64>,
+    /// What was measured in this time.
+    pub measurement: Measurement,
 }
 
 /// A slice, with its own part of the cumulative figures.
-pub(super) struct Step<'a> {
-    pub(super) slice: &'a Slice,
-    pub(super) range_ns: Range<u64>,
-    pub(super) virtual_ns: Option<u64>,
-    pub(super) account: Account,
-    pub(super) faults: Option<u64>,
-    pub(super) accesses: Option<u64>,
+pub struct SliceDelta<'a> {
+    /// As it is stored.
+    pub slice: &'a Slice,
+    /// From the start of measuring.
+    pub range_ns: Range<u64>,
+    /// How far the virtual clock ran.
+    pub virtual_ns: Option<u64>,
+    /// Where its time went.
+    pub account: Account,
+    /// Its page faults.
+    pub faults: Option<u64>,
+    /// What a replay did in it.
+    pub accesses: Option<u64>,
 }
 
 impl Recording {
     /// The whole recording.
-    pub fn all(&self) -> Window<'_> {
-        Window::new(self, 0..self.slices.len())
+    pub fn all(&self) -> TimeRange<'_> {
+        TimeRange::new(self, 0..self.slices.len())
     }
 
     /// The slices that overlap `range_ns`, which counts from the start of measuring.
-    pub fn window(&self, range_ns: Range<u64>) -> Result<Window<'_>, RangeError> {
+    pub fn range(&self, range_ns: Range<u64>) -> Result<TimeRange<'_>, RangeError> {
         let first = self.slices.partition_point(|slice| slice.measurement.span_ns <= range_ns.start);
         let first = if range_ns.start == 0 { 0 } else { first };
         let end = self.slices.partition_point(|slice| slice.measurement.span_ns < range_ns.end) + 1;
         if range_ns.is_empty() || first == self.slices.len() {
             return Err(RangeError { end_ns: self.all().range_ns.end });
         }
-        Ok(Window::new(self, first..end.min(self.slices.len())))
+        Ok(TimeRange::new(self, first..end.min(self.slices.len())))
     }
 
     /// What the recorded threads are for, which decides what the shares are of.
@@ -88,7 +98,7 @@ impl Recording {
     }
 }
 
-impl<'a> Window<'a> {
+impl<'a> TimeRange<'a> {
     fn new(recording: &'a Recording, range: Range<usize>) -> Self {
         let before = range.start.checked_sub(1).map(|index| &recording.slices[index]);
         let last = match &recording.ending {
@@ -132,18 +142,19 @@ impl<'a> Window<'a> {
         }
     }
 
-    pub(super) fn is_all(&self) -> bool {
+    /// Whether this is the whole recording.
+    pub fn is_all(&self) -> bool {
         self.slices.len() == self.recording.slices.len()
     }
 
     /// What happened in each slice.
-    pub(super) fn steps(&self) -> impl Iterator<Item = Step<'a>> {
+    pub fn deltas(&self) -> impl Iterator<Item = SliceDelta<'a>> {
         let befores = std::iter::once(self.before).chain(self.slices.iter().map(Some));
         let recording = self.recording;
         befores.zip(self.slices).map(move |(before, slice)| {
             let now = &slice.measurement;
             let added = before.map_or_else(|| now.clone(), |before| now.since(&before.measurement));
-            Step {
+            SliceDelta {
                 slice,
                 range_ns: now.span_ns - added.span_ns..now.span_ns,
                 virtual_ns: added.virtual_ns,
@@ -154,17 +165,31 @@ impl<'a> Window<'a> {
         })
     }
 
-    pub(super) fn accesses(&self) -> Option<u64> {
+    /// How the run ended, if this is all of it. Large anonymous mappings are named after their sites.
+    pub fn result(&self) -> Option<RunResult> {
+        let mut result = self.recording.ending.as_ref().filter(|_| self.is_all())?.result.clone()?;
+        if let RunResult::Program(program) = &mut result {
+            for mapping in &mut program.mappings {
+                if mapping.purpose == MappingPurpose::Anonymous && mapping.name.is_none() {
+                    mapping.name = self.name_of(mapping);
+                }
+            }
+        }
+        Some(result)
+    }
+
+    /// What a replay did in this time.
+    pub fn accesses(&self) -> Option<u64> {
         self.recording.accesses_between(self.before, self.slices.last()?)
     }
 
     /// The CPU time that one sample stands for.
-    pub(super) fn period_ns(&self) -> u64 {
+    pub fn period_ns(&self) -> u64 {
         self.recording.slices.iter().map(|slice| slice.period_ns).max().unwrap_or(0)
     }
 
     /// Each stack that was sampled, and how often.
-    pub(super) fn stacks(&self) -> Vec<(&'a StoredStack, u64)> {
+    pub fn stacks(&self) -> Vec<(&'a StoredStack, u64)> {
         let mut counts = BTreeMap::<u32, u64>::new();
         for &SampleCount(_, stack, count) in self.slices.iter().flat_map(|slice| &slice.samples) {
             *counts.entry(stack).or_default() += u64::from(count);
@@ -173,16 +198,17 @@ impl<'a> Window<'a> {
     }
 
     /// `None` if there were no probes to give events.
-    pub(super) fn dropped_events(&self) -> Option<u64> {
+    pub fn dropped_events(&self) -> Option<u64> {
         self.slices.iter().filter_map(|slice| slice.dropped_events).reduce(u64::saturating_add)
     }
 
-    pub(super) fn lost_samples(&self) -> u64 {
+    /// The samples that a full buffer dropped.
+    pub fn lost_samples(&self) -> u64 {
         self.slices.iter().fold(0, |sum, slice| sum.saturating_add(slice.lost_samples))
     }
 
     /// The samples whose outer frames the recording had no room for, and all samples.
-    pub(super) fn cut_samples(&self) -> (u64, u64) {
+    pub fn cut_samples(&self) -> (u64, u64) {
         self.stacks().into_iter().fold((0, 0), |(cut, all), (stack, samples)| {
             let is_cut = self.recording.frames(stack).last().is_some_and(|frame| frame.function == CUT_CALLERS);
             (cut + if is_cut { samples } else { 0 }, all + samples)
@@ -190,7 +216,7 @@ impl<'a> Window<'a> {
     }
 
     /// What a reader must know of the stacks and events, beyond the measurement's own caveats.
-    pub(super) fn remarks(&self) -> Vec<String> {
+    pub fn remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
         let joined_ns = self.recording.provenance.started_ns.saturating_sub(self.measurement.origin_ns);
         if self.measurement.origin_ns > 0 && joined_ns > LATE_NS && joined_ns > self.range_ns.start {

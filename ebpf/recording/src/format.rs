@@ -5,10 +5,10 @@
 
 use std::io::{self, Read, Write};
 
-use super::model::Chunk;
+use crate::model::Chunk;
 
 const MAGIC: [u8; 8] = *b"FAULTREC";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// For a chunk, both as stored and unpacked.
 const MOST_CHUNK_BYTES: u64 = 64 << 20;
 /// For all chunks, unpacked.
@@ -45,11 +45,13 @@ pub enum ReadError {
     },
 }
 
-pub(super) fn write_header(out: &mut impl Write) -> io::Result<()> {
+/// Begins a file.
+pub fn write_header(out: &mut impl Write) -> io::Result<()> {
     out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())
 }
 
-pub(super) fn write_chunk(out: &mut impl Write, chunk: &Chunk) -> io::Result<()> {
+/// Appends a chunk, and flushes.
+pub fn write_chunk(out: &mut impl Write, chunk: &Chunk) -> io::Result<()> {
     let json = serde_json::to_vec(chunk)?;
     if json.len() as u64 > MOST_CHUNK_BYTES {
         return Err(io::Error::other("a chunk of the recording would exceed 64 MiB"));
@@ -62,23 +64,26 @@ pub(super) fn write_chunk(out: &mut impl Write, chunk: &Chunk) -> io::Result<()>
     out.flush()
 }
 
-pub(super) struct ChunkReader<R> {
+/// Reads the chunks of a file of any version as today's.
+pub struct ChunkReader<R> {
     input: R,
+    version: u32,
     /// The bytes read so far.
-    pub(super) offset: u64,
+    pub(crate) offset: u64,
     chunk_offset: u64,
     unpacked_bytes: u64,
 }
 
 impl<R: Read> ChunkReader<R> {
-    pub(super) fn open(input: R) -> Result<Self, ReadError> {
-        let mut reader = Self { input, offset: 0, chunk_offset: 0, unpacked_bytes: 0 };
+    /// Reads the header.
+    pub fn open(input: R) -> Result<Self, ReadError> {
+        let mut reader = Self { input, version: VERSION, offset: 0, chunk_offset: 0, unpacked_bytes: 0 };
         let version = match reader.read(12)?.split_first_chunk() {
             Some((&MAGIC, rest)) => rest.try_into().map(u32::from_le_bytes),
             _ => return Err(ReadError::NotARecording),
         };
         match version {
-            Ok(VERSION) => Ok(reader),
+            Ok(version @ 1..=VERSION) => Ok(Self { version, ..reader }),
             Ok(0) => Err(reader.damaged("there is no format version 0")),
             Ok(found) => Err(ReadError::Newer { found }),
             Err(_) => Err(ReadError::Empty { length: reader.offset }),
@@ -86,7 +91,7 @@ impl<R: Read> ChunkReader<R> {
     }
 
     /// `None` at the end of the file, also if that lies inside a chunk.
-    pub(super) fn next(&mut self) -> Result<Option<Chunk>, ReadError> {
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk>, ReadError> {
         self.chunk_offset = self.offset;
         let header = self.read(12)?;
         let [length, checksum, header_checksum] = match header.as_chunks().0 {
@@ -118,19 +123,18 @@ impl<R: Read> ChunkReader<R> {
         if json.len() as u64 > MOST_CHUNK_BYTES || self.unpacked_bytes > MOST_BYTES {
             return Err(self.damaged("it unpacks to more than the limits of 64 MiB a chunk and 1 GiB in all"));
         }
-        serde_json::from_slice(&json)
-            .map(Some)
-            .map_err(|error| self.damaged(format!("a chunk makes no sense: {error}")))
+        let chunk = if self.version == 1 { crate::version1::read_chunk(&json) } else { serde_json::from_slice(&json) };
+        chunk.map(Some).map_err(|error| self.damaged(format!("a chunk makes no sense: {error}")))
     }
 
     /// Fails unless the file ends here.
-    pub(super) fn expect_end(&mut self) -> Result<(), ReadError> {
+    pub(crate) fn expect_end(&mut self) -> Result<(), ReadError> {
         self.chunk_offset = self.offset;
         if self.read(1)?.is_empty() { Ok(()) } else { Err(self.damaged("bytes follow the last chunk")) }
     }
 
     /// An error about the chunk last read.
-    pub(super) fn damaged(&self, problem: impl Into<String>) -> ReadError {
+    pub(crate) fn damaged(&self, problem: impl Into<String>) -> ReadError {
         ReadError::Damaged { offset: self.chunk_offset, problem: problem.into() }
     }
 

@@ -2,21 +2,23 @@
 
 use std::io::Read;
 
-use super::format::{ChunkReader, ReadError};
-use super::model::{Call, Chunk, Ending, Provenance, SampleCount, SiteSums, Slice, StoredStack, Tables};
+use crate::format::{ChunkReader, ReadError};
+use crate::model::{Call, Chunk, Ending, Provenance, SampleCount, SiteSums, Slice, StoredStack, Tables};
 use faultline_account::Frame;
 
 /// The most frames in a stack, inlined ones included.
-pub(super) const MOST_DEPTH: usize = 512;
+pub(crate) const MOST_DEPTH: usize = 512;
 
 /// A recording that has been read.
 #[derive(Debug)]
 pub struct Recording {
-    pub(super) provenance: Provenance,
-    pub(super) tables: Tables,
+    /// What was recorded, how and where.
+    pub provenance: Provenance,
+    pub(crate) tables: Tables,
     /// Never empty, and in order of time.
-    pub(super) slices: Vec<Slice>,
-    pub(super) ending: Option<Ending>,
+    pub(crate) slices: Vec<Slice>,
+    /// `None` if the recording was cut off.
+    pub ending: Option<Ending>,
     /// The damage that reading stopped at.
     damage: Option<String>,
     /// That of each call.
@@ -36,7 +38,7 @@ impl Recording {
 
     fn load(input: impl Read, salvage: bool) -> Result<Self, ReadError> {
         let mut chunks = ChunkReader::open(input)?;
-        let provenance = match chunks.next()? {
+        let provenance = match chunks.next_chunk()? {
             Some(Chunk::Start(provenance)) => *provenance,
             Some(_) => return Err(chunks.damaged("the first chunk is missing")),
             None => return Err(ReadError::Empty { length: chunks.offset }),
@@ -60,7 +62,7 @@ impl Recording {
 
     fn read_slices(&mut self, chunks: &mut ChunkReader<impl Read>) -> Result<(), ReadError> {
         loop {
-            match chunks.next()? {
+            match chunks.next_chunk()? {
                 Some(Chunk::Slice(slice)) => {
                     self.append(slice.0, slice.1).map_err(|problem| chunks.damaged(problem))?
                 }
@@ -120,8 +122,13 @@ impl Recording {
         }
     }
 
+    /// The stack that a slice gives by its number.
+    pub fn stack(&self, number: u32) -> &StoredStack {
+        &self.tables.stacks[number as usize]
+    }
+
     /// The frames that tell a reader something: all but the standard library's inlined helpers, unless one chose the phase.
-    pub(super) fn telling_frames(&self, stack: &StoredStack) -> impl Iterator<Item = &Frame> {
+    pub fn telling_frames(&self, stack: &StoredStack) -> impl Iterator<Item = &Frame> {
         let matched = stack.rule.as_ref().map(|rule| rule.depth as usize);
         let frames = self.frames(stack).enumerate();
         frames
@@ -130,7 +137,7 @@ impl Recording {
     }
 
     /// The frames of `stack`, innermost first.
-    pub(super) fn frames(&self, stack: &StoredStack) -> impl Iterator<Item = &Frame> {
+    pub fn frames(&self, stack: &StoredStack) -> impl Iterator<Item = &Frame> {
         let call = |index: u32| self.tables.calls[index as usize];
         std::iter::successors(Some(call(stack.call)), move |&Call(_, caller)| caller.map(call))
             .map(|Call(frame, _)| &self.tables.frames[frame as usize])

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use crate::outcome::{Cpu, Hex, Mapping, MappingCalls, Outcome, Tier, Tiers};
+use crate::outcome::{Cpu, Hex, MappingCalls, Outcome, PurposeUsage, Tier, Tiers};
 use faultline_mapping::{Thp, smaps};
 use faultline_memory::{PAGE_SIZE, Usage};
 
@@ -66,10 +66,10 @@ fn cpu(name: &str, done: &Done) -> Cpu {
     }
 }
 
-fn by_purpose(usage: &[smaps::Usage]) -> Vec<Mapping> {
+fn by_purpose(usage: &[smaps::Usage]) -> Vec<PurposeUsage> {
     let mut mappings = BTreeMap::new();
     for usage in usage {
-        let empty = || Mapping { purpose: usage.purpose.name().to_owned(), ..Mapping::default() };
+        let empty = || PurposeUsage { purpose: usage.purpose.name().to_owned(), ..PurposeUsage::default() };
         let mapping = mappings.entry(usage.purpose).or_insert_with(empty);
         mapping.size_bytes += usage.size_bytes;
         mapping.resident_bytes += usage.resident_bytes;

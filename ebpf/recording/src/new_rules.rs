@@ -1,18 +1,13 @@
-//! Rules applied to a recording after the fact, and a first rules file drawn from one.
+//! Rules applied to a recording after the fact.
 
 use std::collections::{BTreeMap, HashMap};
 
 use faultline_account::rules::{Matches, Rules};
 use faultline_account::{Account, Accuracy, Group, Measurement, Method, Row, sampling_margin};
 
-use super::model::{Call, SampleCount};
-use super::reader::Recording;
-use super::recorder::CUT_CALLERS;
-use super::report::Report;
-
-/// How many functions a first rules file names at most, and the least part of the samples for one.
-const MOST_OFFERED: usize = 5;
-const LEAST_OFFERED_PART: u64 = 50;
+use crate::model::{Call, SampleCount};
+use crate::reader::Recording;
+use crate::recorder::CUT_CALLERS;
 
 /// User samples by phase.
 type Phases = BTreeMap<Row, u64>;
@@ -84,7 +79,7 @@ fn share_anew(measurement: &mut Measurement, threads: &HashMap<u32, Phases>, rul
 }
 
 /// `account` with `user_ns` for its user time, shared out by `phases`, which hold at least one sample.
-pub(super) fn shared(account: &Account, user_ns: u64, phases: &Phases) -> Account {
+pub(crate) fn shared(account: &Account, user_ns: u64, phases: &Phases) -> Account {
     let (mut left_ns, mut left_samples) = (user_ns, phases.values().sum::<u64>());
     let others = account.measured().filter(|(row, _)| row.group() != Group::User);
     let mut shared: Account = others.map(|(row, ns)| (row.clone(), ns)).collect();
@@ -94,33 +89,4 @@ pub(super) fn shared(account: &Account, user_ns: u64, phases: &Phases) -> Accoun
         shared.add(row.clone(), ns);
     }
     shared
-}
-
-impl Report<'_> {
-    /// A rules file with a phase for each of the hottest functions that no rule matched, if there are any.
-    pub fn first_rules(&self) -> Option<String> {
-        let unmatched = self.rules.iter().find(|used| used.rule.is_none())?;
-        let is_hot = |samples: u64| samples > 1 && samples >= self.samples.user / LEAST_OFFERED_PART;
-        let hot = unmatched.functions.iter().filter(|named| is_hot(named.samples) && named.name != "[unknown]");
-        // A pattern's length is limited, and `*` stands for the rest.
-        let tables = hot.take(MOST_OFFERED).map(|named| {
-            let head = &named.name[..named.name.floor_char_boundary(200)];
-            let pattern = head.replace(char::is_control, "?") + if head == named.name { "" } else { "*" };
-            format!(
-                "[[phase]]\nname = \"{}\"\nfunctions = [{}]\n",
-                phase_name(named.name),
-                serde_json::Value::from(pattern)
-            )
-        });
-        tables.reduce(|file, table| format!("{file}\n{table}"))
-    }
-}
-
-/// A valid name for the phase of `function`: `step` for `emu::Cpu<u8>::step`.
-fn phase_name(function: &str) -> String {
-    let name = super::names::bare_name(function).to_lowercase();
-    let words = name.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let mut name = words.collect::<Vec<_>>().join("_");
-    name.truncate(24);
-    if name.is_empty() || Row::named(&name).group() != Group::User { format!("my_{name}") } else { name }
 }

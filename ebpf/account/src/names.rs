@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 const LONGEST_ARGUMENTS: usize = 24;
 
 /// The last two components of a path, or three where one is a mere `src`.
-pub(super) fn short_path(path: &str) -> &str {
+pub fn short_path(path: &str) -> &str {
     let tail = |components: usize| path.rmatch_indices('/').nth(components - 1).map_or(path, |(at, _)| &path[at + 1..]);
     if tail(2).starts_with("src/") { tail(3) } else { tail(2) }
 }
@@ -26,10 +26,11 @@ pub fn short_name(function: &str) -> String {
 }
 
 /// Short names for the functions of one table. Copies of a generic function keep the arguments that tell them apart.
-pub(super) struct ShortNames<'a>(HashMap<String, BTreeSet<&'a str>>);
+pub struct ShortNames<'a>(HashMap<String, BTreeSet<&'a str>>);
 
 impl<'a> ShortNames<'a> {
-    pub(super) fn of(functions: impl Iterator<Item = &'a str>) -> Self {
+    /// For a table of `functions`.
+    pub fn of(functions: impl Iterator<Item = &'a str>) -> Self {
         let mut alike = HashMap::<_, BTreeSet<_>>::new();
         for function in functions {
             alike.entry(short_name(function)).or_default().insert(function);
@@ -37,20 +38,21 @@ impl<'a> ShortNames<'a> {
         Self(alike)
     }
 
-    pub(super) fn get(&self, function: &str) -> String {
+    /// The name to show for one of them.
+    pub fn get(&self, function: &str) -> String {
         let short = short_name(function);
         if self.0.get(&short).is_some_and(|alike| alike.len() > 1) { function.to_owned() } else { short }
     }
 }
 
 /// The last part of a name, without arguments: `step` of `emu::Cpu::step<u8>::{{closure}}`.
-pub(super) fn bare_name(function: &str) -> &str {
+pub fn bare_name(function: &str) -> &str {
     let last = parts(function).into_iter().rfind(|part| !part.starts_with(['{', '<'])).unwrap_or(function);
     last.split(['<', '(']).next().unwrap_or(last)
 }
 
 /// The end of a name, where several must fit on a line: `Table::find` of `a::b::Table::find`.
-pub(super) fn last_names(function: &str) -> String {
+pub fn last_names(function: &str) -> String {
     // Python's extension modules have the platform in their file names.
     if let Some((module, _)) = function.split_once(".cpython-") {
         return format!("{module}…]");

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::mem;
 
-use crate::recording::model::{EventTotal, Heat, HeatCell, KeptEvent};
+use crate::model::{EventTotal, Heat, HeatCell, KeptEvent};
 use faultline_account::{Event, EventKind, Region};
 
 /// The slowest faults that a slice keeps, and so how many of a run's slowest are certain to be known.
-pub(in crate::recording) const KEPT_FAULTS: usize = 20;
+pub const KEPT_FAULTS: usize = 20;
 const KEPT_OTHERS: usize = 10;
 const MOST_TOTALS: usize = 32;
 const MOST_CELLS: usize = 512;

@@ -3,14 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use faultline_account::names::last_names;
 use faultline_account::{EventKind, Frame, Mapping, Source};
 use serde::Serialize;
 
-use super::model::{FaultCost, Origin, SiteSums};
-use super::overhead::{CHAIN_LENGTH, Counts};
-use super::reader::Recording;
-use super::window::Window;
+use crate::Counts;
+use crate::model::{FaultCost, Origin, SiteSums};
+use crate::reader::Recording;
+use crate::time_range::TimeRange;
 
+/// How many callers up a chain goes.
+pub const CHAIN_LENGTH: usize = 4;
+/// Callers are added to a place without a file while it is no wider than this.
+const PLACE_WIDTH: usize = 40;
 /// For one site.
 const MOST_LINES: usize = 8;
 const MOST_RANGES: usize = 8;
@@ -57,6 +62,33 @@ pub struct CodePlace {
     pub through: Option<String>,
     /// Its commonest callers, the direct one first.
     pub callers: Vec<String>,
+}
+
+impl CodePlace {
+    /// `function file:line`, or where there is no file, the function and the callers that fit.
+    pub fn text(&self) -> String {
+        let mut text = last_names(&self.function);
+        match (self.file.as_ref().and_then(|path| path.rsplit('/').next()), self.line) {
+            (Some(file), Some(line)) => format!("{text} {file}:{line}"),
+            (Some(file), None) => format!("{text} {file}"),
+            _ => {
+                for (index, caller) in self.callers.iter().map(|caller| last_names(caller)).enumerate() {
+                    // Code without a name is known only by its caller.
+                    let is_needed = index == 0 && self.function.starts_with('[');
+                    if text.chars().count() + caller.len() > PLACE_WIDTH && !is_needed {
+                        break;
+                    }
+                    text = format!("{text} ← {caller}");
+                }
+                text
+            }
+        }
+    }
+
+    /// [`Self::text`], and the skipped function that it called.
+    pub fn with_callee(&self) -> String {
+        self.text() + &self.through.as_ref().map(|name| format!(" (in {})", last_names(name))).unwrap_or_default()
+    }
 }
 
 /// Where memory was given back.
@@ -192,8 +224,9 @@ impl Recording {
     }
 }
 
-impl<'a> Window<'a> {
-    pub(super) fn site_sums(&self) -> impl Iterator<Item = &'a SiteSums> + use<'a> {
+impl<'a> TimeRange<'a> {
+    /// The sums of each slice that has any.
+    pub fn site_sums(&self) -> impl Iterator<Item = &'a SiteSums> + use<'a> {
         self.slices.iter().filter_map(|slice| slice.sites.as_ref())
     }
 
@@ -260,7 +293,7 @@ impl<'a> Window<'a> {
     }
 
     /// The lines that took faults, costliest first. `None` if the recording has no single faults with their lines.
-    pub(super) fn faulting_lines(&self, limit: usize) -> Option<Vec<FaultingLine>> {
+    pub fn faulting_lines(&self, limit: usize) -> Option<Vec<FaultingLine>> {
         self.site_sums().next()?;
         let (charges, mut lines) = (self.charges(), Lines::default());
         let unsampled =
@@ -272,7 +305,7 @@ impl<'a> Window<'a> {
     }
 
     /// The sites that each asked for a good part of `mapping`. The kernel joins like neighbours, so there can be several.
-    pub(super) fn name_of(&self, mapping: &Mapping) -> Option<String> {
+    pub(crate) fn name_of(&self, mapping: &Mapping) -> Option<String> {
         let addresses = mapping.addresses.as_ref()?;
         let ranges = self.site_sums().flat_map(|sums| &sums.ranges).filter(|range| Some(range.pid) == mapping.pid);
         let ranges: BTreeSet<_> = ranges.map(|range| (range.stack, range.start, range.end)).collect();
