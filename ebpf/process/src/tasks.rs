@@ -94,7 +94,8 @@ pub fn peak_resident_bytes(process: impl Display) -> Option<u64> {
     Some(status(process).ok()?.vmhwm? * 1024)
 }
 
-pub(crate) fn status(process: impl Display) -> ProcResult<Status> {
+/// The `status` file of a process.
+pub fn status(process: impl Display) -> ProcResult<Status> {
     read(format!("/proc/{process}/status"))
 }
 
