@@ -99,7 +99,7 @@ impl Daemon {
             "job {id} is measured by the rules that it started with; leave out --rules"
         );
         let streams = Streams::remote(&self.client, &job, plan)?;
-        let (words, spec) = (job.traces.clone(), serde_json::to_value(&job.options).ok());
+        let (words, spec) = (job.traces.clone(), Some(job.spec.clone()));
         let subject = Subject { kind: Kind::Job(id), words, traces: Vec::new(), spec, job: Some(id) };
         Ok(Session::new(subject, RemoteRun::new(self, job, news, plan), streams, plan))
     }

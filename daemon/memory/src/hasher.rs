@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 pub enum Hasher {
     /// A seeded folded multiply, in a table made for page numbers. No stride makes it slow.
     #[default]
-    #[serde(alias = "default")]
     Fold,
     /// The Rust compiler's hasher, in a SwissTable.
     Fx,

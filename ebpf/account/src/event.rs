@@ -205,16 +205,6 @@ impl EventFilter {
         Self { allows_estimates: true, ..Self::default() }
     }
 
-    /// The filter for a reader that may be of release 0.1, which fails on a kind that it does not know: later kinds
-    /// pass only if they are named.
-    #[must_use]
-    pub fn for_any_release(mut self) -> Self {
-        if self.kinds.is_empty() {
-            self.kinds.extend(EventKind::ALL.into_iter().filter(|kind| *kind <= EventKind::Reclaim));
-        }
-        self
-    }
-
     /// Whether events of this kind pass, if they last long enough.
     pub fn wants(&self, kind: EventKind) -> bool {
         self.kinds.is_empty() || self.kinds.contains(&kind)

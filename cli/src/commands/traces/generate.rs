@@ -68,7 +68,6 @@ enum ShapeName {
     /// Every width, unaligned, around page borders and both ends of the address space
     Edges,
     /// 512 KiB values, each with a random 64-byte header and a zero in each other page
-    #[value(alias = "key-value")]
     Kv,
 }
 

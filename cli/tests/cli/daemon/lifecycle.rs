@@ -115,6 +115,34 @@ fn version_1_of_the_history_is_read_and_a_damaged_file_costs_one_job() {
 }
 
 #[test]
+fn options_that_the_history_holds_in_two_parts_are_read_as_one() {
+    let scratch = Scratch::new();
+    fs::create_dir_all(scratch.path("state/jobs")).unwrap();
+    let more = r#""more_spec":{"backend":"tlb","read":{"columns":"op,address"}},"measured""#;
+    scratch.write("state/jobs/1.json", VERSION_1.replace(r#""backend":"fast","#, "").replace(r#""measured""#, more));
+    let spec = Daemon::start(&scratch, "--state-dir state").client.job(1).unwrap().spec;
+    let read = [&spec["backend"], &spec["thp"], &spec["read"]["columns"], &spec["read"]["values"]];
+    assert_eq!(read, ["tlb", "madvise", "op,address", "mix"]);
+}
+
+#[test]
+fn a_daemon_of_another_release_gets_no_job_and_the_restart_is_named() {
+    use std::io::{BufRead, BufReader, Write};
+    let scratch = Scratch::new();
+    Known::small(&scratch);
+    let listener = std::os::unix::net::UnixListener::bind(scratch.path("old.sock")).unwrap();
+    let old = std::thread::spawn(move || {
+        let mut connection = listener.accept().unwrap().0;
+        let head: Vec<_> =
+            BufReader::new(&connection).lines().map(Result::unwrap).take_while(|l| !l.is_empty()).collect();
+        connection.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}").unwrap();
+        head
+    });
+    assert!(scratch.fails(1, "replay small.bin --socket old.sock").contains("restart it"));
+    assert!(old.join().unwrap()[0].starts_with("GET "));
+}
+
+#[test]
 fn the_history_is_bounded_and_ids_are_not_used_again() {
     let scratch = Scratch::new();
     let (daemon, trace) = (Daemon::start(&scratch, "--state-dir state --history 1 --jobs 2"), Known::small(&scratch));

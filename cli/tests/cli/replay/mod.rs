@@ -36,7 +36,7 @@ fn no_option_changes_the_results() {
         "--backend last-page --hasher nohash",
         "--hasher fx --input read --buffer 1000",
         "--hasher ahash --threads 1",
-        "--hasher default --thp system --prefault",
+        "--hasher fold --thp system --prefault",
         "--thp collapse",
         "--thp none --repeat 3 --cache region",
         "--resident 64K",

@@ -9,7 +9,7 @@ use faultline_job::{Footprint, Progress};
 use faultline_profile::ProbeChoice;
 use serde::{Deserialize, Serialize};
 
-use super::{FileRef, ReportedOptions, RequestedOptions, is_default};
+use super::{FileRef, RequestedOptions, is_default};
 
 /// The body of `POST /v1/jobs`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -147,9 +147,8 @@ pub struct JobInfo {
     pub traces: Vec<String>,
     /// The named memory that it runs in.
     pub memory: Option<String>,
-    /// Its options.
-    #[serde(flatten)]
-    pub options: ReportedOptions,
+    /// Its options, as the release that ran it names them.
+    pub spec: serde_json::Value,
     /// Whether it asked to be measured, as `stat` does.
     pub measured: bool,
     /// When it was accepted, since 1970.

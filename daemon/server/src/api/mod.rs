@@ -12,12 +12,14 @@ use std::path::PathBuf;
 
 pub use job::{EventBatch, JobInfo, JobList, JobRequest, JobState, Measure, TraceRef, WatchRequest};
 pub use memory::{Digest, LoadRequest, MemoryInfo, MemoryList, Saved, check_memory_name};
-pub use options::{ReportedOptions, RequestedOptions, RequestedReading};
+pub use options::{RequestedOptions, RequestedReading};
 use serde::{Deserialize, Serialize};
 pub use status::{CacheCounts, CacheStatus, CallCount, JobCounts, MappingCalls, MemoryBudget, Status};
 
 /// What every route begins with.
 pub(crate) const PREFIX: &str = "/v1";
+/// The `Server` header of every answer. A client works only with a daemon of its own release.
+pub(crate) const RELEASE: &str = concat!("faultline/", env!("CARGO_PKG_VERSION"));
 /// The header of a stream that can be closed, with its id.
 pub(crate) const STREAM_HEADER: &str = "faultline-stream";
 /// The most bytes in a request's body, and in one read of a memory.

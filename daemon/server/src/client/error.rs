@@ -17,6 +17,16 @@ pub enum ClientError {
         /// The kernel's answer.
         cause: io::Error,
     },
+    /// The daemon is of another release than this program.
+    #[error(
+        "the daemon at {} is another release of faultline than this one; when its jobs are done, restart it with this \
+         one (as a service: sudo systemctl restart faultline)",
+        socket.display()
+    )]
+    OtherRelease {
+        /// The daemon's socket.
+        socket: PathBuf,
+    },
     /// The daemon understood, and said no.
     #[error("{message}")]
     Refused {
@@ -29,7 +39,7 @@ pub enum ClientError {
     #[error("lost the connection to the daemon ({0}); if it was restarted, `faultline jobs` shows what it kept")]
     Lost(String),
     /// The answer is not what this version of the API gives.
-    #[error("cannot understand the daemon's answer ({0}); is it the same version of faultline?")]
+    #[error("cannot understand the daemon's answer ({0}); if faultline was rebuilt since it started, restart it")]
     Garbled(String),
     /// The request was not sent, since the daemon would refuse it.
     #[error("{0}")]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::header::HOST;
+use hyper::header::{HOST, SERVER};
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use tokio::runtime::Runtime;
 
 use super::{ClientError, Result};
-use crate::api::{Failure, MAX_BODY_BYTES, MAX_DESCRIPTORS, PREFIX};
+use crate::api::{Failure, MAX_BODY_BYTES, MAX_DESCRIPTORS, PREFIX, RELEASE};
 use crate::socket::Carrier;
 
 /// A request that has yet to be sent.
@@ -50,6 +50,10 @@ impl Call {
             let limits = format!("{} KiB and {MAX_DESCRIPTORS} files", MAX_BODY_BYTES >> 10);
             return Err(ClientError::Invalid(format!("the request is over the daemon's limits of {limits}")));
         }
+        if self.method != Method::GET {
+            // A daemon that does not fit must not be left with a job that its client has given up.
+            Self::new(Method::GET, "/jobs?last=0").send(socket)?;
+        }
         let unreachable = |cause| ClientError::Unreachable { socket: socket.to_owned(), cause };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(unreachable)?;
         let request = Request::builder().method(self.method).uri(format!("{PREFIX}{}", self.route));
@@ -66,7 +70,10 @@ impl Call {
         let status = response.status();
         let answer = Answer { response, runtime };
         if status.is_success() {
-            return Ok(answer);
+            return match answer.header(SERVER.as_str()) {
+                Some(RELEASE) => Ok(answer),
+                _ => Err(ClientError::OtherRelease { socket: socket.to_owned() }),
+            };
         }
         let failure: Failure = answer.json().map_err(|_| ClientError::garbled(status))?;
         Err(ClientError::Refused { status: status.as_u16(), message: failure.error })

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use atomic_write_file::AtomicWriteFile;
 use atomic_write_file::unix::OpenOptionsExt as _;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::api::JobInfo;
 
@@ -92,12 +93,12 @@ fn id_in(name: &str) -> Option<u64> {
 /// A damaged file costs only its own job. A newer one is an error, since this daemon would hide or remove it.
 fn read(path: &Path, id: u64) -> Result<Option<JobInfo>> {
     let bytes = fs::read(path)?;
-    let damage = match serde_json::from_slice::<Stored<serde_json::Value>>(&bytes) {
+    let damage = match serde_json::from_slice::<Stored<Value>>(&bytes) {
         Ok(stored) if stored.format != FORMAT => "it is not a job's file".to_owned(),
         Ok(stored) if stored.version > VERSION => {
             bail!("its format is version {}, and this faultline reads up to {VERSION}; upgrade it", stored.version)
         }
-        Ok(stored) => match serde_json::from_value::<JobInfo>(stored.job) {
+        Ok(stored) => match serde_json::from_value::<JobInfo>(with_one_spec(stored.job)) {
             Ok(job) if job.id == id => return Ok(Some(job)),
             Ok(job) => format!("it holds job {}", job.id),
             Err(error) => error.to_string(),
@@ -106,4 +107,20 @@ fn read(path: &Path, id: u64) -> Result<Option<JobInfo>> {
     };
     tracing::warn!("{path:?} is damaged, and job {id} is left out: {}", damage.escape_debug());
     Ok(None)
+}
+
+/// Some files of version 1 hold a part of the options in `more_spec`, nested like `spec`.
+fn with_one_spec(mut job: Value) -> Value {
+    fn merge(into: &mut Value, from: Value) {
+        match (into, from) {
+            (Value::Object(into), Value::Object(from)) => {
+                from.into_iter().for_each(|(key, value)| merge(into.entry(key).or_insert(Value::Null), value));
+            }
+            (into, from) => *into = from,
+        }
+    }
+    if let Some(more) = job.get_mut("more_spec").map(Value::take) {
+        merge(&mut job["spec"], more);
+    }
+    job
 }

@@ -80,7 +80,7 @@ pub(super) fn prepare(
         uid: caller.user.0,
         traces: names,
         memory,
-        options: (&spec).into(),
+        spec: serde_json::to_value(&spec).unwrap_or_default(),
         measured: measure.is_some(),
         ..JobInfo::default()
     };

@@ -77,7 +77,7 @@ pub(super) async fn events(
     body: Bytes,
 ) -> Result<Response> {
     let entry = daemon.queue.get(id, caller.user)?;
-    let (filter, live) = (EventFilter::for_any_release(parse(&body)?), still_live(&entry)?);
+    let (filter, live) = (parse::<EventFilter>(&body)?, still_live(&entry)?);
     let attach = move || {
         let attached = live.attach(&Settings::default())?;
         Ok((attached.subscribe(&filter).map_err(Refusal::failed)?, attached))

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::Uri;
+use axum::http::header::SERVER;
+use axum::response::Response;
 use axum::routing::{delete, get, post};
 use axum::{Extension, Json, Router, middleware};
 use serde::de::DeserializeOwned;
@@ -15,7 +17,7 @@ use serde::de::DeserializeOwned;
 use super::Daemon;
 use super::caller::Caller;
 use super::refusal::{self, Refusal, Result};
-use crate::api::{PREFIX, Status};
+use crate::api::{PREFIX, RELEASE, Status};
 
 type Shared = State<Arc<Daemon>>;
 type Asking = Extension<Caller>;
@@ -44,6 +46,7 @@ pub(super) fn router(daemon: Arc<Daemon>) -> Router {
         .nest(PREFIX, routes)
         .fallback(unknown)
         .layer(middleware::map_response(refusal::as_json))
+        .layer(middleware::map_response(async |answer: Response| ([(SERVER, RELEASE)], answer)))
         .with_state(daemon)
 }
 
