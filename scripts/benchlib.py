@@ -92,3 +92,17 @@ def in_turn(arms: Mapping[str, Callable[[], Run]], rounds: int) -> dict[str, lis
 def ratio(over: list[Run], under: list[Run], of: Callable[[Run], float] = lambda run: run.seconds) -> float:
     """The median of the rounds' ratios, which a machine that changes speed disturbs least."""
     return median(of(a) / of(b) for a, b in zip(over, under))
+
+
+def planted(folder: Path, language: str = "c") -> Path:
+    """Builds the tests' program with known costs, whose head lists its steps."""
+    compiler = {"c": "cc -O2 -fno-omit-frame-pointer -pthread", "rs": "rustc --edition 2024 -O -Cforce-frame-pointers"}
+    source, program = ROOT / f"cli/tests/programs/planted.{language}", folder / f"planted-{language}"
+    subprocess.run([*compiler[language].split(), "-g", source, "-o", program], check=True)
+    return program
+
+
+def own_times(printed: str, step: str) -> list[int]:
+    """The wall, CPU and (in C) system nanoseconds that that program gives for a step, summed over its threads."""
+    lines = [words[1:] for words in map(str.split, printed.splitlines()) if words[:1] == [step]]
+    return [sum(map(int, column)) for column in zip(*lines)]

@@ -7,14 +7,20 @@
  *   map N      N calls of mmap and N of munmap
  *   hash N     N look-ups in a hash table
  *   spin N     N rounds of arithmetic, in a function that no built-in rule knows
+ *   fnv N      N milliseconds of CPU time in an inlined hash function
+ *   decode N   the same in a function that no built-in rule knows
+ *   work N     N rounds of arithmetic before each of 16,384 stores to one page
+ *   spread N   the same, with a new page for each store
+ *   churn N    `touch 4096`, N times
+ *   calls N    the cheapest system call, N times
  *   sleep N    N milliseconds asleep
  *   threads N  the next step on N new threads at once
  *   fork N     the next step in N children, one after another
  *   wait 0     until a byte or the end arrives on standard input
  *   exit N     with status N
  *
- * After each step it prints the name, and the wall and CPU nanoseconds that it took.
- * planted.rs is the same program in Rust.
+ * After each step it prints the name, and the wall, CPU and system nanoseconds that it took.
+ * planted.rs has some of these steps in Rust.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -25,6 +31,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -42,6 +49,12 @@ static long long now_ns(clockid_t clock) {
     struct timespec time;
     clock_gettime(clock, &time);
     return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+static long long system_ns(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_stime.tv_sec * 1000000000LL + usage.ru_stime.tv_usec * 1000;
 }
 
 /* Writes to each page, so that the kernel cannot map several in one fault. */
@@ -84,6 +97,36 @@ __attribute__((noinline)) static void planted_spin(long rounds) {
         state = state * 6364136223846793005u + 1;
 }
 
+static volatile uint64_t sink;
+
+/* Each round waits for the one before, so its time depends little on what else the core is doing. */
+static inline __attribute__((always_inline)) uint64_t fnv1a(uint64_t key, long rounds) {
+    uint64_t hash = 0xcbf29ce484222325;
+    for (long round = 0; round < rounds; round++)
+        hash = (hash ^ (key + round)) * 0x100000001b3;
+    return hash;
+}
+
+__attribute__((noinline)) static void digest_all(long long until_ns) {
+    while (now_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns)
+        sink = fnv1a(sink, 100000);
+}
+
+__attribute__((noinline)) static void decode_all(long long until_ns) {
+    while (now_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns)
+        for (int round = 0; round < 100000; round++)
+            sink += round;
+}
+
+static void work(long rounds, long stride) {
+    enum { STORES = 16384 };
+    char *start = mmap(NULL, STORES * getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(start != MAP_FAILED, "mmap");
+    madvise(start, STORES * getpagesize(), MADV_NOHUGEPAGE);
+    for (long store = 0; store < STORES; store++)
+        ((volatile char *)start)[store * stride] = sink = fnv1a(sink, rounds);
+}
+
 static char **step(char **words);
 
 static void *step_on_thread(void *words) {
@@ -98,7 +141,7 @@ static char **step(char **words) {
     static __thread char *left;
     static __thread long left_pages;
     char **rest = words + 2, line[96];
-    long long wall_ns = now_ns(CLOCK_MONOTONIC), cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID);
+    long long wall_ns = now_ns(CLOCK_MONOTONIC), cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID), kernel_ns = system_ns();
     if (!strcmp(name, "touch") || !strcmp(name, "leave")) {
         left = touch(left_pages = number, -1, !strcmp(name, "touch"));
     } else if (!strcmp(name, "unmap")) {
@@ -112,6 +155,18 @@ static char **step(char **words) {
         look_up(number);
     } else if (!strcmp(name, "spin")) {
         planted_spin(number);
+    } else if (!strcmp(name, "fnv")) {
+        digest_all(cpu_ns + number * 1000000);
+    } else if (!strcmp(name, "decode")) {
+        decode_all(cpu_ns + number * 1000000);
+    } else if (!strcmp(name, "work") || !strcmp(name, "spread")) {
+        work(number, strcmp(name, "work") ? getpagesize() : 0);
+    } else if (!strcmp(name, "churn")) {
+        for (long round = 0; round < number; round++)
+            touch(4096, -1, 1);
+    } else if (!strcmp(name, "calls")) {
+        for (long call = 0; call < number; call++)
+            getppid();
     } else if (!strcmp(name, "sleep")) {
         nanosleep(&(struct timespec){number / 1000, number % 1000 * 1000000}, NULL);
     } else if (!strcmp(name, "threads") && number <= MOST_THREADS) {
@@ -138,7 +193,7 @@ static char **step(char **words) {
     }
     cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
     wall_ns = now_ns(CLOCK_MONOTONIC) - wall_ns;
-    int length = snprintf(line, sizeof line, "%s %lld %lld\n", name, wall_ns, cpu_ns);
+    int length = snprintf(line, sizeof line, "%s %lld %lld %lld\n", name, wall_ns, cpu_ns, system_ns() - kernel_ns);
     require(write(1, line, length) == length, "write");
     return rest;
 }

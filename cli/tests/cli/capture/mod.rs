@@ -14,7 +14,7 @@ const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
 
 fn with_planted() -> Scratch {
     let scratch = Scratch::new();
-    scratch.write("planted.c", include_str!("planted.c"));
+    scratch.write("planted.c", include_str!("stores.c"));
     let mut compiler = Command::new("cc");
     succeeded(
         &compiler.args("-O1 -pthread planted.c -o planted".split(' ')).current_dir(scratch.dir()).output().unwrap(),

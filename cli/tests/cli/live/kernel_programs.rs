@@ -1,4 +1,4 @@
-//! Programs with planted costs, under the eBPF probes. `scripts/bench-programs` checks the times.
+//! Programs with planted costs, under the eBPF probes. `scripts/bench-account` checks the times.
 
 use rustix::process::Signal;
 use serde_json::Value;
