@@ -1,5 +1,9 @@
 //! Numbers and users' text, as a person reads them.
 
+mod shell;
+
+pub use self::shell::{shell_line, shell_word};
+
 /// What stands for a value that was not measured.
 pub const UNKNOWN: &str = "–";
 
@@ -7,7 +11,7 @@ pub const UNKNOWN: &str = "–";
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if steers_terminal(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -16,14 +20,8 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// `text` as one word of a shell command.
-pub fn shell_word(text: &str) -> String {
-    let plain = |character: char| character.is_ascii_alphanumeric() || "_-+=,./:@%".contains(character);
-    if !text.is_empty() && text.chars().all(plain) {
-        text.to_owned()
-    } else {
-        format!("'{}'", printable(text).replace('\'', r"'\''"))
-    }
+fn steers_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A count with thousands separators: `524,288`.
@@ -102,7 +100,5 @@ mod tests {
     #[test]
     fn users_text_stays_text() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
-        assert_eq!(shell_word("a.bin"), "a.bin");
-        assert_eq!(shell_word("it's $(x)"), r"'it'\''s $(x)'");
     }
 }

@@ -99,7 +99,7 @@ pub(crate) fn privilege_remedy() -> String {
     // Debian's and Ubuntu's kernels add levels above 2, at which CAP_PERFMON is not enough.
     let strict = perf_event_paranoid().is_some_and(|level| level > 2);
     let capabilities = if strict { "cap_sys_admin" } else { "cap_bpf,cap_perfmon" };
-    let program = std::env::current_exe().map_or_else(|_| "faultline".into(), |path| path.display().to_string());
+    let program = std::env::current_exe().unwrap_or_else(|_| "faultline".into());
     format!("Run it as root, or once: sudo setcap {capabilities}+ep {}", shell_word(&program))
 }
 

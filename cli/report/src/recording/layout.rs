@@ -188,7 +188,7 @@ impl Report<'_> {
         if provenance.traces.is_empty() {
             rows.push([
                 "of".into(),
-                provenance.subject.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
+                shell_line(&provenance.subject),
             ]);
         }
         rows.extend(provenance.traces.iter().map(|trace| {

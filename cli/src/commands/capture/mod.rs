@@ -131,7 +131,7 @@ impl Args {
     fn keep(&self, recorded: &Recorded, mut destination: Destination, file: &File) -> Result<()> {
         let name = self.output.display();
         let Some(failure) = &recorded.failure else {
-            let program = shell_word(&self.command[0].to_string_lossy());
+            let program = shell_word(&self.command[0]);
             ensure!(
                 recorded.counts.accesses_seen > 0,
                 "{program} did not start under Valgrind, so {name} was not written"
@@ -166,7 +166,7 @@ impl Args {
             remarks.push(format!("the program made only {} accesses", count(recorded.counts.accesses_seen)));
         }
         let (accesses, size) = (count(recorded.counts.accesses), bytes(recorded.counts.bytes));
-        let name = shell_word(&self.output.to_string_lossy());
+        let name = shell_word(&self.output);
         remarks.push(format!("captured {accesses} accesses in {size}; to replay them: faultline stat {name}"));
         remarks
     }

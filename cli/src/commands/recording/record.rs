@@ -85,7 +85,7 @@ impl Args {
         let status = ended.conclude();
         if !to_stdout {
             let span = known(ended.stat.measurement.as_ref().map(|measurement| measurement.span_ns), duration);
-            let (name, size) = (shell_word(&self.output.to_string_lossy()), bytes(file.metadata()?.len()));
+            let (name, size) = (shell_word(&self.output), bytes(file.metadata()?.len()));
             output::remark(format_args!("recorded {span} in {size}; to read it: faultline report {name}"));
         }
         if self.json {

@@ -59,7 +59,7 @@ impl ClientError {
 fn next_step(socket: &Path, cause: &io::Error) -> String {
     match cause.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-            format!("; start one with: faultline daemon --socket {}", shell_word(&socket.to_string_lossy()))
+            format!("; start one with: faultline daemon --socket {}", shell_word(socket))
         }
         io::ErrorKind::PermissionDenied => "; only the daemon's user and the members of its --group may".to_owned(),
         _ => String::new(),

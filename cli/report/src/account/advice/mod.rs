@@ -64,6 +64,11 @@ fn about_measuring(row: &Row) -> Option<&'static str> {
 
 const KERNEL_UNSEEN: &str = "The kernel leads. To see what it did, get the eBPF probes: faultline doctor";
 
+/// Whether a word was not UTF-8, so that a command made from its text would name something else.
+fn has_lost_bytes(word: &str) -> bool {
+    word.contains(char::REPLACEMENT_CHARACTER)
+}
+
 fn leads(row: &Row) -> String {
     format!("The {} {} leads.", if row.group() == Group::User { "phase" } else { "row" }, printable(row.key()))
 }

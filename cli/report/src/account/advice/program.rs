@@ -2,10 +2,10 @@
 //!
 //! The cost of memory is reported whenever it is worth a cure, also where the program's own code takes longer.
 
-use faultline_account::text::{bytes, count, duration, quantity, shell_word};
+use faultline_account::text::{bytes, count, duration, quantity, shell_line};
 use faultline_account::{FaultKind, Group, Probes, Row, SmallPageCause};
 
-use super::{KERNEL_UNSEEN, about_measuring, leads};
+use super::{KERNEL_UNSEEN, about_measuring, has_lost_bytes, leads};
 use crate::account::rows::on_cpu_ns;
 use crate::account::{StatText, Work};
 
@@ -153,7 +153,8 @@ impl StatText<'_> {
         if let Some(attached) = self.program.filter(|program| program.exit_status.or(program.signal).is_none()) {
             return format!("-p {}", attached.pid);
         }
-        let target = self.subject.iter().fold("--".to_owned(), |line, word| line + " " + &shell_word(word));
-        if self.subject.is_empty() || target.len() > LONGEST_TARGET { "-- COMMAND".to_owned() } else { target }
+        let target = format!("-- {}", shell_line(self.subject));
+        let is_whole = !self.subject.is_empty() && !self.subject.iter().any(|word| has_lost_bytes(word));
+        if is_whole && target.len() <= LONGEST_TARGET { target } else { "-- COMMAND".to_owned() }
     }
 }
