@@ -1,7 +1,7 @@
 //! The options that make `compare` or `diff` a gate in CI.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use faultline_compare::{Gate, Measure};
+use faultline_results::{Gate, Measure};
 
 use crate::values;
 

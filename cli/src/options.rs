@@ -2,19 +2,16 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use faultline_compare::Replay;
+use faultline_job::flags::{MEMORY, choice};
 use faultline_job::outcome::Outcome;
-use faultline_job::{Backend, Files, JobError, Named, Spec, Trace};
-use faultline_mapping::{CacheMode, Thp};
-use faultline_memory::{Hasher, RestoreMode};
-use serde::de::DeserializeOwned;
+use faultline_job::{Files, JobError, Named, Spec, Trace};
+use faultline_mapping::Thp;
 
 use crate::output::{Draft, Usage};
 use crate::trace_options::TraceArgs;
-use crate::values;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Only for a trace: the replay")]
@@ -29,59 +26,12 @@ pub(crate) struct ReplayArgs {
     ]))]
     pub(crate) thp: Option<Thp>,
 
-    /// How an access finds its page [default: fast]
-    #[arg(long, value_parser = choice::<Backend>(&[
-        ("fast", "a software TLB; where that misses, accesses are batched and reordered"),
-        ("tlb", "the software TLB alone, one access at a time and in order, as an emulator must go"),
-        ("map", "a hash look-up on every access"),
-        ("last-page", "the page of the access before, or else a look-up"),
-        ("noop", "decode and check, but keep nothing; loads give 0"),
-    ]))]
-    backend: Option<Backend>,
+    #[command(flatten)]
+    options: Spec,
 
-    /// The hasher of the page table [default: fold]
-    #[arg(long, value_parser = choice::<Hasher>(&[
-        ("fold", "a seeded multiply in a table made for page numbers; safe on any stride"),
-        ("fx", "the Rust compiler's"),
-        ("ahash", "aHash"),
-        ("nohash", "the page number itself; very slow on strided pages"),
-        ("sip", "SipHash 1-3, Rust's default"),
-        ("default", ""),
-    ]))]
-    hasher: Option<Hasher>,
-
-    /// Populate the guest's memory ahead of use, in one call for many pages
-    #[arg(long)]
-    prefault: bool,
-
-    /// Which caches keep freed memory for later jobs, in the daemon or with --repeat [default: both]
-    #[arg(long, value_parser = choice::<CacheMode>(&[
-        ("both", "the whale cache, then the region cache"),
-        ("whale", "keep blocks mapped and resident"),
-        ("region", "keep them mapped, and return their pages"),
-        ("off", "unmap them"),
-    ]))]
-    cache: Option<CacheMode>,
-
-    /// Also work out the digest of the memory at the end
-    #[arg(long)]
-    digest: bool,
-
-    /// Run N like jobs in one process, and report the last
-    #[arg(long, value_name = "N")]
-    repeat: Option<u32>,
-
-    /// With several traces, hold back one whose virtual clock is this far ahead of the slowest
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
-    max_drift: Option<Duration>,
-
-    /// Fail when pages, tables and compressed pages need more [default: 7/8 of what is available]
-    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = MEMORY)]
-    max_memory: Option<u64>,
-
-    /// Keep at most this much uncompressed, and compress the coldest pages beyond it
-    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = MEMORY)]
-    resident: Option<u64>,
+    /// All options but the files, as JSON. `compare` gives this to its runs
+    #[arg(long = "spec", hide = true, value_parser = |json: &str| serde_json::from_str::<Spec>(json))]
+    whole: Option<Spec>,
 
     /// Put what exceeds --max-memory in a nameless file in this folder
     #[arg(long, value_name = "DIR", help_heading = MEMORY)]
@@ -95,50 +45,22 @@ pub(crate) struct ReplayArgs {
     #[arg(long, value_name = "FILE", help_heading = MEMORY)]
     restore: Option<PathBuf>,
 
-    /// How the snapshot is restored [default: mmap]
-    #[arg(long, value_name = "MODE", help_heading = MEMORY, requires = "restore", value_parser = choice::<RestoreMode>(&[
-        ("mmap", "use the file in place"),
-        ("read", "read it into one buffer"),
-        ("owned", "copy each page and rebuild the table"),
-    ]))]
-    restore_mode: Option<RestoreMode>,
-
     #[command(flatten)]
     trace: TraceArgs,
-}
-
-const MEMORY: &str = "Only for a trace: large guests and snapshots";
-
-/// A parser for the names under which `T` is serialized, so that flags and JSON agree. One without help is an alias.
-fn choice<T>(names: &'static [(&'static str, &'static str)]) -> impl TypedValueParser<Value = T>
-where
-    T: DeserializeOwned + Clone + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(
-        names.iter().map(|&(name, help)| PossibleValue::new(name).help(help).hide(help.is_empty())),
-    )
-    .try_map(|name| serde_json::from_value(name.into()))
 }
 
 impl ReplayArgs {
     /// The job's options, or a usage error.
     pub(crate) fn spec(&self) -> Result<Spec> {
-        let spec = Spec {
-            backend: self.backend.unwrap_or_default(),
-            hasher: self.hasher.unwrap_or_default(),
-            thp: self.thp.unwrap_or_default(),
-            prefault: self.prefault,
-            cache: self.cache.unwrap_or_default(),
-            max_memory: self.max_memory,
-            resident: self.resident,
-            digest: self.digest,
-            max_drift_ns: self.max_drift.map(|time| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)),
-            restore_mode: self.restore_mode.unwrap_or_default(),
-            repeat: self.repeat,
-            read: self.trace.read_options()?,
-        };
+        let (thp, read) = (self.thp.unwrap_or_default(), self.trace.read_options()?);
+        let spec = self.whole.clone().unwrap_or_else(|| Spec { thp, read, ..self.options.clone() });
         spec.check().map_err(job_error)?;
         Ok(spec)
+    }
+
+    /// The same with the files' names, for the engine of `compare`.
+    pub(crate) fn replay(self) -> Result<Replay> {
+        Ok(Replay { spec: self.spec()?, spill: self.spill, save: self.save, restore: self.restore })
     }
 
     /// Opens `traces` and the files that the options name, with the user's own rights.
@@ -191,5 +113,18 @@ pub(crate) fn job_error(error: JobError) -> anyhow::Error {
     match error {
         JobError::Options(why) => Usage(why).into(),
         other => other.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn the_flags_have_the_defaults_of_the_api() {
+        let matches = ReplayArgs::augment_args(Command::new("replay")).get_matches_from(["replay"]);
+        assert_eq!(ReplayArgs::from_arg_matches(&matches).unwrap(), ReplayArgs::default());
     }
 }

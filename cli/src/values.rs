@@ -3,13 +3,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-/// A size in bytes: `4096`, `512M`, `2GiB`. Every suffix is a power of 1024.
-pub(crate) fn size(text: &str) -> Result<u64, String> {
-    parse_size::Config::new()
-        .with_binary()
-        .parse_size(text)
-        .map_err(|error| format!("{error}; write a size like 4096, 512M or 2GiB"))
-}
+pub(crate) use faultline_job::flags::{duration, size};
 
 /// A count: `1000`, `1_000`, `30M`, `4.2G`. Every suffix is a power of 1000.
 pub(crate) fn count(text: &str) -> Result<u64, String> {
@@ -18,15 +12,6 @@ pub(crate) fn count(text: &str) -> Result<u64, String> {
         .with_byte_suffix(parse_size::ByteSuffix::Deny)
         .parse_size(text)
         .map_err(|error| format!("{error}; write a number like 1000, 30M or 4.2G"))
-}
-
-/// A length of time: `50us`, `10ms`, `1.5s`, `2m`. A bare number is seconds.
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
-        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
-    };
-    parsed.map_err(|error| format!("{error}; write a time like 50us, 10ms or 2m"))
 }
 
 /// A percentage of zero or more, with or without its sign.

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use faultline_account::machine::Machine;
-use faultline_trace::ReadOptions;
 
 /// The user's side of a comparison.
 pub trait Frontend {
@@ -21,8 +20,6 @@ pub trait Frontend {
     fn pass_on(&self, output: &mut dyn Read);
     /// Writes a whole file, or leaves it as it was.
     fn write_file(&self, path: &Path, text: &str) -> Result<()>;
-    /// How a replay with these options reads its trace.
-    fn read_options(&self, arguments: &[String]) -> Result<ReadOptions>;
     /// This machine and this build.
     fn machine(&self) -> Machine;
 

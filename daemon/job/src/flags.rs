@@ -1,6 +1,41 @@
-//! A trace's errors and remarks in the command's terms: the library gives the cause, and this adds the flag to type.
+//! The command line's side of a replay: how its flags' values are read, and which flag cures a trace's error.
 
+use std::time::Duration;
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use faultline_trace::{ReadOptions, Reader, Remedy, TraceError};
+use serde::de::DeserializeOwned;
+
+/// The heading of the flags about the guest's memory.
+pub const MEMORY: &str = "Only for a trace: large guests and snapshots";
+
+/// A parser for the names under which `T` is serialized, so that flags and JSON agree. One without help is an alias.
+pub fn choice<T>(names: &'static [(&'static str, &'static str)]) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(
+        names.iter().map(|&(name, help)| PossibleValue::new(name).help(help).hide(help.is_empty())),
+    )
+    .try_map(|name| serde_json::from_value(name.into()))
+}
+
+/// A size in bytes: `4096`, `512M`, `2GiB`. Every suffix is a power of 1024.
+pub fn size(text: &str) -> Result<u64, String> {
+    parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .map_err(|error| format!("{error}; write a size like 4096, 512M or 2GiB"))
+}
+
+/// A length of time: `50us`, `10ms`, `1.5s`, `2m`. A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
+    };
+    parsed.map_err(|error| format!("{error}; write a time like 50us, 10ms or 2m"))
+}
 
 /// `error`, and the flag that may cure it.
 pub fn error(error: &TraceError) -> String {

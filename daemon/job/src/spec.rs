@@ -4,8 +4,9 @@ use faultline_mapping::{CacheMode, Thp};
 use faultline_memory::{Hasher, RestoreMode};
 use faultline_replay::Backend;
 use faultline_trace::ReadOptions;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use crate::flags::{MEMORY, choice, duration, size};
 use crate::{Files, JobError};
 
 /// The most traces, and so virtual CPUs, in one job.
@@ -13,33 +14,83 @@ pub const MAX_TRACES: usize = 64;
 /// The most times that a job can be repeated.
 const MAX_REPEAT: u32 = 100_000;
 
-/// Every option of a replay but its files. It is serialized only to be shown: requests have a type of their own.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+/// Every option of a replay but its files. A field here is at once a flag, a key of the API and something to vary.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[serde(default, deny_unknown_fields)]
 pub struct Spec {
-    /// How an access finds its page.
+    /// How an access finds its page
+    #[arg(long, default_value = "fast", value_parser = choice::<Backend>(&[
+        ("fast", "a software TLB; where that misses, accesses are batched and reordered"),
+        ("tlb", "the software TLB alone, one access at a time and in order, as an emulator must go"),
+        ("map", "a hash look-up on every access"),
+        ("last-page", "the page of the access before, or else a look-up"),
+        ("noop", "decode and check, but keep nothing; loads give 0"),
+    ]))]
     pub backend: Backend,
-    /// The hasher of the page table.
+
+    /// The hasher of the page table
+    #[arg(long, default_value = "fold", value_parser = choice::<Hasher>(&[
+        ("fold", "a seeded multiply in a table made for page numbers; safe on any stride"),
+        ("fx", "the Rust compiler's"),
+        ("ahash", "aHash"),
+        ("nohash", "the page number itself; very slow on strided pages"),
+        ("sip", "SipHash 1-3, Rust's default"),
+        ("default", ""),
+    ]))]
     pub hasher: Hasher,
-    /// What to ask about huge pages.
-    pub thp: Thp,
-    /// Populate the arena ahead of use.
+
+    /// Populate the guest's memory ahead of use, in one call for many pages
+    #[arg(long)]
     pub prefault: bool,
-    /// Which caches keep freed blocks for later jobs.
+
+    /// Which caches keep freed memory for later jobs, in the daemon or with --repeat
+    #[arg(long, default_value = "both", value_parser = choice::<CacheMode>(&[
+        ("both", "the whale cache, then the region cache"),
+        ("whale", "keep blocks mapped and resident"),
+        ("region", "keep them mapped, and return their pages"),
+        ("off", "unmap them"),
+    ]))]
     pub cache: CacheMode,
-    /// The most bytes of pages, tables and pool, over all the job's traces.
-    pub max_memory: Option<u64>,
-    /// The most bytes of uncompressed pages, shared equally by the job's traces.
-    pub resident: Option<u64>,
-    /// Work out the memory's digest at the end.
+
+    /// Also work out the digest of the memory at the end
+    #[arg(long)]
     pub digest: bool,
-    /// How far one virtual CPU may run ahead of the slowest.
-    pub max_drift_ns: Option<u64>,
-    /// How a snapshot is restored.
-    pub restore_mode: RestoreMode,
-    /// Run this many like jobs in a row, and report the last.
+
+    /// Run N like jobs in one process, and report the last
+    #[arg(long, value_name = "N")]
     pub repeat: Option<u32>,
-    /// How the traces are read.
+
+    /// With several traces, hold back one whose virtual clock is this far ahead of the slowest
+    #[arg(long = "max-drift", value_name = "TIME", value_parser = nanoseconds)]
+    pub max_drift_ns: Option<u64>,
+
+    /// Fail when pages, tables and compressed pages need more [default: 7/8 of what is available]
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = MEMORY)]
+    pub max_memory: Option<u64>,
+
+    /// Keep at most this much uncompressed, and compress the coldest pages beyond it
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = MEMORY)]
+    pub resident: Option<u64>,
+
+    /// How the snapshot is restored
+    #[arg(long, default_value = "mmap", value_name = "MODE", help_heading = MEMORY, requires = "restore", value_parser = choice::<RestoreMode>(&[
+        ("mmap", "use the file in place"),
+        ("read", "read it into one buffer"),
+        ("owned", "copy each page and rebuild the table"),
+    ]))]
+    pub restore_mode: RestoreMode,
+
+    /// What to ask about huge pages. Its flag serves commands too, with another default.
+    #[arg(skip)]
+    pub thp: Thp,
+
+    /// How the traces are read. Its flags serve every command that reads one.
+    #[arg(skip)]
     pub read: ReadOptions,
+}
+
+fn nanoseconds(text: &str) -> Result<u64, String> {
+    duration(text).map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX))
 }
 
 impl Spec {

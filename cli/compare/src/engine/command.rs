@@ -13,10 +13,11 @@ use faultline_mapping::default_memory_limit;
 use faultline_process::advice::Adviser;
 use faultline_process::footprint::{FootprintWatch, Loaded};
 use faultline_process::{HeldCommand, RunningCommand, cannot_run, shell_status};
+use faultline_results::{Flag, MappingTotals, Run};
 
 use super::host::Totals;
 use super::process::{self, Ended, ending, scratch, tail};
-use crate::{Flag, Footprint, Frontend, Run, Setup};
+use crate::{Frontend, Recipe};
 
 /// The longest time between two looks at a running command.
 const POLL: Duration = Duration::from_millis(50);
@@ -45,26 +46,26 @@ pub(crate) struct Watch {
 }
 
 /// Runs an arm's shell command for preparing a run, if it has one.
-pub(super) fn prepare(arm: &Setup, frontend: &dyn Frontend) -> Result<()> {
-    let Some(script) = &arm.prepare else { return Ok(()) };
+pub(super) fn prepare(arm: &Recipe, frontend: &dyn Frontend) -> Result<()> {
+    let Some(script) = &arm.setup.prepare else { return Ok(()) };
     let (mut shell, said) = (Command::new("sh"), scratch()?);
     shell.args(["-c", script]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(said.try_clone()?);
     let status = process::run(shell, frontend).context("cannot run sh")?.status;
     if status.success() || frontend.is_interrupted() {
         return Ok(());
     }
-    let first = format!("arm {}: its preparation {}", arm.name, ending(status));
+    let first = format!("arm {}: its preparation {}", arm.setup.name, ending(status));
     bail!(CommandFailed { status: shell_status(status), message: [vec![first], tail(&said)].concat().join("\n") })
 }
 
 /// Runs `command`, which is `arm`'s and writes its errors to `said`. Gives nothing if an interrupt came.
 pub(super) fn run(
     mut command: Command,
-    arm: &Setup,
+    arm: &Recipe,
     said: &File,
     watch: Watch,
     frontend: &dyn Frontend,
-) -> Result<Option<Run>> {
+) -> Result<Option<(Run, Option<Loaded>)>> {
     let program = command.get_program().display().to_string();
     arm.launch.prepare(&mut command);
     let held = HeldCommand::fork(command).map_err(|error| match arm.launch.advice {
@@ -88,31 +89,33 @@ pub(super) fn run(
     let clash = "the program uses ptrace itself, and a process can have only one tracer";
     ensure!(!advice.as_ref().is_some_and(|advice| advice.uses_ptrace), AdviceRefused(clash.to_owned()));
     if !status.success() {
-        let first = format!("arm {}: {program} {}", arm.name, given_up.unwrap_or_else(|| ending(status)));
+        let first = format!("arm {}: {program} {}", arm.setup.name, given_up.unwrap_or_else(|| ending(status)));
         bail!(CommandFailed { status: shell_status(status), message: [vec![first], tail(said)].concat().join("\n") });
     }
     let mappings = peak.footprint.as_ref().map(|footprint| by_purpose(&footprint.mappings));
     let mut surroundings = ended.surroundings(false, advice.as_ref().map_or(0, |advice| advice.cpu_ns));
     surroundings.flags.extend(peak.missed_exit_ns(ended.cpu_ns()).map(|_| Flag::ExitMissed));
-    Ok(Some(Run {
-        wall_ns: spent.wall_ns,
-        cpu_ns: Some(ended.cpu_ns()),
-        fault_count: Some(spent.usage.faults),
-        major_fault_count: Some(spent.usage.major_faults),
-        huge_bytes: mappings.as_ref().map(|mappings| mappings.values().map(|kind| kind.huge_bytes).sum()),
-        peak_resident_bytes: Some(spent.peak_resident_bytes(peak.resident_bytes)),
-        mappings: mappings.unwrap_or_default(),
-        advice,
+    Ok(Some((
+        Run {
+            wall_ns: spent.wall_ns,
+            cpu_ns: Some(ended.cpu_ns()),
+            fault_count: Some(spent.usage.faults),
+            major_fault_count: Some(spent.usage.major_faults),
+            huge_bytes: mappings.as_ref().map(|mappings| mappings.values().map(|kind| kind.huge_bytes).sum()),
+            peak_resident_bytes: Some(spent.peak_resident_bytes(peak.resident_bytes)),
+            mappings: mappings.unwrap_or_default(),
+            advice,
+            ..surroundings
+        },
         loaded,
-        ..surroundings
-    }))
+    )))
 }
 
 /// Waits for the command's end or an interrupt. Gives what it had loaded, and why it was killed if it was.
 fn follow(
     child: &mut RunningCommand,
     memory: &FootprintWatch,
-    arm: &Setup,
+    arm: &Recipe,
     watch: Watch,
     frontend: &dyn Frontend,
 ) -> io::Result<(Option<Loaded>, Option<String>)> {
@@ -143,8 +146,8 @@ fn follow(
 }
 
 /// Adds mappings up by purpose. They come with the most resident first, and each sum keeps the first cause.
-fn by_purpose(mappings: &[Mapping]) -> BTreeMap<String, Footprint> {
-    let mut sums = BTreeMap::<String, Footprint>::new();
+fn by_purpose(mappings: &[Mapping]) -> BTreeMap<String, MappingTotals> {
+    let mut sums = BTreeMap::<String, MappingTotals>::new();
     for mapping in mappings {
         let sum = sums.entry(mapping.purpose.key().to_owned()).or_default();
         sum.size_bytes += mapping.size_bytes;

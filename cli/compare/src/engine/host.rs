@@ -3,9 +3,8 @@
 use std::fs::{read_dir, read_to_string};
 
 use faultline_host::{huge_page_size, page_size, thp_disabled, thp_setting};
+use faultline_results::{HugePageHost, HugeSize};
 use procfs::{CpuTime, CurrentSI, KernelStats};
-
-use crate::{HugePageHost, HugeSize};
 
 /// What the host offers in huge pages now.
 pub fn huge_page_host() -> HugePageHost {

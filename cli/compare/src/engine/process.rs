@@ -7,9 +7,10 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use faultline_process::{HeldCommand, Spent};
+use faultline_results::{Flag, Run};
 
 use super::host::{Totals, tick_ns};
-use crate::{Flag, Frontend, Run};
+use crate::Frontend;
 
 /// How much of a failed child's last words is shown.
 const TAIL_BYTES: u64 = 2048;

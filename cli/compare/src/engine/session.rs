@@ -4,7 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use faultline_job::Backend;
 use faultline_mapping::Mapper;
+use faultline_results::statistics::{is_tight, rounds};
+use faultline_results::{Arm, Comparison, Conditions, HugePageHost, Run, SimulatedTlb, Stop, checksum_conflict};
 use faultline_trace::{Reader, open_path, simulate_tlb};
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
@@ -12,10 +15,7 @@ use rand::{RngCore, SeedableRng};
 use super::command::AdviceRefused;
 use super::host;
 use super::runner::Runner;
-use crate::order::rounds;
-use crate::statistics::is_tight;
-use crate::verdict::checksum_conflict;
-use crate::{Arm, Comparison, Conditions, Frontend, HugePageHost, Plan, Run, SimulatedTlb, Stop};
+use crate::{Frontend, Plan, Recipe};
 
 /// Enough rounds to show what the arms got, where the host rules out a verdict.
 const ROUNDS_UNDER_A_BAN: usize = 3;
@@ -76,7 +76,7 @@ fn run<'a>(
         label: trace.map(|trace| format!("{}: ", trace.name)).unwrap_or_default(),
         host: host::huge_page_host(),
         start: Instant::now(),
-        arms: plan.arms.iter().cloned().map(Arm::new).collect(),
+        arms: plan.arms.iter().map(|recipe| Arm::new(recipe.setup.clone())).collect(),
     };
     session.runner.check_stat_options()?;
     session.warm_up()?;
@@ -94,16 +94,24 @@ fn run<'a>(
     let trace = trace.map(|trace| trace.name.to_owned());
     let conditions = Conditions { trace, seed, stopped, machine: frontend.machine(), thp: session.host, simulated_tlb };
     let mut comparison = Comparison::new(session.arms, conditions);
-    comparison.notes.extend(mishap);
+    comparison.notes.extend(backend_note(plan).into_iter().chain(mishap));
     comparison.gate = plan.gate.iter().flat_map(|gate| gate.check(&comparison.arms, stopped)).collect();
     Ok(comparison)
 }
 
+/// A warning against reading a THP verdict on the fast backend as one on an emulator.
+fn backend_note(plan: &Plan) -> Option<String> {
+    let is_fast = |arm: &Recipe| arm.replay.as_ref().is_some_and(|replay| replay.spec.backend == Backend::Fast);
+    let note = "The fast backend batches and reorders accesses, which hides much of what a TLB miss costs. To ask \
+                whether huge pages would help an emulator, add --backend tlb.";
+    (plan.varies_thp() && plan.arms.iter().any(is_fast)).then(|| note.to_owned())
+}
+
 impl Session<'_, '_> {
     fn warm_up(&mut self) -> Result<()> {
-        for arm in &mut self.arms {
+        for (arm, recipe) in self.arms.iter_mut().zip(&self.plan.arms) {
             self.frontend.show(&format!("{}warming up {}", self.label, arm.setup.name));
-            arm.warm_up = self.runner.warm_up(&arm.setup)?;
+            arm.warm_up = self.runner.warm_up(recipe)?;
         }
         Ok(())
     }
@@ -118,16 +126,16 @@ impl Session<'_, '_> {
             }
             let mut round = Vec::new();
             for (position, index) in order.next().into_iter().flatten().enumerate() {
-                let setup = &self.plan.arms[index];
+                let recipe = &self.plan.arms[index];
                 self.frontend.show(&format!(
                     "{}round {} of at most {}: {}",
                     self.label,
                     done + 1,
                     self.plan.runs,
-                    setup.name
+                    recipe.setup.name
                 ));
                 // Half a round pairs with nothing.
-                let Some(run) = self.runner.timed(setup, self.memory_needed())? else { return Ok(Stop::Interrupted) };
+                let Some(run) = self.runner.timed(recipe, self.memory_needed())? else { return Ok(Stop::Interrupted) };
                 round.push((index, Run { position, ..run }));
             }
             round.into_iter().for_each(|(index, run)| self.arms[index].push(run));
@@ -166,7 +174,8 @@ impl Session<'_, '_> {
                 let memory_bytes = self.memory_needed();
                 let arm = &mut self.arms[index];
                 self.frontend.show(&format!("{}probed run {}: {}", self.label, done + 1, arm.setup.name));
-                arm.probed.extend(self.runner.probed(&arm.setup, memory_bytes).context("a probed run failed")?);
+                arm.probed
+                    .extend(self.runner.probed(&self.plan.arms[index], memory_bytes).context("a probed run failed")?);
             }
             if !self.has_time_for(start.elapsed()) {
                 break;
@@ -182,7 +191,7 @@ impl Session<'_, '_> {
         let Some(trace) = trace.filter(|_| uncounted && self.plan.varies_thp()) else { return Ok(None) };
         self.frontend.show(&format!("{}simulating a TLB", self.label));
         let simulate = || -> Result<_> {
-            let options = self.frontend.read_options(&self.plan.arms[0].arguments)?;
+            let options = self.plan.arms[0].replay.clone().unwrap_or_default().spec.read;
             let mut reader =
                 Reader::open_files(open_path(trace.path)?, &options, &Mapper::default(), self.frontend.interrupt())?;
             Ok(simulate_tlb(&mut reader, SIMULATED_ACCESSES)?)

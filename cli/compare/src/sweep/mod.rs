@@ -3,19 +3,19 @@
 mod slurm;
 mod spool;
 mod store;
-mod summary;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use faultline_results::Comparison;
+use faultline_results::sweep::Failure;
 use tempfile::NamedTempFile;
 
 pub use self::slurm::run_task;
 use self::spool::{is_stream, spool};
 use self::store::Store;
-pub use self::summary::{ArmSummary, Failure, Summary, Sweep};
 use crate::engine::{Trace, compare_on};
-use crate::{Comparison, Frontend, Mistake, Plan};
+use crate::{Frontend, Mistake, Plan};
 
 const NOT_REACHED: &str = "interrupted before it was done";
 

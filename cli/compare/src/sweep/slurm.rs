@@ -11,6 +11,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use faultline_account::text::shell_line;
 
 use super::store::Store;
 use crate::Frontend;
@@ -97,8 +98,9 @@ fn is_finished(store: &Store, number: usize) -> bool {
 fn submit(store: &Store, numbers: &[usize], options: &[String]) -> Result<Job> {
     let program = std::env::current_exe().context("cannot find faultline's own path")?;
     let folder = store.folder().as_os_str().as_bytes();
-    let words = [b"exec", program.as_os_str().as_bytes(), b"compare", b"--slurm-task", folder];
-    let task = [b"--wrap=".to_vec(), shlex::bytes::try_join(words)?].concat();
+    let words =
+        ["exec".as_ref(), program.as_os_str(), "compare".as_ref(), "--slurm-task".as_ref(), store.folder().as_os_str()];
+    let task = format!("--wrap={}", shell_line(words)).into_bytes();
     // In a file name, Slurm expands `%` and takes a backslash to mean that it must not.
     ensure!(!folder.contains(&b'\\'), "Slurm cannot write logs to a folder with a backslash in its path");
     let literal = folder.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);

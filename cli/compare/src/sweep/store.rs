@@ -10,10 +10,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use faultline_results::Comparison;
 use serde::{Deserialize, Serialize};
 
 use super::slurm::Job;
-use crate::{Comparison, Frontend, Mistake, Plan};
+use crate::{Frontend, Mistake, Plan};
 
 /// The version of the folder's format.
 const VERSION: u64 = 1;
@@ -81,7 +82,7 @@ impl<'a> Store<'a> {
         // Some cluster file systems have no locks; they go without.
         ensure!(!matches!(lock.try_lock(), Err(TryLockError::WouldBlock)), "another sweep is running in {shown}");
         let manifest = match read_manifest(folder)? {
-            Some(manifest) if manifest.plan == *plan => manifest,
+            Some(manifest) if manifest.plan == *plan => Manifest { plan: plan.clone(), ..manifest },
             Some(_) => bail!(Mistake(format!(
                 "{shown} holds a sweep with other options (see {MANIFEST} there); repeat those, or choose another folder"
             ))),
@@ -164,7 +165,7 @@ impl<'a> Store<'a> {
         let Finished { comparison, stamp, .. } =
             serde_json::from_slice(&bytes).with_context(|| format!("{} is damaged", path.display()))?;
         let arms = comparison.arms.iter().map(|arm| &arm.setup);
-        ensure!(arms.eq(&self.plan().arms), "{} is from another sweep", path.display());
+        ensure!(arms.eq(self.plan().arms.iter().map(|arm| &arm.setup)), "{} is from another sweep", path.display());
         ensure!(stamp == self.stamp(number)?, "{} has changed since it was compared", self.name(number));
         Ok(Some(comparison))
     }
@@ -231,7 +232,7 @@ mod tests {
             traces[0].name == "a.bin" && traces[0].path == StoredPath::Text("/traces/a.bin".into()) && plan.runs == 2
         );
         let kept: Finished = serde_json::from_slice(&fs::read(folder.join("0000-a-bin.json")).unwrap()).unwrap();
-        assert_eq!(kept.comparison.arms[1].setup, plan.arms[1]);
+        assert_eq!(kept.comparison.arms[1].setup, plan.arms[1].setup);
         assert_eq!(kept.comparison.arms[1].huge_bytes, Some(2 << 20));
     }
 }

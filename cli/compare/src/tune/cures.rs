@@ -8,8 +8,10 @@ use faultline_host::huge_page_size;
 use faultline_process::advice::{Advice, Launch, Scope};
 use faultline_process::footprint::Loaded;
 
-use super::{Diagnosis, HugePages, Site};
-use crate::{Arm, HugePageHost, Run};
+use faultline_results::tuning::{Diagnosis, HugePages, Site};
+use faultline_results::{Arm, HugePageHost, Run};
+
+use super::diagnosis::{churns, has_small_pages};
 
 /// An allocator that can be preloaded.
 struct Allocator {
@@ -180,8 +182,8 @@ impl Cure {
     }
 
     /// What shows that `run` went as if the cure had not been applied, if anything does.
-    pub(super) fn lack_of_effect(&self, run: &Run, baseline: &Arm) -> Option<String> {
-        if self.preloads.is_some_and(|library| !run.loaded.as_ref().is_some_and(|loaded| loaded.has(library))) {
+    pub(super) fn lack_of_effect(&self, run: &Run, loaded: Option<&Loaded>, baseline: &Arm) -> Option<String> {
+        if self.preloads.is_some_and(|library| !loaded.is_some_and(|loaded| loaded.has(library))) {
             return Some("the library was not seen in the program".to_owned());
         }
         let (huge, usual_huge) = (run.huge_bytes.unwrap_or(0), baseline.huge_bytes.unwrap_or(0));
@@ -210,7 +212,7 @@ pub(super) fn fitting(
     host: &HugePageHost,
     notes: &mut Vec<String>,
 ) -> Vec<Cure> {
-    let wants_huge = diagnosis.has_small_pages() && host.ban().is_none();
+    let wants_huge = has_small_pages(diagnosis) && host.ban().is_none();
     let mut cures = runtime_switches(diagnosis, loaded, wants_huge);
     if !loaded.is_go {
         if !ALLOCATORS.iter().any(|allocator| loaded.has(allocator.prefix)) {
@@ -218,7 +220,7 @@ pub(super) fn fitting(
                 allocator: Some("glibc"),
                 ..Cure::new(name, &[aim], &[("GLIBC_TUNABLES", value)])
             };
-            let keeping = GLIBC_KEEPS_MEMORY.iter().filter(|_| diagnosis.churns());
+            let keeping = GLIBC_KEEPS_MEMORY.iter().filter(|_| churns(diagnosis));
             cures.extend(keeping.map(|(name, value)| tunable(*name, Aim::KeepMemory, *value)));
             cures.extend(wants_huge.then(|| tunable("glibc huge pages", Aim::MoreHugePages, "glibc.malloc.hugetlb=1")));
         }
@@ -249,9 +251,8 @@ fn runtime_switches(diagnosis: &Diagnosis, loaded: &Loaded, wants_huge: bool) ->
     if loaded.is_go {
         cures.push(switch("Go GOGC=200", Aim::GrowHeap, "GOGC", "200"));
         cures.push(switch("Go GOGC=400", Aim::GrowHeap, "GOGC", "400"));
-        cures.extend(
-            diagnosis.churns().then(|| switch("Go lazy release", Aim::KeepMemory, "GODEBUG", "madvdontneed=0")),
-        );
+        cures
+            .extend(churns(diagnosis).then(|| switch("Go lazy release", Aim::KeepMemory, "GODEBUG", "madvdontneed=0")));
     }
     if loaded.files.contains("node") || loaded.has("libnode.") {
         cures.push(switch("Node larger young space", Aim::GrowHeap, "NODE_OPTIONS", "--max-semi-space-size=64"));
@@ -279,7 +280,7 @@ fn allocators(diagnosis: &Diagnosis, loaded: &Loaded, wants_huge: bool, notes: &
         plain.extend(library.is_some().then(|| cure("", Aim::Allocate, &[])));
         let has_huge = wants_huge && !allocator.uses_huge_pages.is_empty();
         tuned.extend(has_huge.then(|| cure(" huge pages", Aim::MoreHugePages, allocator.uses_huge_pages)));
-        tuned.extend(diagnosis.churns().then(|| cure(" keeping memory", Aim::KeepMemory, allocator.keeps_memory)));
+        tuned.extend(churns(diagnosis).then(|| cure(" keeping memory", Aim::KeepMemory, allocator.keeps_memory)));
     }
     if !missing.is_empty() {
         notes.push(format!(

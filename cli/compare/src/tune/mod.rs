@@ -5,7 +5,6 @@
 mod choice;
 mod cures;
 mod diagnosis;
-mod result;
 mod search;
 mod sites;
 mod trial;
@@ -14,20 +13,20 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use faultline_account::text::{bytes, duration};
+use faultline_account::text::{bytes, duration, shell_line};
 use faultline_mapping::default_memory_limit;
 use faultline_process::advice::{Advice, Scope, SurveyedMapping};
+use faultline_results::text::{factor, span};
+use faultline_results::tuning::{Candidate, Diagnosis, HugePages, Outcome, Tuning};
+use faultline_results::{Flag, HugePageHost, Stop};
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
 
 use self::cures::Cure;
-pub use self::diagnosis::Diagnosis;
-pub use self::result::{Candidate, HugePages, Outcome, Tuning};
+use self::diagnosis::{churns, has_small_pages};
 use self::search::{Confirmation, Search};
-pub use self::sites::Site;
 use crate::engine::Watch;
-use crate::text::{factor, span};
-use crate::{Flag, Frontend, HugePageHost, Stop, huge_page_host};
+use crate::{Frontend, huge_page_host};
 
 /// The default time is that of so many runs, within these bounds.
 const DEFAULT_RUNS: u32 = 120;
@@ -76,6 +75,7 @@ pub fn tune(request: &Request, frontend: &dyn Frontend) -> Result<Tuning> {
     notes.extend(doubts(&search, confirmation.as_ref()));
     Ok(Tuning {
         command: search.baseline.arm.setup.arguments.clone(),
+        command_line: shell_line(&request.words),
         reason: reason(favourite.as_ref(), &candidates, frontend.is_interrupted()),
         best: favourite.filter(|favourite| favourite.outcome == Outcome::Confirmed),
         baseline: baseline.unwrap_or(&search.baseline).candidate(Stop::Runs),
@@ -101,19 +101,19 @@ fn diagnose(search: &mut Search, request: &Request, notes: &mut Vec<String>) -> 
     let [usual, time] = [usual, search.time].map(|time| duration(time.as_nanos().try_into().unwrap_or(u64::MAX)));
     search.frontend.remark(&format!("one run takes {usual}; tuning takes up to about {time}"));
     search.frontend.show("diagnosing: the probed run");
-    let probed = search.runner.probed(&search.baseline.arm.setup, 0).unwrap_or_else(|error| {
+    let probed = search.runner.probed(&search.baseline.recipe, 0).unwrap_or_else(|error| {
         notes.push(format!("The probed run failed, so the diagnosis rests on totals: {error:#}").replace('\n', " "));
         None
     });
-    Ok(Diagnosis::of(&search.baseline.arm.runs[0], probed.as_ref()))
+    Ok(diagnosis::of(&search.baseline.arm.runs[0], probed.as_ref()))
 }
 
 fn enter_cures(search: &mut Search, diagnosis: &Diagnosis, host: &HugePageHost, notes: &mut Vec<String>) {
-    let loaded = search.baseline.arm.runs[0].loaded.clone().unwrap_or_default();
+    let loaded = search.runner.loaded.clone().unwrap_or_default();
     let mut cures = cures::fitting(diagnosis, &loaded, host, notes);
     let mut growth = 0;
     match host.ban() {
-        _ if !diagnosis.has_small_pages() => {}
+        _ if !has_small_pages(diagnosis) => {}
         Some(ban) => notes.push(format!("Huge pages were not tried: {ban}.")),
         // There the kernel needs no advice.
         None if host.enabled.as_deref() == Some("always") => {}
@@ -121,7 +121,7 @@ fn enter_cures(search: &mut Search, diagnosis: &Diagnosis, host: &HugePageHost, 
             Ok(survey) => {
                 growth = sites::growth_if_all_huge(&survey);
                 // Keeping memory is the likelier cure for repeats, and the time may not reach to every cure.
-                let place = if diagnosis.churns() { cures.len() } else { 0 };
+                let place = if churns(diagnosis) { cures.len() } else { 0 };
                 cures.splice(place..place, advice_for(&survey));
             }
             Err(error) => notes
@@ -147,7 +147,7 @@ fn enter_cures(search: &mut Search, diagnosis: &Diagnosis, host: &HugePageHost, 
 /// One run that tells how densely the program uses each large mapping.
 fn survey(search: &mut Search) -> Result<Vec<SurveyedMapping>> {
     search.frontend.show("diagnosing: surveying the mappings");
-    let mut setup = search.baseline.arm.setup.clone();
+    let mut setup = search.baseline.recipe.clone();
     setup.launch.advice = Some(Advice { scope: Scope::Survey, is_sham: true });
     let ran = search.runner.checked(&setup, 0, Watch::default())?;
     Ok(ran.and_then(|(run, _)| run.advice).unwrap_or_default().mappings)

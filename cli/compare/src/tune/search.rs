@@ -7,18 +7,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use faultline_process::advice::Advice;
+use faultline_results::statistics::{is_tight, rounds};
+use faultline_results::tuning::Outcome;
+use faultline_results::{Run, Stop};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
+use super::Request;
 use super::choice::{LEAST_GAIN, Standing, leaders};
 use super::cures::Cure;
 use super::trial::{Printed, Trial};
-use super::{Outcome, Request};
+use crate::Frontend;
 use crate::engine::Runner;
-use crate::order::rounds;
-use crate::statistics::is_tight;
-use crate::{Frontend, Run, Stop};
 
 /// The shares of the time by which the first round, the heats and the finals must be over.
 const FIRST_ROUND_SHARE: f64 = 0.6;
@@ -132,8 +133,8 @@ impl<'a> Search<'a> {
     pub(super) fn confirm(&mut self, winner: usize) -> Result<Confirmation> {
         let (mut baseline, mut winner) = (self.baseline.afresh(), self.trials[winner].afresh());
         baseline.end(Outcome::Baseline, None);
-        baseline.arm.setup.launch.advice =
-            winner.arm.setup.launch.advice.clone().map(|real| Advice { is_sham: true, ..real });
+        baseline.recipe.launch.advice =
+            winner.recipe.launch.advice.clone().map(|real| Advice { is_sham: true, ..real });
         let (began, mut order) = (Instant::now(), rounds(2, self.random.random()));
         let stop = loop {
             let done = winner.arm.runs.len();
@@ -216,7 +217,9 @@ impl<'a> Search<'a> {
     fn keep(&mut self, index: usize, run: Option<Run>, baseline_ns: u64) {
         let (Some(run), most_bytes) = (run, self.most_bytes(&self.baseline)) else { return };
         let trial = &mut self.trials[index];
-        let lack = trial.arm.runs.is_empty().then(|| trial.cure.lack_of_effect(&run, &self.baseline.arm)).flatten();
+        let loaded = trial.loaded.as_ref();
+        let lack =
+            trial.arm.runs.is_empty().then(|| trial.cure.lack_of_effect(&run, loaded, &self.baseline.arm)).flatten();
         trial.push(run, baseline_ns);
         match lack {
             Some(lack) => trial.end(Outcome::NoEffect, lack),

@@ -1,34 +1,13 @@
 //! From a survey of a program's mappings to the ones that are worth huge pages, and the code that makes them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use faultline_account::text::bytes;
 use faultline_host::huge_page_size;
 use faultline_process::advice::SurveyedMapping;
-use serde::Serialize;
+use faultline_results::tuning::{BSS, Site};
 
 /// A site with less than this share of the chosen memory is not worth a change to the program.
 const LEAST_SHARE: f64 = 0.02;
-/// Stands for a program's zeroed static data, which no function maps.
-const BSS: &str = "[bss]";
-
-/// The code that asks for memory which needs `madvise(MADV_HUGEPAGE)`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Site {
-    /// The innermost function outside allocators and runtimes; `[bss]` for static data.
-    pub function: String,
-    /// Its source file, where there is debug info.
-    pub file: Option<String>,
-    /// The line in that file.
-    pub line: Option<u32>,
-    /// How many of its mappings need the advice.
-    pub mappings: usize,
-    /// How many others it makes, which are used sparsely and must not get it.
-    pub sparse_mappings: usize,
-    /// The size of the largest that needs it.
-    pub largest_bytes: u64,
-}
 
 /// Whether a mapping fills at least one huge page, and huge pages would at most double its memory.
 pub(super) fn is_dense(mapping: &SurveyedMapping) -> bool {
@@ -81,27 +60,6 @@ pub(super) fn growth_if_all_huge(survey: &[SurveyedMapping]) -> u64 {
         }
     }
     most
-}
-
-impl fmt::Display for Site {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { function, mappings, sparse_mappings, .. } = self;
-        let size = bytes(self.largest_bytes);
-        match mappings {
-            _ if function == BSS => return write!(formatter, "the program's static data (its bss) of {size}"),
-            1 => write!(formatter, "the {size} that {function} allocates")?,
-            _ => write!(formatter, "the {mappings} blocks of up to {size} that {function} allocates")?,
-        }
-        match (&self.file, self.line) {
-            (Some(file), Some(line)) => write!(formatter, " at {file}:{line}")?,
-            (Some(file), None) => write!(formatter, " in {file}")?,
-            (None, _) => {}
-        }
-        if *sparse_mappings > 0 {
-            write!(formatter, ", but not on the {sparse_mappings} more from there that stay sparse")?;
-        }
-        Ok(())
-    }
 }
 
 #[cfg(test)]

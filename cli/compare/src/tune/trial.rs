@@ -5,18 +5,22 @@ use std::time::Duration;
 
 use anyhow::Result;
 use faultline_account::text::bytes;
+use faultline_process::footprint::Loaded;
+use faultline_results::tuning::{Candidate, Outcome};
+use faultline_results::{Arm, Ratio, Run, Setup, Stop};
 
 use super::cures::Cure;
-use super::{Candidate, Outcome};
 use crate::engine::{Runner, Watch};
-use crate::{AdviceRefused, Arm, CommandFailed, Ratio, Run, Setup, Stop};
+use crate::{AdviceRefused, CommandFailed, Recipe};
 
 /// A candidate is given up after this many times the baseline's slowest run, and a little more.
 const PATIENCE: (u32, Duration) = (4, Duration::from_secs(2));
 
 pub(super) struct Trial {
     pub(super) cure: Cure,
+    pub(super) recipe: Recipe,
     pub(super) arm: Arm,
+    pub(super) loaded: Option<Loaded>,
     /// The baseline's time in each round that this ran in.
     pub(super) baseline_ns: Vec<u64>,
     /// Set once it is out of the race, or has won it.
@@ -47,17 +51,16 @@ impl Trial {
             name: cure.name.clone(),
             arguments: words.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
             thp: thp.to_owned(),
-            words: words.to_vec(),
             prepare,
-            launch,
             ..Setup::default()
         };
-        Self { cure, arm: Arm::new(setup), baseline_ns: Vec::new(), outcome: None, why: None }
+        let recipe = Recipe { setup: setup.clone(), replay: None, words: words.to_vec(), launch };
+        Self { cure, recipe, loaded: None, arm: Arm::new(setup), baseline_ns: Vec::new(), outcome: None, why: None }
     }
 
     /// The same cure, with no runs yet.
     pub(super) fn afresh(&self) -> Self {
-        Self::new(self.cure.clone(), &self.arm.setup.words, self.arm.setup.prepare.clone())
+        Self::new(self.cure.clone(), &self.recipe.words, self.arm.setup.prepare.clone())
     }
 
     pub(super) fn is_live(&self) -> bool {
@@ -76,7 +79,7 @@ impl Trial {
         printed: &mut Printed,
     ) -> Result<Option<Run>> {
         let watch = Watch { loaded: printed.0.len() < 2, deadline: None };
-        let ran = runner.checked(&self.arm.setup, memory_bytes, watch)?;
+        let ran = runner.checked(&self.recipe, memory_bytes, watch)?;
         Ok(ran.map(|(run, checksum)| {
             printed.0.push(checksum);
             run
@@ -88,11 +91,14 @@ impl Trial {
         let slowest = Duration::from_nanos(baseline.runs_ns.iter().copied().max().unwrap_or(0));
         let watch = Watch { loaded: self.arm.runs.is_empty(), deadline: Some(slowest * PATIENCE.0 + PATIENCE.1) };
         let memory_bytes = baseline.peak_resident_bytes.max(self.arm.peak_resident_bytes).unwrap_or(0);
-        match runner.checked(&self.arm.setup, memory_bytes, watch) {
+        match runner.checked(&self.recipe, memory_bytes, watch) {
             Ok(Some((_, checksum))) if printed.steady().is_some_and(|steady| steady != checksum) => {
                 self.end(Outcome::OutputDiffers, "it printed something other than the baseline does".to_owned());
             }
-            Ok(ran) => return Ok(ran.map(|(run, _)| run)),
+            Ok(ran) => {
+                self.loaded = runner.loaded.clone();
+                return Ok(ran.map(|(run, _)| run));
+            }
             Err(error) if error.is::<CommandFailed>() || error.is::<AdviceRefused>() => {
                 let said = error.to_string().replacen(&format!("arm {}: ", self.cure.name), "", 1);
                 self.end(Outcome::Failed, said.lines().take(3).collect::<Vec<_>>().join(": "));
@@ -132,7 +138,7 @@ impl Trial {
         let unfinished = if arm.runs.is_empty() { Outcome::NotTried } else { Outcome::Finalist };
         Candidate {
             name: self.cure.name.clone(),
-            environment: arm.setup.launch.environment.clone(),
+            environment: self.recipe.launch.environment.clone(),
             advise: self.cure.sites.clone(),
             huge_pages: self.cure.huge_pages,
             ratio: if is_baseline { Some(1.0) } else { speed.map(|speed| speed.ratio) },

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use faultline_account::text::{count, counted, duration, known};
 use faultline_account::{Histogram, Row};
-use faultline_compare::text::{factor, span};
-use faultline_compare::{Arm, Ratio};
+use faultline_results::text::{factor, span};
+use faultline_results::{Arm, Ratio};
 
 use crate::account::Work;
 use crate::html::{Lanes, PLAIN, row_colours};

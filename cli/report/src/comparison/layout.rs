@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use faultline_compare::text::{factor, percent, span};
-use faultline_compare::{Arm, Comparison, Flag, Footprint, HugePageHost, ProbedRun, Run, SimulatedTlb, Stop};
+use faultline_results::text::{factor, percent, span};
+use faultline_results::{Arm, Comparison, Flag, HugePageHost, MappingTotals, ProbedRun, Run, SimulatedTlb, Stop};
 
 use super::figures;
 use crate::document::{self, Block, Table};
@@ -176,8 +176,9 @@ fn mappings(corner: &str, arms: &[Arm], labels: &[String]) -> Option<Table> {
     let mut rows = vec![[corner, "arm", "size", "resident", "huge"].map(String::from).to_vec()];
     for purpose in purposes {
         for (arm, label) in arms.iter().zip(labels) {
-            let median =
-                |part: fn(&Footprint) -> u64| known(arm.median_of(|run| run.mappings.get(purpose).map(part)), bytes);
+            let median = |part: fn(&MappingTotals) -> u64| {
+                known(arm.median_of(|run| run.mappings.get(purpose).map(part)), bytes)
+            };
             let sizes = [median(|at| at.size_bytes), median(|at| at.resident_bytes), median(|at| at.huge_bytes)];
             rows.push([purpose.clone(), label.clone()].into_iter().chain(sizes).collect());
         }

@@ -8,7 +8,7 @@ mod sweep;
 mod tests;
 mod tuning;
 
-use faultline_compare::Comparison;
+use faultline_results::Comparison;
 
 use crate::{document, html};
 

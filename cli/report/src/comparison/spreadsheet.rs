@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::tuning::assignments;
 use faultline_account::text::printable;
-use faultline_compare::sweep::Failure;
-use faultline_compare::tune::{Outcome, Tuning};
-use faultline_compare::{Comparison, Flag};
+use faultline_results::sweep::Failure;
+use faultline_results::tuning::{Outcome, Tuning};
+use faultline_results::{Comparison, Flag};
 
 #[derive(Default, Serialize)]
 struct Line {

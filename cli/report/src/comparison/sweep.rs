@@ -1,9 +1,9 @@
 //! The report of the same comparison on several traces.
 
 use faultline_account::text::known;
-use faultline_compare::sweep::Sweep;
-use faultline_compare::text::{factor, span};
-use faultline_compare::{Comparison, Finding};
+use faultline_results::sweep::Sweep;
+use faultline_results::text::{factor, span};
+use faultline_results::{Comparison, Finding};
 
 use super::{Form, Report, layout, spreadsheet};
 use crate::document::{Block, Table};

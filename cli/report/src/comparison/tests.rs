@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use faultline_compare::sweep::{Failure, Sweep};
-use faultline_compare::{
-    Arm, Comparison, Conditions, Finding, Flag, Footprint, HugePageHost, HugeSize, ProbedRun, Run, Setup, SimulatedTlb,
-    Stop,
+use faultline_results::sweep::{Failure, Sweep};
+use faultline_results::{
+    Arm, Comparison, Conditions, Finding, Flag, HugePageHost, HugeSize, MappingTotals, ProbedRun, Run, Setup,
+    SimulatedTlb, Stop,
 };
 
 use super::{Form, Report};
@@ -23,7 +23,8 @@ fn arm(option: &str, value: &str, ms: u64, huge: u64, change: impl Fn(usize, &mu
     let mut arm = Arm::new(Setup { name: value.to_owned(), settings, thp, ..Setup::default() });
     for round in 0..10 {
         let jitter = (round * (value.len() + 2) % 7) as u64;
-        let guest = Footprint { size_bytes: 256 * MIB, resident_bytes: GUEST, huge_bytes: huge, why_small_pages: None };
+        let guest =
+            MappingTotals { size_bytes: 256 * MIB, resident_bytes: GUEST, huge_bytes: huge, why_small_pages: None };
         let mut run = Run {
             wall_ns: ms * MS * (197 + jitter) / 200,
             cpu_ns: Some(ms * MS),

@@ -1,20 +1,20 @@
 //! The report of `tune`.
 
 use faultline_account::text::{bytes, count, duration, known, shell_word};
-use faultline_compare::Ratio;
-use faultline_compare::text::{factor, span};
-use faultline_compare::tune::{Candidate, HugePages, Outcome, Tuning};
+use faultline_results::Ratio;
+use faultline_results::text::{factor, span};
+use faultline_results::tuning::{Candidate, HugePages, Outcome, Tuning};
 
 use super::{Form, Report, figures, spreadsheet};
 use crate::document::{Block, Table};
 
 impl Report for Tuning {
     fn render(&self, form: Form) -> String {
-        let command = self.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
+        let command = &self.command_line;
         let title = format!("Tuning {command}");
         let mut blocks = vec![Block::Heading(title.clone()), Block::Verdict(self.reason.clone())];
         if let Some(best) = &self.best {
-            blocks.extend(what_to_do(best, &command));
+            blocks.extend(what_to_do(best, command));
             blocks.push(Block::Table(costs(&self.baseline, best)));
         }
         blocks.push(Block::Section("The evidence"));

@@ -7,7 +7,7 @@ use super::report::Report;
 use crate::account::StatText;
 use crate::document::{self, Block, Table};
 use faultline_account::names::{ShortNames, last_names, short_name, short_path};
-use faultline_account::text::{bytes, count, duration, known, percent, shell_word};
+use faultline_account::text::{bytes, count, duration, known, percent, shell_line};
 use faultline_recording::model::KeptEvent;
 
 /// What is listed under a function or a rule. The JSON has more.
@@ -186,10 +186,7 @@ impl Report<'_> {
         let machine = &provenance.machine;
         let mut rows = vec![["recorded".to_owned(), provenance.started.clone()]];
         if provenance.traces.is_empty() {
-            rows.push([
-                "of".into(),
-                shell_line(&provenance.subject),
-            ]);
+            rows.push(["of".into(), shell_line(&provenance.subject)]);
         }
         rows.extend(provenance.traces.iter().map(|trace| {
             let (size, fingerprint) = (known(trace.bytes, bytes), known(trace.fingerprint.clone(), String::from));

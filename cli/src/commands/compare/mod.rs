@@ -1,7 +1,7 @@
 //! `faultline compare`: runs arms against each other, each run in a fresh process, and reports which is faster.
 //!
-//! [`plan`] makes the arms from the arguments. The engine and the statistics are in `faultline_compare`, and the
-//! reports in `faultline_report::comparison`.
+//! [`plan`] makes the arms from the arguments. The engine is `faultline_compare`, and the reports are
+//! in `faultline_report::comparison`.
 
 mod forwarded;
 mod plan;
@@ -15,8 +15,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use faultline_compare::sweep::{self, Sweep};
-use faultline_compare::{AdviceRefused, CommandFailed, Comparison, FEWEST_ROUNDS, Finding, GateOutcome, Plan, Setup};
+use faultline_compare::{AdviceRefused, CommandFailed, Plan, Recipe, sweep};
+use faultline_results::statistics::FEWEST_ROUNDS;
+use faultline_results::sweep::Sweep;
+use faultline_results::{Comparison, Finding, GateOutcome};
 
 use self::forwarded::Forwarded;
 use self::plan::Axis;
@@ -206,7 +208,7 @@ impl CompareArgs {
         rivals.map(|rival| plan(&[Axis::thp(["none", rival])])).collect()
     }
 
-    fn plan(&self, arms: Vec<Setup>) -> Plan {
+    fn plan(&self, arms: Vec<Recipe>) -> Plan {
         let (runs, time, fewest_rounds) = match (self.runs, self.time) {
             (None, None) => (DEFAULT_RUNS, Some(DEFAULT_TIME_PER_ARM * arms.len() as u32), FEWEST_ROUNDS),
             // Two rounds are the fewest that give an interval.

@@ -6,9 +6,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Arg, FromArgMatches};
-use faultline_account::text::shell_word;
-use faultline_compare::Setup;
+use faultline_account::text::shell_line;
+use faultline_compare::{Recipe, Replay};
 use faultline_process::advice::{Advice, Launch, Scope};
+use faultline_results::Setup;
 
 use super::forwarded::{Forwarded, is_flag, word};
 use crate::options::ReplayArgs;
@@ -53,8 +54,9 @@ impl Axis {
 type Point<'a> = Vec<(&'a str, &'a str)>;
 
 /// The arms that replay a trace.
-pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>, prepare: Option<&str>) -> Result<Vec<Setup>> {
+pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>, prepare: Option<&str>) -> Result<Vec<Recipe>> {
     let parser = Forwarded::<ReplayArgs>::parser();
+    let options = || parser.get_arguments().filter(|option| !option.is_hide_set());
     let fixed_value = |name: &str| fixed.given.iter().find(|(given, _)| given == name).map(|(_, value)| value);
     let mut axes = if axes.is_empty() { vec![Axis::thp(["none", "madvise"])] } else { axes.to_vec() };
     for axis in &mut axes {
@@ -68,8 +70,8 @@ pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>, prepare:
     for point in grid(&axes, 1)? {
         let mut arguments = fixed.words();
         for &(name, value) in &point {
-            let Some(option) = parser.get_arguments().find(|option| option.get_long() == Some(name)) else {
-                let known: Vec<&str> = parser.get_arguments().filter_map(Arg::get_long).collect();
+            let Some(option) = options().find(|option| option.get_long() == Some(name)) else {
+                let known: Vec<&str> = options().filter_map(Arg::get_long).collect();
                 bail!(Usage(format!("a replay has no option {name}; these can vary: {}", known.join(", "))));
             };
             arguments.extend(setting(option, name, value)?);
@@ -78,34 +80,26 @@ pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>, prepare:
         if varies("cache") && !varies("repeat") && fixed_value("repeat").is_none() {
             arguments.push(word("repeat", Some(CACHE_JOBS)));
         }
-        parse_replay(&arguments)?;
-        let value = |name: &str| arguments.iter().find_map(|given| given.strip_prefix(&word(name, Some(""))));
-        let file = |name: &str| std::fs::canonicalize(value(name)?).ok();
+        let replay = parse_replay(&arguments)?;
+        let [save, restore] = [&replay.save, &replay.restore].map(|path| path.as_ref()?.canonicalize().ok());
         let feedback = "--save onto the file of --restore would start each run from the one before";
-        ensure!(file("save").is_none() || file("save") != file("restore"), Usage(feedback.to_owned()));
-        let thp = value("thp").unwrap_or("madvise").to_owned();
+        ensure!(save.is_none() || save != restore, Usage(feedback.to_owned()));
+        let thp = serde_json::from_value(serde_json::to_value(replay.spec.thp)?)?;
         let prepare = prepare.map(|script| fill_text(script, &point));
-        arms.push(Setup {
-            name: name(&point),
-            settings: settings(&point),
-            arguments,
-            thp,
-            prepare,
-            ..Setup::default()
-        });
+        let setup = Setup { name: name(&point), settings: settings(&point), arguments, thp, prepare };
+        arms.push(Recipe { setup, replay: Some(replay), ..Recipe::default() });
     }
     distinguish(arms)
 }
 
 /// An arm's options, checked as `replay` will check them.
-pub(super) fn parse_replay(arguments: &[String]) -> Result<ReplayArgs> {
+fn parse_replay(arguments: &[String]) -> Result<Replay> {
     let matches = Forwarded::<ReplayArgs>::parser().try_get_matches_from(arguments);
     let parsed = matches.and_then(|matches| ReplayArgs::from_arg_matches(&matches)).map_err(|error| {
         let text = error.to_string();
         Usage(text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().trim_end().to_owned())
     })?;
-    parsed.spec()?;
-    Ok(parsed)
+    parsed.replay()
 }
 
 /// The word that gives `option` this value, if it takes one to.
@@ -120,7 +114,7 @@ fn setting(option: &Arg, name: &str, value: &str) -> Result<Option<String>> {
 }
 
 /// The arms that run the commands in `words`.
-pub(super) fn command_arms(axes: &[Axis], words: &[OsString], prepare: Option<&str>) -> Result<Vec<Setup>> {
+pub(super) fn command_arms(axes: &[Axis], words: &[OsString], prepare: Option<&str>) -> Result<Vec<Recipe>> {
     let commands: Vec<&[OsString]> = words.split(|word| word == NEXT_COMMAND).collect();
     let empty = format!("{NEXT_COMMAND} needs a command on each side");
     ensure!(commands.iter().all(|command| !command.is_empty()), Usage(empty));
@@ -130,7 +124,7 @@ pub(super) fn command_arms(axes: &[Axis], words: &[OsString], prepare: Option<&s
     let advises = points.iter().flatten().any(|&setting| setting == ("thp", "madvise"));
     let mut arms = Vec::new();
     for (command, point) in commands.iter().flat_map(|command| points.iter().map(move |point| (command, point))) {
-        let shown = command.iter().map(|word| shell_word(&word.to_string_lossy())).collect::<Vec<_>>().join(" ");
+        let shown = shell_line(*command);
         let name = match (commands.len(), point.len()) {
             (1, _) => name(point),
             (_, 0) => shown,
@@ -151,7 +145,7 @@ pub(super) fn command_arms(axes: &[Axis], words: &[OsString], prepare: Option<&s
             words.filter(|(word, filled)| word.is_empty() || !filled.is_empty()).map(|(_, filled)| filled).collect();
         let arguments = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let prepare = prepare.map(|script| fill_text(script, &filled));
-        arms.push(Setup { name, settings, arguments, thp, prepare, words, launch });
+        arms.push(Recipe { setup: Setup { name, settings, arguments, thp, prepare }, replay: None, words, launch });
     }
     distinguish(arms)
 }
@@ -237,11 +231,11 @@ fn settings(point: &Point) -> BTreeMap<String, String> {
 }
 
 /// Numbers the names that repeat: `none`, `none#2`.
-fn distinguish(mut arms: Vec<Setup>) -> Result<Vec<Setup>> {
+fn distinguish(mut arms: Vec<Recipe>) -> Result<Vec<Recipe>> {
     let advice = "a comparison needs two arms; give --vary two values, or one value twice to test the noise";
     ensure!(arms.len() >= 2, Usage(advice.to_owned()));
     let mut seen: HashMap<String, usize> = HashMap::new();
-    for arm in &mut arms {
+    for Recipe { setup: arm, .. } in &mut arms {
         while let times @ 2.. = *seen.entry(arm.name.clone()).and_modify(|times| *times += 1).or_insert(1) {
             arm.name += &format!("#{times}");
         }

@@ -9,10 +9,8 @@ use anyhow::Result;
 use faultline_account::machine::Machine;
 use faultline_account::text::printable;
 use faultline_compare::Frontend;
-use faultline_trace::ReadOptions;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::plan::parse_replay;
 use crate::{interrupt, machine, output};
 
 /// The line is redrawn only between runs, so that drawing disturbs none, and it goes when this is dropped. Without a
@@ -46,10 +44,6 @@ impl Frontend for Terminal {
 
     fn write_file(&self, path: &Path, text: &str) -> Result<()> {
         output::write_file(path, |file| Ok(file.write_all(text.as_bytes())?))
-    }
-
-    fn read_options(&self, arguments: &[String]) -> Result<ReadOptions> {
-        Ok(parse_replay(arguments)?.spec()?.read)
     }
 
     fn machine(&self) -> Machine {

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use faultline_compare::{Gate, Measure};
 use faultline_recording::Recording;
 use faultline_report::recording::{Difference, Report, Sort};
+use faultline_results::{Gate, Measure};
 
 use super::read;
 use crate::gate::GateArgs;

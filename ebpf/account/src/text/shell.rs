@@ -27,7 +27,8 @@ pub fn shell_word(word: impl AsRef<OsStr>) -> String {
 }
 
 fn is_plain(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|character| character.is_ascii_alphanumeric() || "_-+=,./:@%".contains(character))
+    !text.is_empty()
+        && text.chars().all(|character| character.is_ascii_alphanumeric() || "_-+=,./:@%".contains(character))
 }
 
 /// `$'…'` would be shorter, but dash does not have it.
@@ -50,7 +51,7 @@ mod tests {
     use std::process::Command;
 
     use proptest::prelude::{Strategy, prop};
-    use proptest::test_runner::{Config, TestRunner, TestRng, RngAlgorithm};
+    use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
     use super::*;
     use crate::text::printable;
@@ -79,7 +80,11 @@ mod tests {
             assert_eq!(printable(&line), line);
             let expected: Vec<u8> = words.iter().flat_map(|word| word.iter().copied().chain([0])).collect();
             for shell in ["sh", "bash"] {
-                assert_eq!(Command::new(shell).args(["-c", &line]).output().unwrap().stdout, expected, "{shell}: {line}");
+                assert_eq!(
+                    Command::new(shell).args(["-c", &line]).output().unwrap().stdout,
+                    expected,
+                    "{shell}: {line}"
+                );
             }
             Ok(())
         };

@@ -21,7 +21,9 @@ impl StatText<'_> {
         });
         // Standard input cannot be read a second time.
         let trace = match self.subject {
-            [trace] if !matches!(trace.as_str(), "-" | "standard input") && !super::has_lost_bytes(trace) => shell_word(trace),
+            [trace] if !matches!(trace.as_str(), "-" | "standard input") && !super::has_lost_bytes(trace) => {
+                shell_word(trace)
+            }
             _ => "TRACE".to_owned(),
         };
         let vary = |finding: &str, options: &str| format!("{finding} Try: faultline compare --vary {options} {trace}");

@@ -172,7 +172,7 @@ fn against_first(arms: &[Arm], ranking: &[usize], stop: Stop) -> String {
 }
 
 /// Names two runs that computed different things, if there are any.
-pub(crate) fn checksum_conflict(arms: &[Arm]) -> Option<String> {
+pub fn checksum_conflict(arms: &[Arm]) -> Option<String> {
     let mut checksums = arms.iter().flat_map(|arm| {
         arm.warm_up.iter().chain(&arm.runs).filter_map(|run| Some((arm.name(), run.load_checksum.as_ref()?)))
     });

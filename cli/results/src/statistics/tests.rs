@@ -3,8 +3,7 @@
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::{Ratio, Stop, every_look, is_tight, median, one_look, ranking};
-use crate::order::rounds;
+use super::{Ratio, Stop, every_look, is_tight, median, one_look, ranking, rounds};
 
 const TRIALS: u64 = 1000;
 

@@ -90,7 +90,7 @@ impl HugePageHost {
     fn cause(&self, arm: &Arm) -> String {
         let fallbacks = arm.total_of(|run| run.host_fallbacks).unwrap_or(0);
         let footprint = arm.median_of(|run| run.guest_resident_bytes.or(run.peak_resident_bytes));
-        let is_command = !arm.setup.words.is_empty();
+        let is_command = arm.median_of(|run| run.guest_resident_bytes).is_none();
         if let Some(ban) = self.ban() {
             ban.to_owned()
         } else if let Some((purpose, resident, cause)) = largest_in_small_pages(arm) {
@@ -129,7 +129,7 @@ impl HugePageHost {
     }
 
     /// Why a comparison of THP settings compared something else, if it did.
-    pub(crate) fn objection(&self, arms: &[Arm]) -> Option<String> {
+    pub fn objection(&self, arms: &[Arm]) -> Option<String> {
         let settings: BTreeSet<_> = arms.iter().filter_map(|arm| arm.setup.settings.get("thp")).collect();
         if settings.is_empty() {
             return None;

@@ -1,11 +1,12 @@
 //! What `tune` found.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use faultline_account::machine::Machine;
+use faultline_account::text::bytes;
 use serde::Serialize;
 
-use super::{Diagnosis, Site};
 use crate::{Arm, HugePageHost};
 
 /// The search for a setting that makes a command faster.
@@ -13,6 +14,8 @@ use crate::{Arm, HugePageHost};
 pub struct Tuning {
     /// The command's words: a user's text.
     pub command: Vec<String>,
+    /// The same, for a shell.
+    pub command_line: String,
     /// The setting to ship, with the figures of the confirming runs alone.
     pub best: Option<Candidate>,
     /// The command as it is. After a confirmation, the figures are those of that.
@@ -76,7 +79,7 @@ pub struct Candidate {
 
 impl Candidate {
     /// Whether only the lack of time kept it from running.
-    pub(super) fn found_no_time(&self) -> bool {
+    pub fn found_no_time(&self) -> bool {
         self.outcome == Outcome::NotTried && self.why.is_none()
     }
 }
@@ -139,5 +142,63 @@ impl Outcome {
             Self::Failed => "failed",
             Self::NotTried => "not tried",
         }
+    }
+}
+
+/// What one plain and one probed run showed.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Diagnosis {
+    /// The findings, a sentence each.
+    pub findings: Vec<String>,
+    /// Page faults.
+    pub fault_count: u64,
+    /// The faults on memory that the program had given back. Without the eBPF probes it is an estimate.
+    pub repeat_faults: u64,
+    /// The share (0 to 1) of the CPU time that went to faults and to mapping memory. It needs the probes.
+    pub memory_share: Option<f64>,
+    /// Peak resident memory.
+    pub peak_resident_bytes: u64,
+    /// The memory in huge pages.
+    pub huge_bytes: Option<u64>,
+}
+
+/// Stands for a program's zeroed static data, which no function maps.
+pub const BSS: &str = "[bss]";
+
+/// The code that asks for memory which needs `madvise(MADV_HUGEPAGE)`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Site {
+    /// The innermost function outside allocators and runtimes; `[bss]` for static data.
+    pub function: String,
+    /// Its source file, where there is debug info.
+    pub file: Option<String>,
+    /// The line in that file.
+    pub line: Option<u32>,
+    /// How many of its mappings need the advice.
+    pub mappings: usize,
+    /// How many others it makes, which are used sparsely and must not get it.
+    pub sparse_mappings: usize,
+    /// The size of the largest that needs it.
+    pub largest_bytes: u64,
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { function, mappings, sparse_mappings, .. } = self;
+        let size = bytes(self.largest_bytes);
+        match mappings {
+            _ if function == BSS => return write!(formatter, "the program's static data (its bss) of {size}"),
+            1 => write!(formatter, "the {size} that {function} allocates")?,
+            _ => write!(formatter, "the {mappings} blocks of up to {size} that {function} allocates")?,
+        }
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(formatter, " at {file}:{line}")?,
+            (Some(file), None) => write!(formatter, " in {file}")?,
+            (None, _) => {}
+        }
+        if *sparse_mappings > 0 {
+            write!(formatter, ", but not on the {sparse_mappings} more from there that stay sparse")?;
+        }
+        Ok(())
     }
 }

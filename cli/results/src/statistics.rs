@@ -12,8 +12,12 @@
 //! Both intervals are exact for untrimmed normal data only; the simulations in `statistics/tests.rs` hold them to
 //! their promise on skewed noise with drift and outliers.
 
+mod order;
+
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
+
+pub use self::order::rounds;
 
 /// The chance that any of a comparison's intervals misses the truth.
 const ERROR_RATE: f64 = 0.05;
@@ -54,7 +58,7 @@ pub struct Ratio {
 
 impl Ratio {
     /// The ratio of `over` to `under`, which hold a time for each round, in a comparison of `arms` arms.
-    pub(super) fn paired(over: &[u64], under: &[u64], arms: usize, stop: Stop) -> Option<Self> {
+    pub fn paired(over: &[u64], under: &[u64], arms: usize, stop: Stop) -> Option<Self> {
         Self::among(over, under, arms * (arms - 1) / 2, stop)
     }
 
@@ -74,7 +78,7 @@ impl Ratio {
     }
 
     /// Whether the whole interval lies above 1.
-    pub(super) fn is_above_one(&self) -> bool {
+    pub fn is_above_one(&self) -> bool {
         self.interval.is_some_and(|[low, _]| low > 1.0)
     }
 
@@ -90,7 +94,7 @@ impl Ratio {
 }
 
 /// Whether to stop after these rounds. `times` holds each arm's runs; a `precision` of 0 never stops.
-pub(super) fn is_tight(times: &[&[u64]], precision: f64) -> bool {
+pub fn is_tight(times: &[&[u64]], precision: f64) -> bool {
     let rounds = times.iter().map(|runs| runs.len()).min().unwrap_or(0);
     if precision <= 0.0 || !is_whole_turn(rounds, times.len()) {
         return false;

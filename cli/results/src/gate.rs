@@ -107,7 +107,7 @@ impl Gate {
     }
 
     /// Whether more rounds would tell nothing: each check is decided, or within `precision`. With 0 they always would.
-    pub(crate) fn is_settled(&self, arms: &[Arm], precision: f64) -> bool {
+    pub fn is_settled(&self, arms: &[Arm], precision: f64) -> bool {
         let is_settled = |check: &GateCheck| {
             let is_tight = check.interval.is_some_and(|[low, high]| (high / low).sqrt() <= 1.0 + precision / 2.0);
             check.outcome != GateOutcome::Undecided || is_tight

@@ -9,7 +9,7 @@ use rand::seq::SliceRandom;
 /// The rounds are the shuffled rows of Williams squares with the arms dealt to their symbols at random. So in every
 /// turn of as many rounds as there are arms, each arm stands in each position once, and in every two turns it follows
 /// each other arm twice.
-pub(crate) fn rounds(arms: usize, seed: u64) -> impl Iterator<Item = Vec<usize>> {
+pub fn rounds(arms: usize, seed: u64) -> impl Iterator<Item = Vec<usize>> {
     let mut random = StdRng::seed_from_u64(seed);
     // 0, 1, n − 1, 2, n − 2, …
     let first_row: Vec<usize> =

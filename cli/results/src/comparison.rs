@@ -1,40 +1,10 @@
-//! A comparison's plan and its result.
+//! The result of a comparison.
 
 use faultline_account::machine::Machine;
 use serde::{Deserialize, Serialize};
 
 use crate::text::percent;
-use crate::{Arm, Gate, GateCheck, HugePageHost, Ratio, Setup, SimulatedTlb, Stop, Verdict};
-
-/// Everything about a comparison but its trace. A sweep resumes only under an equal plan.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    /// What to compare. The first arm is the baseline.
-    pub arms: Vec<Setup>,
-    /// The most rounds.
-    pub runs: usize,
-    /// The time for the warm-up and the rounds.
-    pub time_ns: Option<u64>,
-    /// The rounds that run even if that time is spent.
-    pub fewest_rounds: usize,
-    /// The half-width at which an interval is tight, in parts per million.
-    pub precision_ppm: u32,
-    /// The most probed runs of each arm.
-    pub probed_runs: usize,
-    /// Further options for `stat`.
-    pub stat_options: Vec<String>,
-    /// The seed of the arms' order, if it is not to be random.
-    pub seed: Option<u64>,
-    /// The limit that the arms are held to, if any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub gate: Option<Gate>,
-}
-
-impl Plan {
-    pub(crate) fn varies_thp(&self) -> bool {
-        self.arms.iter().any(|arm| arm.settings.contains_key("thp"))
-    }
-}
+use crate::{Arm, GateCheck, HugePageHost, Ratio, SimulatedTlb, Stop, Verdict};
 
 /// Several arms, run against each other.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,20 +50,9 @@ impl Comparison {
                 arm.speed = Ratio::paired(&first.runs_ns, &arm.runs_ns, count, conditions.stopped);
             }
         }
-        let mut notes = [verdict.notes(&arms), conditions.thp.notes(&arms), advice_notes(&arms)].concat();
-        notes.extend(conditions.trace.as_ref().and_then(|_| backend_note(&arms)));
+        let notes = [verdict.notes(&arms), conditions.thp.notes(&arms), advice_notes(&arms)].concat();
         Self { arms, verdict, notes, gate: Vec::new(), conditions }
     }
-}
-
-/// A warning against reading a THP verdict on the fast backend as one on an emulator.
-fn backend_note(arms: &[Arm]) -> Option<String> {
-    let is_fast = |arm: &Arm| {
-        arm.setup.arguments.iter().all(|word| word.strip_prefix("--backend=").is_none_or(|name| name == "fast"))
-    };
-    let note = "The fast backend batches and reorders accesses, which hides much of what a TLB miss costs. To ask \
-                whether huge pages would help an emulator, add --backend tlb.";
-    arms.iter().any(|arm| arm.setup.settings.contains_key("thp") && is_fast(arm)).then(|| note.to_owned())
 }
 
 /// What the adviser cost, and what it could not do.

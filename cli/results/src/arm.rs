@@ -1,11 +1,9 @@
 //! One side of a comparison, and its runs.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 
 use faultline_account::{Measurement, SmallPageCause};
-use faultline_process::advice::{self, Launch};
-use faultline_process::footprint::Loaded;
+use faultline_process::advice;
 use serde::{Deserialize, Serialize};
 
 use super::statistics::{Ratio, median};
@@ -24,12 +22,6 @@ pub struct Setup {
     /// A shell command that runs before each run, untimed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prepare: Option<String>,
-    /// A command's words as they are, where `arguments` has them as text.
-    #[serde(skip)]
-    pub words: Vec<OsString>,
-    /// How a command is started.
-    #[serde(skip)]
-    pub launch: Launch,
 }
 
 /// One side of a comparison. The figures are medians over the timed runs.
@@ -123,7 +115,7 @@ pub struct Run {
     /// Peak resident memory.
     pub peak_resident_bytes: Option<u64>,
     /// The mappings, by what they are for.
-    pub mappings: BTreeMap<String, Footprint>,
+    pub mappings: BTreeMap<String, MappingTotals>,
     /// The replay's checksum, unless its backend keeps nothing.
     pub load_checksum: Option<String>,
     /// The share (0 to 1) of the trace that was in the page cache at the start.
@@ -143,14 +135,11 @@ pub struct Run {
     /// What the adviser did, if the command ran under it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advice: Option<advice::Report>,
-    /// What the command had loaded, if that was looked at.
-    #[serde(skip)]
-    pub loaded: Option<Loaded>,
 }
 
 /// The memory of the mappings that serve one purpose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Footprint {
+pub struct MappingTotals {
     /// Address space.
     pub size_bytes: u64,
     /// What was resident.
