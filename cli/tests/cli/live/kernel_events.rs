@@ -36,11 +36,10 @@ fn every_guest_page_is_a_fault_and_filters_apply_in_the_kernel() {
     let calls = traced("--kind mmap,munmap");
     assert!(calls.iter().all(|event| event["kind"] == "mmap" || event["kind"] == "munmap"));
     assert!(calls.iter().any(|event| event["kind"] == "munmap" && event["region"] == "guest"));
-    let mut durations: Vec<u64> = events.iter().map(|event| number(event, "duration_ns")).collect();
-    durations.sort_unstable();
-    let least = durations[durations.len() / 2] * 10;
-    let slow = traced(&format!("--min-duration {least}ns"));
-    assert!(slow.len() < events.len() && slow.iter().all(|event| number(event, "duration_ns") >= least));
+    // No machine frees 2,000 pages in 20 µs.
+    let slow = traced("--min-duration 20us");
+    assert!(slow.iter().all(|event| number(event, "duration_ns") >= 20_000));
+    assert!(slow.iter().any(|event| event["kind"] == "munmap" && event["region"] == "guest"));
 
     let output = scratch.run("trace --thp none -e fault touch.bin");
     let lines_with = |words: &str| succeeded(&output).lines().filter(|line| line.contains(words)).count();

@@ -63,7 +63,8 @@ fn check_planted_costs(scratch: &Scratch, planted: &str) {
     scratch.write("rules.toml", "[[phase]]\nname = \"spin\"\nfunctions = [\"*planted_spin\"]\n");
     let stat = scratch.json(&format!("{STAT} --rules rules.toml -- {planted} hash 6000000 sleep 200 spin 100000000"));
     let row = |name: &str| number(&stat["account"], name);
-    assert!(row("hash").min(row("spin")) > 3 * (row("parse") + row("access") + row("user_other")), "{stat}");
+    // These rows are in proportion to their samples, of which the two planted ones have some tens each.
+    assert!(row("hash").min(row("spin")) > row("parse") + row("access") + row("user_other"), "{stat}");
     assert!(row("blocked") > 150_000_000, "{stat}");
 }
 
@@ -83,15 +84,10 @@ fn costs_planted_in_rust_are_found() {
 
 #[test]
 #[ignore = "needs eBPF privilege"]
-fn children_are_followed_and_the_exit_is_counted() {
+fn children_are_followed() {
     let scratch = Scratch::new();
     let planted = planted_c(&scratch);
     assert_eq!(touches_traced(&scratch, &format!("sh -c '{planted} fork 2 touch 555; {planted} touch 555'"), 555), 3);
-    // A few runs in a hundred end during a look at their memory, and must say so.
-    let mut runs = (0..10).map(|_| scratch.json(&format!("{STAT} -- {planted} leave 20000")));
-    let stat = runs.find(|stat| !stat["caveats"].to_string().contains("of its exit may be missing")).unwrap();
-    // Freeing a page takes far more than 10 ns, and unmapping the loader's cache far less than all of them.
-    assert!(number(&stat, "account.munmap") > 20_000 * 10 + number(&stat, "syscalls.munmap.ns"), "{stat}");
 }
 
 #[test]

@@ -10,7 +10,9 @@ use faultline_profile::ProbeChoice::Ebpf;
 use faultline_profile::{Profiler, Settings};
 
 use crate::planted::{self, MANY, PAGES, ROUNDS, THREADS};
-use crate::support::{NAP, NAP_NS, assert_adds_up, assert_faults_match_rusage, attach, drain, row, wait_until};
+use crate::support::{
+    LEAST_PAGE_NS, NAP, NAP_NS, assert_adds_up, assert_faults_match_rusage, attach, drain, row, wait_until,
+};
 
 fn run_with(program: &str, rules: Rules) -> (Measurement, Vec<Event>, ExitStatus) {
     let (profiler, held) = Profiler::for_command(planted::command(program)).unwrap();
@@ -104,7 +106,7 @@ fn files_go_to_fault_trace_unless_a_rule_says_otherwise() {
     );
     let (ruled, _, _) = run_with("file", Rules::parse(&rules).unwrap());
     assert!((PAGES..PAGES + 10).contains(&ruled.faults.other.unwrap()), "{:?}", ruled.faults);
-    assert!(row(&ruled, Row::FaultOther) > row(&plain, Row::FaultOther));
+    assert!(row(&ruled, Row::FaultOther) > PAGES * LEAST_PAGE_NS, "{ruled:#?}");
 }
 
 #[test]
@@ -115,7 +117,9 @@ fn populating_and_the_teardown_at_exit_are_counted() {
     let populated = hoard.faults.populated.unwrap() - idle.faults.populated.unwrap();
     assert!((100..=100 * PAGES + 2).contains(&populated), "{populated}");
     assert_eq!(hoard.syscalls.munmap.count, idle.syscalls.munmap.count);
-    assert!(row(&hoard, Row::Munmap) > 0 && row(&hoard, Row::FaultGuest) > row(&hoard, Row::Mmap), "{hoard:#?}");
+    let least_ns = populated * LEAST_PAGE_NS;
+    let teardown_ns = row(&hoard, Row::Munmap).saturating_sub(hoard.syscalls.munmap.ns.unwrap());
+    assert!(teardown_ns > least_ns && row(&hoard, Row::FaultGuest) > least_ns, "{hoard:#?}");
 }
 
 #[test]

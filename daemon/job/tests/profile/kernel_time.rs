@@ -9,14 +9,21 @@ use faultline_profile::Profiler;
 use crate::causes::{self, DENSE_CALLS, DENSE_ROUNDS, PAGES, ROUNDS, SIGNALS};
 use crate::kernel_commands::run;
 use crate::planted;
-use crate::support::{assert_adds_up, assert_faults_match_rusage, attach, drain, row};
+use crate::support::{LEAST_PAGE_NS, assert_adds_up, assert_faults_match_rusage, attach, drain, row};
+
+fn total_ns(events: &[Event], counts: impl Fn(&Event) -> bool) -> u64 {
+    events.iter().filter(|event| counts(event)).map(|event| event.duration_ns).sum()
+}
 
 #[test]
 #[ignore = "needs eBPF privilege"]
 fn freeing_a_memfd_after_munmap_has_returned_is_not_user_time() {
-    let (measurement, _) = run("memfd");
-    let idle_ns = run("nothing").0.virtual_ns.unwrap();
-    assert!(measurement.virtual_ns.unwrap() < idle_ns + row(&measurement, Row::Munmap) / 4, "{measurement:#?}");
+    let (measurement, events) = run("memfd");
+    // An event ends when its call returns, so the rest of the calls' time is what they had put off.
+    let put_off_ns =
+        measurement.syscalls.munmap.ns.unwrap() - total_ns(&events, |event| event.kind == EventKind::Munmap);
+    let pages = ROUNDS * (causes::MEMFD_BYTES / rustix::param::page_size()) as u64;
+    assert!(put_off_ns > pages * LEAST_PAGE_NS && row(&measurement, Row::Munmap) > put_off_ns / 2, "{measurement:#?}");
 }
 
 #[test]
@@ -36,7 +43,8 @@ fn an_io_uring_worker_is_followed_and_its_time_is_the_kernels() {
     let (measurement, _) = run("io_uring");
     let worker = measurement.threads.iter().find(|thread| thread.tid != thread.pid).expect("a second thread");
     assert!(worker.faults >= Some(PAGES) && worker.tid != 0 && measurement.lost_events == 0, "{measurement:#?}");
-    assert!(worker.virtual_ns.unwrap() < worker.account.group_ns(Group::Kernel) / 10, "{worker:#?}");
+    // Rounding leaves a few nanoseconds.
+    assert!(worker.virtual_ns < Some(100) && worker.account.group_ns(Group::Kernel) > 0, "{worker:#?}");
 }
 
 #[test]
@@ -48,7 +56,9 @@ fn brk_mremap_mprotect_and_fork_are_counted_and_traced_with_their_bytes() {
     let released: Vec<_> = planted.map(|event| event.released_bytes).collect();
     assert_eq!(released, [None, Some(bytes)].repeat(ROUNDS as usize));
     assert_eq!(heap.syscalls.brk.released_bytes, Some(ROUNDS * bytes));
-    assert!(row(&heap, Row::Munmap) > row(&heap, Row::Mmap), "{heap:#?}");
+    let calls_ns = heap.syscalls.mmap.ns.unwrap() + heap.syscalls.brk.ns.unwrap();
+    let trimming_ns = total_ns(&events, |event| event.released_bytes.is_some());
+    assert!(row(&heap, Row::Mmap) < calls_ns - trimming_ns / 2, "trimming is in the row mmap: {heap:#?}");
 
     let (shrunk, events) = run("mremap");
     let mremap = shrunk.syscalls.mremap;

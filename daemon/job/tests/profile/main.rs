@@ -1,5 +1,5 @@
-//! Planted causes and second witnesses. The tests assert counts and orderings, never times: the modules named
-//! `kernel_*` also run under emulation.
+//! Planted causes and second witnesses. The tests assert counts, and of times only what no load can change: the modules
+//! named `kernel_*` also run under emulation.
 
 mod causes;
 mod fallback;

@@ -14,6 +14,9 @@ use faultline_profile::{Attachment, ProbeChoice, Profiler, Settings, Subscriptio
 pub(crate) const NAP: Duration = Duration::from_millis(200);
 pub(crate) const NAP_NS: u64 = NAP.as_nanos() as u64;
 
+/// No machine gets or frees a page in less. Load can only add to a time, so a bound from below holds beside any.
+pub(crate) const LEAST_PAGE_NS: u64 = 10;
+
 /// No test waits longer for anything, and no planted program lives longer.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 
