@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::output::Draft;
 
@@ -19,17 +19,7 @@ pub(crate) struct Destination {
 impl Destination {
     /// Also gives the file to append to, before and after it has its name.
     pub(crate) fn create(path: &Path) -> Result<(Self, File)> {
-        Self::of(Draft::create(path)?, path)
-    }
-
-    /// The same, for a file that only its owner may read.
-    pub(crate) fn create_private(path: &Path) -> Result<(Self, File)> {
         let draft = Draft::create(path)?;
-        draft.make_private()?;
-        Self::of(draft, path)
-    }
-
-    fn of(draft: Draft, path: &Path) -> Result<(Self, File)> {
         let file = draft.file().try_clone()?;
         Ok((Self { path: path.to_owned(), unnamed: Some(draft), replaced: None }, file))
     }
@@ -37,13 +27,22 @@ impl Destination {
     /// Gives the file its name, if it has none yet.
     pub(crate) fn publish(&mut self) -> Result<()> {
         let Some(draft) = self.unnamed.take() else { return Ok(()) };
-        if let Some(real) = self.path.canonicalize().ok().filter(|real| real.is_file() && self.path != Path::new("-")) {
-            // A link never replaces a file, so one that an earlier crash left is kept too.
-            let suffixes = (0..100).map(|number| if number == 0 { "old".to_owned() } else { format!("old{number}") });
-            self.replaced =
-                suffixes.map(|suffix| real.with_added_extension(suffix)).find(|old| fs::hard_link(&real, old).is_ok());
+        let real = self.path.canonicalize().ok().filter(|real| real.is_file() && self.path != Path::new("-"));
+        let Some(real) = real else { return draft.commit() };
+        // One that an earlier crash left is kept too.
+        let suffixes = std::iter::once("old".to_owned()).chain((1u64..).map(|number| format!("old{number}")));
+        let old = suffixes.map(|suffix| real.with_added_extension(suffix)).find(|old| old.symlink_metadata().is_err());
+        let old = old.expect("the suffixes never end");
+        // A link leaves no moment without the name, but some file systems have none, and another user's file allows none.
+        let is_linked = fs::hard_link(&real, &old).is_ok();
+        if !is_linked {
+            fs::rename(&real, &old).with_context(|| format!("cannot keep {} as {}", real.display(), old.display()))?;
         }
-        draft.commit()
+        let committed = draft.commit();
+        if committed.is_ok() || is_linked || fs::rename(&old, &real).is_err() {
+            self.replaced = Some(old);
+        }
+        committed
     }
 
     /// Makes the complete `file` durable, and lets go of what it replaced.

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use atomic_write_file::AtomicWriteFile;
 use faultline_account::text::printable;
+use faultline_host::private::{self, AtomicWriteFile};
 use serde::Serialize;
 
 /// The version of every `--json` object.
@@ -100,7 +100,7 @@ pub(crate) fn colour() -> bool {
 
 /// A file being written. It takes its name, whole and durable, at [`Draft::commit`], or never.
 ///
-/// `-`, a device or a named pipe is written in place, since it cannot be replaced.
+/// It is [private] unless it is made as public. `-`, a device or a named pipe is written in place, since it cannot be replaced.
 pub(crate) struct Draft {
     path: PathBuf,
     target: Target,
@@ -119,20 +119,28 @@ impl Draft {
 
     /// The same, but the new file may replace the input `earlier`, of which it is a later state.
     pub(crate) fn create_over(path: &Path, earlier: Option<&Path>) -> Result<Self> {
+        let draft = Self::open(path, earlier, private::draft)?;
+        if let Target::InPlace(file) = &draft.target {
+            private::restrict(file).with_context(|| format!("cannot make {} private", path.display()))?;
+        }
+        Ok(draft)
+    }
+
+    /// Starts a file that holds nothing of the user's programs. It gets the usual mode, or that of the file it replaces.
+    pub(crate) fn create_public(path: &Path) -> Result<Self> {
+        Self::open(path, None, |path| AtomicWriteFile::open(path))
+    }
+
+    fn open(path: &Path, earlier: Option<&Path>, start: fn(&Path) -> io::Result<AtomicWriteFile>) -> Result<Self> {
         crate::inputs::protect_from(path, earlier)?;
-        let open = || -> io::Result<Target> {
-            if path == Path::new("-") {
-                return Ok(Target::InPlace(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into()));
-            }
-            if path.metadata().is_ok_and(|found| !found.is_file()) {
-                return File::options().write(true).open(path).map(Target::InPlace);
-            }
-            // Through a symbolic link, replace the file that it names.
-            let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-            AtomicWriteFile::options().read(true).open(real).map(Target::Replace)
+        let target = if path == Path::new("-") {
+            std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned().map(|stdout| Target::InPlace(stdout.into()))
+        } else if path.metadata().is_ok_and(|found| !found.is_file()) {
+            File::options().write(true).open(path).map(Target::InPlace)
+        } else {
+            start(&private::behind_links(path)).map(Target::Replace)
         };
-        let target = open().with_context(|| format!("cannot create {}", path.display()))?;
-        Ok(Self { path: path.to_owned(), target })
+        Ok(Self { path: path.to_owned(), target: target.with_context(|| format!("cannot create {}", path.display()))? })
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -140,13 +148,6 @@ impl Draft {
             Target::Replace(draft) => draft.as_file(),
             Target::InPlace(file) => file,
         }
-    }
-
-    /// Lets only its owner read it. A device or pipe stays as it is.
-    pub(crate) fn make_private(&self) -> Result<()> {
-        let Target::Replace(draft) = &self.target else { return Ok(()) };
-        let private = draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600));
-        private.with_context(|| format!("cannot make {} private", self.path.display()))
     }
 
     /// Has `fill` write it, and commits it. If `fill` fails, what was there stays.

@@ -14,7 +14,8 @@ use crate::{MAPPER, file_of};
 const ENOUGH: usize = 20_000;
 
 fn accesses(files: Vec<File>, options: &ReadOptions) -> Result<Vec<Access>, TraceError> {
-    let mut reader = Reader::open_files(files, options, &MAPPER, Arc::default())?;
+    // SAFETY: the files have no name, and are not written to again.
+    let mut reader = unsafe { Reader::open_in_place(files, options, &MAPPER, Arc::default()) }?;
     let mut found = Vec::new();
     while reader.next_batch(|access| {
         assert!(access.width.is_power_of_two() && access.address.checked_add(u64::from(access.width) - 1).is_some());

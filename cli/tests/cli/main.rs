@@ -10,6 +10,7 @@ mod layout;
 mod live;
 mod manual;
 mod pages;
+mod private;
 mod recording;
 mod replay;
 mod traces;

@@ -95,11 +95,13 @@ impl Run<'_> {
             cause => JobError::Replay { trace: trace.name.clone(), cause },
         };
         let files = trace.files.iter().map(File::try_clone).collect::<Result<_, _>>().map_err(JobError::Start)?;
-        let mut reader =
-            match Reader::open_files(files, &self.spec.read, &self.supply.buffers, self.handle.stop_flag().clone()) {
-                Err(TraceError::Interrupted) => return Ok(Done { partial: true, ..Done::default() }),
-                opened => opened.map_err(|error| failed(error.into()))?,
-            };
+        let stop = self.handle.stop_flag().clone();
+        // SAFETY: the manual asks users to leave a trace alone while it is mapped, or else to have it read. The loops
+        // also fetch each byte once and through a pointer, so that a change cannot break a bound.
+        let mut reader = match unsafe { Reader::open_in_place(files, &self.spec.read, &self.supply.buffers, stop) } {
+            Err(TraceError::Interrupted) => return Ok(Done { partial: true, ..Done::default() }),
+            opened => opened.map_err(|error| failed(error.into()))?,
+        };
         if self.files.traces.len() > 1 {
             reader.parse_alone();
         }

@@ -10,14 +10,7 @@ use crate::{MapError, Purpose, registry};
 
 /// Part of a file, mapped read-only.
 ///
-/// # The file must not change
-/// Rust assumes that the bytes behind a `&[u8]` stay as they are, and no process can stop another from writing to a
-/// file. So [`FileMap::bytes`] is sound only while nobody changes the mapped part, although it is not marked `unsafe`.
-/// Read a file that cannot be trusted to stay as it is, and do not map it.
-///
-/// Its users limit the harm if the file does change: they copy a value out before they check it, and never keep the
-/// bytes as a `str` or as any other type that has invalid values. That is a defence and no guarantee, since the
-/// compiler may read a byte twice.
+/// No process can stop another from writing to a file, so safe code gets only a pointer to the bytes.
 ///
 /// If the file shrinks, the missing pages read as zeros and [`FileMap::is_cut_short`] says so. The page in which the
 /// file now ends reads as zeros past that end without any sign: only the file's size tells of that.
@@ -44,12 +37,20 @@ impl FileMap {
         Ok(Self { guard, memory, wanted: lead..lead + len })
     }
 
-    /// The mapped bytes. They change if the file does: see [the type's contract](FileMap#the-file-must-not-change).
+    /// The mapped bytes. They are readable while `self` lives, even if the file shrinks, and change if it does.
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the range is mapped and readable while `self` lives, even if the file shrinks. That the bytes do
-        // not change cannot be enforced, and is the type's stated condition.
-        unsafe { std::slice::from_raw_parts(self.memory.start().add(self.wanted.start), self.wanted.len()) }
+    pub fn as_raw(&self) -> *const [u8] {
+        std::ptr::slice_from_raw_parts(self.memory.start().wrapping_add(self.wanted.start), self.wanted.len())
+    }
+
+    /// The mapped bytes, as a slice.
+    ///
+    /// # Safety
+    /// Nobody writes to that part of the file or cuts it off while the slice is borrowed.
+    #[inline]
+    pub unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: the bytes are readable while `self` is borrowed, and the rest is the caller's promise.
+        unsafe { &*self.as_raw() }
     }
 
     /// Whether a read met a page that the file no longer has, or that the disk could not deliver.
@@ -90,9 +91,11 @@ mod tests {
         file.write_all(&vec![7; 1 << 20]).unwrap();
         let map = FileMap::new(&file, 100, (1 << 20) - 100, Purpose::Trace).unwrap();
         assert!(registry::ranges().contains(&map.range()));
-        assert_eq!((map.bytes()[0], map.is_cut_short()), (7, false));
+        // SAFETY: the offsets lie in the mapping.
+        let byte = |offset| unsafe { map.as_raw().cast::<u8>().add(offset).read_volatile() };
+        assert_eq!((byte(0), map.is_cut_short()), (7, false));
         file.set_len(1 << 16).unwrap();
-        assert_eq!(std::hint::black_box(map.bytes())[1 << 19], 0);
-        assert_eq!((map.bytes()[0], map.is_cut_short()), (7, true));
+        assert_eq!(byte(1 << 19), 0);
+        assert_eq!((byte(0), map.is_cut_short()), (7, true));
     }
 }

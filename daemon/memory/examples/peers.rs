@@ -72,14 +72,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [peer, path] = &arguments[..] else { return Err("usage: peers scan|vm-memory|flat TRACE".into()) };
     let file = File::open(path)?;
     let map = FileMap::new(&file, 0, file.metadata()?.len() as usize, Purpose::Trace)?;
+    // SAFETY: the benchmark's traces do not change.
+    let trace = unsafe { map.bytes() };
     if peer == "scan" {
-        let sum = map.bytes().as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).fold(0, u64::wrapping_add);
+        let sum = trace.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).fold(0, u64::wrapping_add);
         println!(r#"{{"sum":"{sum:016x}"}}"#);
         return Ok(());
     }
     let checksum = match peer.as_str() {
-        "flat" => replay(map.bytes(), Mapper::default().reserve(Purpose::Guest, REGION_BYTES, Thp::Madvise)?),
-        _ => replay(map.bytes(), GuestMemoryMmap::<()>::from_ranges(&[(GuestAddress(0), REGION_BYTES)])?),
+        "flat" => replay(trace, Mapper::default().reserve(Purpose::Guest, REGION_BYTES, Thp::Madvise)?),
+        _ => replay(trace, GuestMemoryMmap::<()>::from_ranges(&[(GuestAddress(0), REGION_BYTES)])?),
     };
     println!(r#"{{"load_checksum":"{:016x}"}}"#, checksum.ok_or("the trace is cut off, or leaves the region")?);
     Ok(())

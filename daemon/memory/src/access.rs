@@ -57,8 +57,9 @@ impl Pages {
     pub(crate) fn read(&mut self, operation: Operation, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
         self.rights.check(operation, address, buffer.len())?;
         for (page, inside, part) in page::pieces(address, buffer.len()) {
-            // SAFETY: the page was just found, and nothing else touches the memory while it is borrowed.
-            buffer[part].copy_from_slice(&unsafe { &*self.page_to_read(operation, page)? }[inside]);
+            let bytes = self.page_to_read(operation, page)?.cast::<u8>();
+            // SAFETY: the page was just found, and the piece lies in it. It may be a file's, so no reference is made.
+            unsafe { bytes.add(inside.start).copy_to_nonoverlapping(buffer[part].as_mut_ptr(), inside.len()) };
         }
         Ok(())
     }
@@ -68,7 +69,7 @@ impl Pages {
         for (page, inside, part) in page::pieces(address, bytes.len()) {
             let bytes = &bytes[part];
             if let Some(frame) = self.page_to_write(page, inside.clone(), *bytes == ZEROS[inside.clone()])? {
-                // SAFETY: as in `read`, and the page is writable.
+                // SAFETY: the page was just made writable, and nothing else touches a borrowed memory.
                 (unsafe { &mut *frame })[inside].copy_from_slice(bytes);
             }
         }

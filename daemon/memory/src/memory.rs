@@ -2,15 +2,17 @@
 
 use std::io::Write;
 use std::ops::RangeBounds;
+use std::path::Path;
 use std::sync::Arc;
 
+use faultline_host::private;
 use faultline_mapping::registry::Range;
 
 use crate::page::{self, PAGE_SIZE, Page, ZEROS};
 use crate::pages::Pages;
 use crate::snapshot::Writer;
 use crate::width::Width;
-use crate::{Error, Operation, Options, RestoreMode, Rights, Snapshot, Usage, Word};
+use crate::{Error, Operation, Options, RestoreMode, Rights, Snapshot, SnapshotError, Usage, Word};
 
 /// 2^64 bytes that read as zero until they are written.
 ///
@@ -41,10 +43,7 @@ impl Memory {
     pub fn restore(snapshot: Arc<Snapshot>, options: Options) -> Result<Self, Error> {
         let mut pages = Pages::new(options)?;
         if snapshot.mode() == RestoreMode::Owned {
-            for found in snapshot.pages() {
-                let (page, bytes) = found?;
-                pages.write(page.address(), bytes)?;
-            }
+            snapshot.for_each(|page, bytes| pages.write(page.address(), bytes))?;
             snapshot.check_unchanged()?;
         } else {
             pages.snapshot = Some(snapshot.clone());
@@ -200,8 +199,15 @@ impl Memory {
 impl Memory {
     /// Lends the page of `address`. An unwritten or unmapped one reads as zeros.
     pub fn page(&mut self, address: u64) -> Result<&[u8; PAGE_SIZE], Error> {
-        // SAFETY: the page was just found, and stays where it is while `self` is borrowed.
-        Ok(unsafe { &*self.pages.readable(Page::of(address))? })
+        let (page, pages) = (Page::of(address), &mut self.pages);
+        let bytes = pages.readable(page)?;
+        if let Some(snapshot) = pages.snapshot.as_ref().filter(|snapshot| snapshot.maps(bytes)) {
+            let copy = pages.lent.get_or_insert_with(|| Box::new(ZEROS));
+            snapshot.find(page, copy)?.ok_or(SnapshotError::Changed)?;
+            return Ok(copy);
+        }
+        // SAFETY: the page was just found, and lies in no file. It stays as it is while `self` is borrowed.
+        Ok(unsafe { &*bytes })
     }
 
     /// Lends the page of `address` to change it. The page counts as written and as dirty, and must be mapped.
@@ -237,9 +243,17 @@ impl Memory {
         Ok(sum)
     }
 
-    /// Writes the bytes and rights as a [`Snapshot`] file, front to back, and gives the number of pages in it.
+    /// Writes the bytes and rights as a [`Snapshot`] file at `path`, and gives the number of pages in it.
     ///
-    /// To replace a snapshot that is in use, write a new file and rename it over the old one.
+    /// Only its owner can read the file. It appears whole or not at all, and may replace a snapshot that is in use.
+    pub fn save_file(&self, path: impl AsRef<Path>) -> Result<u64, Error> {
+        let draft = private::draft(&private::behind_links(path.as_ref())).map_err(SnapshotError::Write)?;
+        let pages = self.save(draft.as_file())?;
+        draft.commit().map_err(SnapshotError::Write)?;
+        Ok(pages)
+    }
+
+    /// Like [`Memory::save_file`], front to back into a stream. Who may read that is for the caller to see to.
     pub fn save(&self, out: impl Write) -> Result<u64, Error> {
         let mut writer = Writer::new(out, &self.pages.rights)?;
         self.pages.for_each(true, |page, bytes| Ok(writer.add(page, bytes)?))?;

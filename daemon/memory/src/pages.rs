@@ -42,6 +42,8 @@ pub(crate) struct Pages {
     pub(crate) zeros: ZeroMap,
     pub(crate) tiers: Option<Box<Tiers>>,
     pub(crate) snapshot: Option<Arc<Snapshot>>,
+    /// The copy that is lent in place of a mapped snapshot's page, which others could change.
+    pub(crate) lent: Option<Box<PageBytes>>,
     /// Pages that have a frame of the arena.
     pub(crate) resident: u64,
     /// Pages of the snapshot that were written or unmapped, and so live here now.
@@ -69,6 +71,7 @@ impl Pages {
             zeros: ZeroMap::new(&mapper),
             tiers: resident_bytes.map(|bytes| Box::new(Tiers::new(bytes / PAGE_SIZE as u64, spill, &mapper))),
             snapshot: None,
+            lent: None,
             resident: 0,
             replaced: 0,
             defers_touch: false,
@@ -257,7 +260,7 @@ impl Pages {
     #[inline]
     fn in_snapshot(&self, page: Page) -> Result<Option<*const PageBytes>, Error> {
         match &self.snapshot {
-            Some(snapshot) if !self.zeros.contains(page) => Ok(snapshot.find(page)?.map(std::ptr::from_ref)),
+            Some(snapshot) if !self.zeros.contains(page) => Ok(snapshot.find(page, &mut [0; PAGE_SIZE])?),
             _ => Ok(None),
         }
     }
@@ -279,26 +282,23 @@ impl Pages {
         };
         let mut own = own.peekable();
         let mut scratch = [0; PAGE_SIZE];
-        for found in self.snapshot.iter().flat_map(|snapshot| snapshot.pages()) {
-            let (page, bytes) = found?;
-            while let Some((earlier, entry)) = own.next_if(|&(other, _)| other < page) {
-                visit(earlier, self.peek(entry, &mut scratch)?)?;
-            }
-            if !self.is_replaced(page) {
-                visit(page, bytes)?;
-            }
+        if let Some(snapshot) = &self.snapshot {
+            snapshot.for_each(|page, bytes| {
+                while let Some((earlier, entry)) = own.next_if(|&(other, _)| other < page) {
+                    visit(earlier, self.peek(entry, &mut scratch)?)?;
+                }
+                if self.is_replaced(page) { Ok(()) } else { visit(page, bytes) }
+            })?;
         }
         own.try_for_each(|(page, entry)| visit(page, self.peek(entry, &mut scratch)?))?;
         self.check_snapshot()
     }
 
-    /// The bytes that `entry` names, decoded into `scratch` if they have no frame.
+    /// The bytes that `entry` names, which are not in the snapshot, decoded into `scratch` if they have no frame.
     fn peek<'a>(&'a self, entry: Entry, scratch: &'a mut PageBytes) -> Result<&'a PageBytes, Error> {
         match entry.place() {
-            // SAFETY: frames and the snapshot live as long as `self`, and nothing writes while it is borrowed.
+            // SAFETY: frames live as long as `self`, and nothing writes while it is borrowed.
             Place::Frame(bytes) => Ok(unsafe { &*bytes }),
-            // SAFETY: as above.
-            Place::Snapshot(bytes) => Ok(unsafe { &*bytes }),
             place => {
                 scratch.fill(0);
                 self.tiers.as_ref().expect("only tiers encode pages").decode(place, scratch)?;

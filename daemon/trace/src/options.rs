@@ -16,7 +16,8 @@ pub struct ReadOptions {
     /// The roles of a text trace's columns, where the content does not settle them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub columns: Option<Columns>,
-    /// How bytes are fetched. By default a file is mapped, unless `buffer` is set, and anything else is read.
+    /// How [`Reader::open_in_place`](crate::Reader::open_in_place) fetches bytes. By default it maps a file, unless
+    /// `buffer` is set, and reads anything else. The safe ways to open a trace always read.
     pub input: Option<Input>,
     /// The bytes asked of each `read` call.
     pub buffer: Option<u64>,
@@ -67,8 +68,7 @@ impl ReadOptions {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Input {
-    /// Through a mapped window that slides over the file. Nothing may write to the file meanwhile: see
-    /// [`Reader::fill`](crate::Reader::fill).
+    /// Through a mapped window that slides over the file.
     Mmap,
     /// By `read` calls into a buffer.
     Read,

@@ -14,7 +14,7 @@ use crate::formats::{Found, detect, merge};
 use crate::packed::Runs;
 use crate::record::{Kind, Record};
 use crate::source::{Source, Stop};
-use crate::{Format, ReadOptions, Remark, folder, unpack};
+use crate::{Format, Input, ReadOptions, Remark, folder, unpack};
 
 /// Reads a trace once, from start to end, in bounded memory.
 ///
@@ -58,6 +58,23 @@ impl Reader {
     ///
     /// Within 100 ms of `stop` being set, a call that waits for input fails with [`TraceError::Interrupted`].
     pub fn open_files(files: Vec<File>, options: &ReadOptions, mapper: &Mapper, stop: Arc<AtomicBool>) -> Result<Self> {
+        let options = ReadOptions { input: Some(Input::Read), ..options.clone() };
+        // SAFETY: with these options, no file is mapped.
+        unsafe { Self::open_in_place(files, &options, mapper, stop) }
+    }
+
+    /// Like [`open_files`](Self::open_files), but maps a regular file and uses it where it lies, as
+    /// [`ReadOptions::input`] says. That saves a copy of each byte.
+    ///
+    /// # Safety
+    /// Nobody writes to the files or cuts them short while the reader lives, since it borrows their bytes. Against
+    /// accidents, what a file has lost reads as zeros, and a later call fails with [`TraceError::CutShort`].
+    pub unsafe fn open_in_place(
+        files: Vec<File>,
+        options: &ReadOptions,
+        mapper: &Mapper,
+        stop: Arc<AtomicBool>,
+    ) -> Result<Self> {
         options.check()?;
         for file in &files {
             if file.metadata()?.is_dir() {
@@ -86,16 +103,6 @@ impl Reader {
     ///
     /// The chunk starts with a record and may end inside one. It is shorter than [`MAX_RECORD`] only at the end
     /// of the trace, and the trace is known to be whole only once a chunk is empty.
-    ///
-    /// # A file that others write to
-    ///
-    /// A plain raw file is mapped by default, and the chunk is then the file's own pages. Nothing may write to that
-    /// file or shorten it while the chunk is borrowed: the bytes would change behind a shared reference, which Rust
-    /// assumes cannot happen, so a check made on one read of a byte would not hold for the next. The chunk does stay
-    /// readable, with zeros for what is lost, and a later call fails with [`TraceError::CutShort`].
-    ///
-    /// Where the file's writers are not trusted, set [`ReadOptions::input`] to [`Input::Read`](crate::Input::Read).
-    /// The chunk is then a private copy, as it always is for a pipe, a compressed file or another format.
     pub fn fill(&mut self) -> Result<&[u8]> {
         match &mut self.engine {
             Engine::Raw(source) => source.want(MAX_RECORD)?,

@@ -5,6 +5,8 @@
 mod clock;
 mod identity;
 mod pages;
+#[cfg(feature = "private-files")]
+pub mod private;
 mod rusage;
 pub mod thread;
 

@@ -7,9 +7,11 @@ use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use faultline_host::private;
 use faultline_results::Comparison;
 use serde::{Deserialize, Serialize};
 
@@ -76,8 +78,9 @@ impl<'a> Store<'a> {
     /// Takes over the sweep in `folder`, or starts one.
     pub(super) fn own(folder: &Path, plan: &Plan, frontend: &'a dyn Frontend) -> Result<Self> {
         let shown = folder.display();
-        let lock = fs::create_dir_all(folder)
-            .and_then(|()| File::options().create(true).append(true).open(folder.join("lock")))
+        let lock = private::create_folder(folder)
+            .and_then(|()| File::options().create(true).append(true).mode(0o600).open(folder.join("lock")))
+            .inspect(private::hand_over)
             .with_context(|| format!("cannot keep a sweep in {shown}"))?;
         // Some cluster file systems have no locks; they go without.
         ensure!(!matches!(lock.try_lock(), Err(TryLockError::WouldBlock)), "another sweep is running in {shown}");

@@ -73,7 +73,7 @@ impl Args {
                 Usage("standard output is the program's own; name a file or a named pipe after -o".into()).into()
             );
         }
-        let (mut destination, file) = Destination::create_private(&self.output)?;
+        let (mut destination, file) = Destination::create(&self.output)?;
         let method = choose_method()?;
         interrupt::install()?;
         let range = Range { skip: self.skip, take: self.take };

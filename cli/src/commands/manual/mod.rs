@@ -74,6 +74,7 @@ fn find<'a>(faultline: &'a clap::Command, words: &[String]) -> Result<&'a clap::
 
 fn write_pages(command: &clap::Command, folder: &Path) -> Result<()> {
     let roff = page::render(command)?;
-    output::write_file(&folder.join(format!("{}.1", page::name(command))), |file| Ok(file.write_all(&roff)?))?;
+    output::Draft::create_public(&folder.join(format!("{}.1", page::name(command))))?
+        .write(|file| Ok(file.write_all(&roff)?))?;
     command.get_subcommands().filter(|child| !child.is_hide_set()).try_for_each(|child| write_pages(child, folder))
 }

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::ops::ControlFlow;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,7 +11,6 @@ use faultline_trace::packed::Repacker;
 use faultline_trace::{Reader, TraceError};
 
 use super::{Opened, failure};
-use crate::output::Draft;
 use crate::progress::Meter;
 use crate::trace_options::TraceArgs;
 use crate::{interrupt, output, values};
@@ -68,11 +66,7 @@ impl Args {
         }
         interrupt::install()?;
         let mut trace = Opened::new(&self.trace, &self.reading, interrupt::flag())?;
-        let draft = Draft::create(&self.output)?;
-        if self.trace.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o044 == 0) {
-            draft.make_private()?;
-        }
-        let copied = draft.write(|out| {
+        let copied = output::write_file(&self.output, |out| {
             if !self.zstd && !self.ends_in(&["zst", "zstd"]) {
                 return self.copy(&mut trace, out);
             }

@@ -104,7 +104,7 @@ impl Args {
         // In a pipeline, the command at the other end shows the progress.
         let mut meter = (self.output != Path::new("-")).then(|| Meter::new("writing"));
         let mut progress = |done| meter.iter_mut().for_each(|meter| meter.show((done, Some(length))));
-        output::write_file(&self.output, |out| Ok(workload.write(encoding, out, &mut progress)?))
+        output::Draft::create_public(&self.output)?.write(|out| Ok(workload.write(encoding, out, &mut progress)?))
     }
 }
 

@@ -52,7 +52,8 @@ impl Opened {
         let options = args.read_options()?;
         let name = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
         let reader = faultline_trace::open_path(path)
-            .and_then(|files| Reader::open_files(files, &options, &Mapper::default(), stop))
+            // SAFETY: the manual asks users to leave a trace alone while it is mapped, or else to have it read.
+            .and_then(|files| unsafe { Reader::open_in_place(files, &options, &Mapper::default(), stop) })
             .map_err(|error| failure(&name, &error))?;
         Ok(Self { name, reader })
     }

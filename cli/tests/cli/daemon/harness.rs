@@ -30,7 +30,7 @@ impl Daemon {
         Self::spawn(scratch, command)
     }
 
-    pub(super) fn spawn(scratch: &Scratch, mut command: Command) -> Self {
+    pub(crate) fn spawn(scratch: &Scratch, mut command: Command) -> Self {
         let log = scratch.path("daemon.log");
         let child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
         let socket = scratch.path("d.sock");
@@ -77,7 +77,7 @@ impl Daemon {
     }
 
     /// The status and JSON of the answer to a request such as `GET /v1/status`.
-    pub(super) fn http(&self, request: &str, body: &str) -> (u16, Value) {
+    pub(crate) fn http(&self, request: &str, body: &str) -> (u16, Value) {
         let length = body.len();
         let answer = self.send(format!("{request} HTTP/1.0\r\nContent-Length: {length}\r\n\r\n{body}").as_bytes());
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();

@@ -1,7 +1,8 @@
 //! Snapshots: a memory in a file that is used where it lies.
 //!
 //! Opening reads the header, the footer and the rights. A page is found by binary search in the index, and checked when it is
-//! reached, so untouched pages are never read.
+//! reached, so untouched pages are never read. Others can change a mapped file, so its bytes are only ever copied out: no
+//! reference to them is made, and what is checked is the copy.
 
 mod format;
 
@@ -94,9 +95,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// Maps `file`, to be used in place.
     ///
-    /// Nobody may write to the file or cut it short while it is mapped: Rust assumes that borrowed bytes do not
-    /// change. [`Memory::check_snapshot`](crate::Memory::check_snapshot) notices such a change afterwards. Open a file
-    /// that cannot be trusted to stay as it is with [`RestoreMode::Read`].
+    /// If somebody writes to the file or cuts it short meanwhile, loads may give the new bytes, and
+    /// [`Memory::check_snapshot`](crate::Memory::check_snapshot) says so. [`RestoreMode::Read`] is proof against that.
     pub fn open(file: File) -> Result<Self, SnapshotError> {
         Self::open_as(file, RestoreMode::Mmap, &Mapper::default())
     }
@@ -124,7 +124,7 @@ impl Snapshot {
         };
         let mut this = Self { source, mode, pages, rights: RightsMap::default() };
         for position in pages..pages + borders {
-            let border = format::border(this.sealed()[position], position as u64);
+            let border = format::border(this.sealed(position), position as u64);
             let ascending = border.filter(|(page, _)| this.rights.0.last().is_none_or(|(before, _)| before < page));
             this.rights.0.push(ascending.ok_or_else(|| this.bad_entry(position))?);
         }
@@ -154,12 +154,15 @@ impl Snapshot {
 
     /// Checks every byte of the file, and gives the digest of the memory in it.
     pub fn verify(&self) -> Result<u64, SnapshotError> {
-        if self.bytes()[HEADER..PAGE_SIZE].iter().any(|&byte| byte != 0) {
+        if self.copy::<PAGE_SIZE>(0)[HEADER..].iter().any(|&byte| byte != 0) {
             return Err(SnapshotError::Foreign("the unused part of its header is not zero"));
         }
-        let digest =
-            self.pages().try_fold(0u64, |sum, found| found.map(|(page, bytes)| sum.wrapping_add(page.digest(bytes))));
-        self.check_unchanged().and(digest)
+        let mut digest = 0u64;
+        self.for_each(|page, bytes| {
+            digest = digest.wrapping_add(page.digest(bytes));
+            Ok::<_, SnapshotError>(())
+        })?;
+        self.check_unchanged().map(|()| digest)
     }
 
     pub(crate) fn mode(&self) -> RestoreMode {
@@ -189,13 +192,12 @@ impl Snapshot {
     /// The search itself trusts no entry. If the two between which it ends are sound, they prove its answer; and if
     /// a damaged entry misled it, that entry is one of the two. It gives the second of them, if there is one.
     fn search(&self, number: u64) -> Result<(usize, Option<(Page, u32)>), SnapshotError> {
-        let index = &self.sealed()[..self.pages];
-        let (mut low, mut high) = (0, index.len());
+        let (mut low, mut high) = (0, self.pages);
         while low < high {
             let middle = low.midpoint(high);
-            if format::fields(index[middle]).0 < number { low = middle + 1 } else { high = middle }
+            if format::fields(self.sealed(middle)).0 < number { low = middle + 1 } else { high = middle }
         }
-        let entry = (low < index.len()).then(|| self.entry(low)).transpose()?;
+        let entry = (low < self.pages).then(|| self.entry(low)).transpose()?;
         if low > 0 && entry.is_none_or(|(found, _)| found.0 != number) {
             self.entry(low - 1)?;
         }
@@ -207,10 +209,18 @@ impl Snapshot {
         Ok(self.search(page.0)?.1.is_some_and(|(found, _)| found == page))
     }
 
-    /// The checked bytes of `page`, if it is stored.
-    pub(crate) fn find(&self, page: Page) -> Result<Option<&PageBytes>, SnapshotError> {
+    /// Where `page` lies, if it is stored. It is checked in `copy`.
+    pub(crate) fn find(&self, page: Page, copy: &mut PageBytes) -> Result<Option<*const PageBytes>, SnapshotError> {
         let (position, entry) = self.search(page.0)?;
-        entry.filter(|&(found, _)| found == page).map(|(_, checksum)| self.page(position, page, checksum)).transpose()
+        let Some((_, checksum)) = entry.filter(|&(found, _)| found == page) else { return Ok(None) };
+        self.copy_page(position, page, checksum, copy)?;
+        Ok(Some(self.bytes().cast::<PageBytes>().wrapping_add(1 + position)))
+    }
+
+    /// Whether `bytes` lie in the mapped file.
+    pub(crate) fn maps(&self, bytes: *const PageBytes) -> bool {
+        let offset = bytes.addr().wrapping_sub(self.bytes().addr());
+        matches!(self.source, Source::Mapped { .. }) && offset < self.bytes().len()
     }
 
     /// The stored pages among those with these numbers. Their bytes are not read.
@@ -225,35 +235,47 @@ impl Snapshot {
         (self.search(numbers.start)?.0..self.search(numbers.end)?.0).map(checked).collect()
     }
 
-    /// Every page in ascending order, checked.
-    pub(crate) fn pages(&self) -> impl Iterator<Item = Result<(Page, &PageBytes), SnapshotError>> {
+    /// Shows `visit` a checked copy of every page, in ascending order.
+    pub(crate) fn for_each<E: From<SnapshotError>>(
+        &self,
+        mut visit: impl FnMut(Page, &PageBytes) -> Result<(), E>,
+    ) -> Result<(), E> {
         if let Source::Mapped { map, .. } = &self.source {
             map.expect_sequential();
         }
-        let mut before = None;
-        (0..self.pages).map(move |position| {
+        let (mut before, mut copy) = (None, [0; PAGE_SIZE]);
+        (0..self.pages).try_for_each(|position| {
             let (page, checksum) = self.entry(position)?;
             if before.replace(page) >= Some(page) {
-                return Err(self.bad_entry(position));
+                return Err(self.bad_entry(position).into());
             }
-            Ok((page, self.page(position, page, checksum)?))
+            self.copy_page(position, page, checksum, &mut copy)?;
+            visit(page, &copy)
         })
     }
 
-    fn bytes(&self) -> &[u8] {
+    fn bytes(&self) -> *const [u8] {
         match &self.source {
-            Source::Mapped { map, .. } => map.bytes(),
-            Source::Copied(block) => block,
+            Source::Mapped { map, .. } => map.as_raw(),
+            Source::Copied(block) => std::ptr::slice_from_raw_parts(block.as_raw(), block.size()),
         }
     }
 
-    /// The index, the borders and the footer.
-    fn sealed(&self) -> &[Sealed] {
-        self.bytes()[PAGE_SIZE * (1 + self.pages)..].as_chunks().0
+    /// The `N` bytes of the file from `offset`.
+    #[inline]
+    fn copy<const N: usize>(&self, offset: usize) -> [u8; N] {
+        assert!(offset + N <= self.bytes().len(), "reading beyond the snapshot");
+        // SAFETY: the bytes lie in the mapping or the block, which stay readable while `self` lives.
+        unsafe { self.bytes().byte_add(offset).cast::<[u8; N]>().read() }
+    }
+
+    /// An entry of the index, or a border after them.
+    fn sealed(&self, position: usize) -> Sealed {
+        self.copy(PAGE_SIZE * (1 + self.pages) + size_of::<Sealed>() * position)
     }
 
     fn entry(&self, position: usize) -> Result<(Page, u32), SnapshotError> {
-        match format::unseal(self.sealed()[position], position as u64) {
+        match format::unseal(self.sealed(position), position as u64) {
             Some((number, checksum)) if number <= Page::of(u64::MAX).0 => Ok((Page(number), checksum)),
             _ => Err(self.bad_entry(position)),
         }
@@ -264,10 +286,10 @@ impl Snapshot {
         self.blame(SnapshotError::Index { entry: position as u64, offset: offset as u64 })
     }
 
-    fn page(&self, position: usize, page: Page, checksum: u32) -> Result<&PageBytes, SnapshotError> {
-        let bytes: &PageBytes = &self.bytes().as_chunks().0[1 + position];
-        if crc32fast::hash(bytes) == checksum {
-            return Ok(bytes);
+    fn copy_page(&self, position: usize, page: Page, checksum: u32, copy: &mut PageBytes) -> Result<(), SnapshotError> {
+        *copy = self.copy(PAGE_SIZE * (1 + position));
+        if crc32fast::hash(copy) == checksum {
+            return Ok(());
         }
         Err(self.blame(SnapshotError::Page { address: page.address(), offset: (PAGE_SIZE * (1 + position)) as u64 }))
     }

@@ -126,3 +126,32 @@ fn truncation_while_mapped_is_an_error() {
     assert!(matches!(memory.load::<u64>(3 * PAGE), Err(Error::Snapshot(SnapshotError::Changed))));
     assert!(memory.check_snapshot().is_err() && memory.digest().is_err());
 }
+
+#[test]
+fn a_lent_page_stays_as_it_is_when_the_file_changes() {
+    let file = saved(&sample());
+    let mut memory = restored(file.try_clone().unwrap()).unwrap();
+    let page = memory.page(0).unwrap();
+    file.write_all_at(&[9], PAGE).unwrap();
+    assert_eq!(std::hint::black_box(page)[0], 1);
+    assert!(matches!(memory.page(0), Err(Error::Snapshot(_))));
+    file.write_all_at(&[1], PAGE).unwrap();
+    let mut firsts = Vec::new();
+    let visited = memory.for_each_page(|address, page| {
+        file.write_all_at(&[99], PAGE + address / 3).unwrap();
+        firsts.push(std::hint::black_box(page)[0]);
+    });
+    assert_eq!(firsts, [1, 4, 7, 10, 13, 16, 19], "{visited:?}");
+}
+
+#[test]
+fn a_saved_file_is_private_and_may_replace_the_one_in_use() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("guest.snap");
+    std::fs::write(&path, VERSION_1).unwrap();
+    let mut memory = restored(File::open(&path).unwrap()).unwrap();
+    memory.store(0, 5u8).unwrap();
+    assert_eq!(memory.save_file(&path).unwrap(), 3);
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&path.metadata().unwrap()) & 0o777, 0o600);
+    assert_eq!(restored(File::open(&path).unwrap()).unwrap().digest().unwrap(), memory.digest().unwrap());
+}

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
-use atomic_write_file::AtomicWriteFile;
+use faultline_host::private::{self, AtomicWriteFile};
 use faultline_job::Named;
 use rustix::fs::OFlags;
 
@@ -119,9 +119,7 @@ impl Caller {
     pub(super) fn output(&self, file: &FileRef) -> Result<Output> {
         self.resolve(file, Use::Write, Output::Passed, |path| {
             anyhow::ensure!(!path.is_dir(), "{} is a folder", path.display());
-            // Through a symbolic link, replace the file that it names.
-            let draft = AtomicWriteFile::open(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
-            draft.map(Output::Named).with_context(|| cannot("create", path))
+            private::draft(&private::behind_links(path)).map(Output::Named).with_context(|| cannot("create", path))
         })
     }
 

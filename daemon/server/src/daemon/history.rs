@@ -5,12 +5,10 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use atomic_write_file::AtomicWriteFile;
-use atomic_write_file::unix::OpenOptionsExt as _;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -67,7 +65,7 @@ impl History {
     pub(super) fn write(&self, job: &JobInfo) -> Result<()> {
         let path = self.path(job.id);
         let write = || -> io::Result<()> {
-            let mut draft = AtomicWriteFile::options().mode(0o600).preserve_mode(false).open(&path)?;
+            let mut draft = faultline_host::private::draft(&path)?;
             draft.write_all(&serde_json::to_vec(&Stored { format: FORMAT.to_owned(), version: VERSION, job })?)?;
             draft.commit()
         };

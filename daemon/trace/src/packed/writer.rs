@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
+use faultline_host::private;
+
 use super::block::{Step, Value, accesses_in};
 use super::encoder::{Encoder, Tracked};
 use super::finder::{Finder, Stored};
@@ -16,7 +18,7 @@ use crate::record::{Kind, Record};
 /// # fn main() -> std::io::Result<()> {
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("guest.flt");
-/// let mut trace = faultline_trace::Writer::new(std::fs::File::create(path)?)?;
+/// let mut trace = faultline_trace::Writer::create(path)?;
 /// trace.fetch(0x8000_0000, 4)?;
 /// trace.load(0x1000, 8)?;
 /// trace.fetch(0x8000_0004, 4)?;
@@ -38,6 +40,15 @@ pub struct Writer<W: Write> {
     range: Range<u64>,
     has_fetches: bool,
     was_by_position: bool,
+}
+
+impl Writer<std::fs::File> {
+    /// Starts a trace in a new file at `path`, which only its owner can read: a trace holds all that the guest stored.
+    pub fn create(path: impl AsRef<std::path::Path>) -> io::Result<Self> {
+        let draft = private::draft(&private::behind_links(path.as_ref()))?;
+        let file = draft.as_file().try_clone()?;
+        draft.commit().and_then(|()| Self::new(file))
+    }
 }
 
 impl<W: Write> Writer<W> {

@@ -45,8 +45,13 @@ impl Deref for MappedBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0.bytes()[self.1.clone()]
+        &in_place(&self.0)[self.1.clone()]
     }
+}
+
+fn in_place(map: &FileMap) -> &[u8] {
+    // SAFETY: a trace is mapped only for `Reader::open_in_place`, whose caller answers for the file.
+    unsafe { map.bytes() }
 }
 
 impl Pane {
@@ -89,7 +94,7 @@ impl Window {
 
 impl Feed for Window {
     fn bytes(&self) -> &[u8] {
-        &self.current.map.bytes()[(self.start - self.current.start) as usize..]
+        &in_place(&self.current.map)[(self.start - self.current.start) as usize..]
     }
 
     fn mapped(&self, range: Range<usize>) -> Option<MappedBytes> {

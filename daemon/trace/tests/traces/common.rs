@@ -36,7 +36,13 @@ pub(crate) fn pipe() -> (File, File) {
 }
 
 pub(crate) fn open(file: File, options: &ReadOptions) -> Result<Reader, String> {
-    Reader::open(file, options, &Mapper::default()).map_err(|error| error.to_string())
+    let is_folder = file.metadata().unwrap().is_dir();
+    match is_folder {
+        true => Reader::open(file, options, &Mapper::default()),
+        // SAFETY: the file is the test's own. One test cuts it short, while no chunk is borrowed.
+        false => unsafe { Reader::open_in_place(vec![file], options, &Mapper::default(), Default::default()) },
+    }
+    .map_err(|error| error.to_string())
 }
 
 pub(crate) fn drain(mut reader: Reader) -> Result<Read, String> {

@@ -113,6 +113,17 @@ fn a_file_cut_short_under_the_reader_is_an_error() {
 }
 
 #[test]
+fn safe_code_borrows_no_bytes_of_the_file() {
+    for input in [None, Some(Input::Mmap)] {
+        let (file, options) = (file_of(&loads(100)), ReadOptions { input, ..ReadOptions::default() });
+        let mut reader = Reader::open(file.try_clone().unwrap(), &options, &Mapper::default()).unwrap();
+        let chunk = reader.fill().unwrap();
+        std::os::unix::fs::FileExt::write_all_at(&file, &[0xEE; 1000], 0).unwrap();
+        assert_eq!(std::hint::black_box(chunk), loads(100));
+    }
+}
+
+#[test]
 fn chunks_are_short_only_at_the_end() {
     let options = ReadOptions { buffer: Some(1), ..ReadOptions::default() };
     for (bytes, total) in [(loads(100), 1000), (b" L 10,1\n".repeat(100), 1000)] {

@@ -25,7 +25,7 @@ impl Scout {
         let (sender, errands) = sync_channel::<Errand>(1);
         let thread = observe::spawn_helper("map ahead", move || {
             while let Ok((behind, ahead)) = observe::during(Activity::Idle, || errands.recv()) {
-                for byte in ahead.iter().flat_map(|map| map.bytes().iter().step_by(FAULT_AROUND)) {
+                for byte in ahead.iter().flat_map(|map| super::in_place(map).iter().step_by(FAULT_AROUND)) {
                     std::hint::black_box(*byte);
                 }
                 drop(behind);
