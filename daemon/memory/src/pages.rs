@@ -17,7 +17,7 @@ use crate::rights::RightsMap;
 use crate::table::{Entry, Place, Table};
 use crate::tier::Tiers;
 use crate::tlb::Tlb;
-use crate::window::Window;
+use crate::window::RamWindow;
 use crate::zero_map::ZeroMap;
 use crate::{Error, Operation, Options, Snapshot, Thp, Usage};
 
@@ -33,7 +33,7 @@ pub(crate) enum State {
 
 #[derive(Debug)]
 pub(crate) struct Pages {
-    pub(crate) window: Window,
+    pub(crate) window: RamWindow,
     pub(crate) tlb: Tlb,
     pub(crate) rights: RightsMap,
     pub(crate) checkpoint: Option<Checkpoint>,
@@ -57,7 +57,7 @@ pub(crate) struct Pages {
 impl Pages {
     pub(crate) fn new(options: Options) -> Result<Self, Error> {
         let Options { mapper, hasher, thp, prefault, resident_bytes, spill, window, first_pages } = options;
-        let window = Window::new(page::numbers_of(window)?, &mapper, thp, prefault)?;
+        let window = RamWindow::new(page::numbers_of(window)?, &mapper, thp, prefault)?;
         let beside_window = |limit: u64| limit.saturating_sub(Page(window.pages().count() as u64).address());
         let beside_spill = spill.as_ref().map(|_| beside_window(mapper.budget().limit()) / 2);
         let resident_bytes = resident_bytes.into_iter().chain(beside_spill).min();

@@ -36,7 +36,7 @@ impl Span {
 
 /// A memory without a window has one of no pages.
 #[derive(Debug)]
-pub(crate) struct Window {
+pub(crate) struct RamWindow {
     loads: Span,
     fetches: Span,
     whole: Span,
@@ -51,7 +51,7 @@ pub(crate) struct Window {
     memory: Option<(Block, Storage)>,
 }
 
-impl Window {
+impl RamWindow {
     pub(crate) fn new(pages: Range<u64>, mapper: &Mapper, thp: Thp, prefault: bool) -> Result<Self, MapError> {
         let (count, whole) = ((pages.end - pages.start) as usize, Span::of(pages.clone()));
         let (mut origin, mut is_open, mut memory) = (null_mut(), null_mut(), None);

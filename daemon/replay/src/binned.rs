@@ -30,13 +30,13 @@ const SHARED_FROM_ACCESSES: u64 = if cfg!(miri) { 0 } else { 8192 };
 const MOST_PER_LOOK_UP: u64 = 32;
 
 /// Bins, and the accesses that wait in them.
-struct Window {
+struct Backlog {
     bins: Bins,
     accesses: u32,
     stores: u64,
 }
 
-impl Window {
+impl Backlog {
     /// Makes `window`, which is empty, hold about `accesses`, or else frees it.
     fn fit(window: &mut Option<Self>, memory: &Memory, accesses: usize) {
         window.take_if(|window| accesses == 0 || window.bins.capacity() < accesses);
@@ -82,9 +82,9 @@ pub(crate) struct Binned {
     helpers: usize,
     /// Started when first needed.
     pool: Option<WorkerPool>,
-    window: Option<Window>,
+    window: Option<Backlog>,
     /// An empty window, into which this thread deals while the helpers run the other.
-    next: Option<Window>,
+    next: Option<Backlog>,
     /// The accesses that would meet [`NEW_PAGES`] at the last window's rate.
     longest: u64,
     /// Whether the last window met so many pages that the next is best binned too.
@@ -123,7 +123,7 @@ impl Binned {
     pub(crate) fn prepare(&mut self, memory: &Memory) -> bool {
         self.next = None;
         let accesses = self.next_length(memory);
-        Window::fit(&mut self.window, memory, accesses);
+        Backlog::fit(&mut self.window, memory, accesses);
         self.window.is_some()
     }
 
@@ -156,7 +156,7 @@ impl Binned {
         reader: &mut Reader,
     ) -> Result<Result<(), TraceError>, Halt> {
         let accesses = if self.helpers > 0 && self.is_scattered { self.next_length(memory) } else { 0 };
-        Window::fit(&mut self.next, memory, accesses);
+        Backlog::fit(&mut self.next, memory, accesses);
         let mut read = Ok(());
         self.flush_while(memory, totals, |next, before| read = next.deal_from(reader, before))?;
         Ok(read)
@@ -168,7 +168,7 @@ impl Binned {
         &mut self,
         memory: &mut Memory,
         totals: &mut Totals,
-        meanwhile: impl FnOnce(&mut Window, u64),
+        meanwhile: impl FnOnce(&mut Backlog, u64),
     ) -> Result<(), Halt> {
         let Some(window) = self.window.as_mut().filter(|window| window.accesses > 0) else { return Ok(()) };
         let (accesses, stores) = (u64::from(take(&mut window.accesses)), take(&mut window.stores));
@@ -247,7 +247,7 @@ mod tests {
     fn dealt(accesses: &[Access], helpers: usize, memory: &mut Memory, totals: &mut Totals) -> Binned {
         let mut bins = Bins::new(memory, 2 * Bins::STEP).unwrap();
         assert!(bins.allow(2 * Bins::STEP));
-        let mut binned = Binned { window: Some(Window { bins, accesses: 0, stores: 0 }), ..Binned::new(helpers) };
+        let mut binned = Binned { window: Some(Backlog { bins, accesses: 0, stores: 0 }), ..Binned::new(helpers) };
         assert!(binned.run(memory, &mut Cursor::new(&encoded(accesses)), totals).is_ok() && binned.is_waiting());
         binned
     }

@@ -85,7 +85,8 @@ fn faults_inside_a_read_and_on_the_trace_are_placed() {
     let measurement = measure(Ebpf, || {
         let mut buffer = small_pages(Purpose::Guest, 100);
         assert_eq!(rustix::io::pread(&file, &mut buffer[..], 0), Ok(bytes));
-        assert_eq!(FileMap::new(&file, 0, bytes, Purpose::Trace).unwrap().bytes()[0], 7);
+        // SAFETY: the file is the test's own, and is not written to again.
+        assert_eq!(unsafe { FileMap::new(&file, 0, bytes, Purpose::Trace).unwrap().bytes()[0] }, 7);
     });
     assert_faults_match_rusage(&measurement);
     assert_eq!((measurement.faults.guest, measurement.faults.trace), (Some(100), Some(1)));

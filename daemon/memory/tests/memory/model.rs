@@ -12,7 +12,7 @@ use crate::{PAGE, bounded, noise, saved};
 const LAST_PAGE: u64 = u64::MAX / PAGE;
 
 #[derive(Clone, Debug)]
-enum Step {
+enum Call {
     Load(u64, usize),
     Fetch(u64, usize),
     /// This many stores, each a little further on.
@@ -48,22 +48,22 @@ fn rights() -> impl Strategy<Value = Rights> {
     (maybe(Rights::READ), maybe(Rights::WRITE), maybe(Rights::EXECUTE)).prop_map(|(r, w, x)| r | w | x)
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn step() -> impl Strategy<Value = Call> {
     let width = || select(vec![1, 2, 4, 8]);
     let value = || prop_oneof![0..2u64, any::<u64>()];
     let times = select(vec![1, 1, 2, 7]);
     prop_oneof![
-        25 => (address(), width()).prop_map(|(at, width)| Step::Load(at, width)),
-        10 => (address(), width()).prop_map(|(at, width)| Step::Fetch(at, width)),
-        30 => (address(), width(), value(), times).prop_map(|(at, width, value, n)| Step::Store(at, width, value, n)),
-        5 => (address(), 0..9000usize).prop_map(|(at, len)| Step::Read(at, len)),
-        10 => (address(), 0..9000usize, value()).prop_map(|(at, len, seed)| Step::Write(at, len, seed)),
-        2 => (address(), any::<u8>()).prop_map(|(at, byte)| Step::Lend(at, byte)),
-        5 => (pages(), prop::option::weighted(0.7, rights())).prop_map(|(pages, rights)| Step::Protect(pages, rights)),
-        1 => Just(Step::Protect(0..=LAST_PAGE, Some(Rights::ALL))),
-        3 => Just(Step::Checkpoint),
-        5 => Just(Step::Reset),
-        1 => select(vec![RestoreMode::Mmap, RestoreMode::Read, RestoreMode::Owned]).prop_map(Step::SaveAndRestore),
+        25 => (address(), width()).prop_map(|(at, width)| Call::Load(at, width)),
+        10 => (address(), width()).prop_map(|(at, width)| Call::Fetch(at, width)),
+        30 => (address(), width(), value(), times).prop_map(|(at, width, value, n)| Call::Store(at, width, value, n)),
+        5 => (address(), 0..9000usize).prop_map(|(at, len)| Call::Read(at, len)),
+        10 => (address(), 0..9000usize, value()).prop_map(|(at, len, seed)| Call::Write(at, len, seed)),
+        2 => (address(), any::<u8>()).prop_map(|(at, byte)| Call::Lend(at, byte)),
+        5 => (pages(), prop::option::weighted(0.7, rights())).prop_map(|(pages, rights)| Call::Protect(pages, rights)),
+        1 => Just(Call::Protect(0..=LAST_PAGE, Some(Rights::ALL))),
+        3 => Just(Call::Checkpoint),
+        5 => Just(Call::Reset),
+        1 => select(vec![RestoreMode::Mmap, RestoreMode::Read, RestoreMode::Owned]).prop_map(Call::SaveAndRestore),
     ]
 }
 
@@ -206,35 +206,35 @@ fn store(memory: &mut Memory, at: u64, width: usize, value: u64) -> Result<(), E
 }
 
 /// Does `step` in both, and compares what they say.
-fn take_step(step: Step, memory: &mut Memory, model: &mut Model, options: impl Fn() -> Options) {
+fn take_step(step: Call, memory: &mut Memory, model: &mut Model, options: impl Fn() -> Options) {
     match step {
-        Step::Load(at, len) => assert_eq!(load(memory, at, len).map_err(refusal), model.read(Operation::Load, at, len)),
-        Step::Fetch(at, len) => {
+        Call::Load(at, len) => assert_eq!(load(memory, at, len).map_err(refusal), model.read(Operation::Load, at, len)),
+        Call::Fetch(at, len) => {
             assert_eq!(fetch(memory, at, len).map_err(refusal), model.read(Operation::Fetch, at, len));
         }
-        Step::Store(first, width, value, times) => {
+        Call::Store(first, width, value, times) => {
             for at in (0..times).map(|index| first.wrapping_add(3 * index)) {
                 let expected = model.write(at, &value.to_le_bytes()[..width]);
                 assert_eq!(store(memory, at, width, value).map_err(refusal), expected);
             }
         }
-        Step::Read(at, len) => {
+        Call::Read(at, len) => {
             let mut bytes = vec![0xEE; len];
             let found = memory.read(at, &mut bytes).map(|()| bytes).map_err(refusal);
             assert_eq!(found, model.read(Operation::Load, at, len));
         }
-        Step::Write(at, len, seed) => {
+        Call::Write(at, len, seed) => {
             let bytes = if seed < 2 { vec![seed as u8; len] } else { noise(seed, len) };
             assert_eq!(memory.write(at, &bytes).map_err(refusal), model.write(at, &bytes));
         }
-        Step::Lend(at, byte) => {
+        Call::Lend(at, byte) => {
             assert_eq!(memory.page(at).unwrap(), model.page(at / PAGE));
             assert_eq!(memory.rights(at), model.rights(at / PAGE));
             let found = memory.page_mut(at).map(|page| page[(at % PAGE) as usize] = byte);
             let expected = model.rights(at / PAGE).map(|_| model.page_mut(at / PAGE)[(at % PAGE) as usize] = byte);
             assert_eq!(found.map_err(refusal), expected.ok_or(Refusal::Fault(at, Operation::Store, None)));
         }
-        Step::Protect(pages, rights) => {
+        Call::Protect(pages, rights) => {
             let addresses = pages.start() * PAGE..=pages.end() * PAGE + (PAGE - 1);
             match rights {
                 Some(rights) => memory.protect(addresses, rights).unwrap(),
@@ -242,13 +242,13 @@ fn take_step(step: Step, memory: &mut Memory, model: &mut Model, options: impl F
             }
             model.protect(pages, rights);
         }
-        Step::Checkpoint => {
+        Call::Checkpoint => {
             memory.checkpoint();
             (model.checkpoint, model.dirty) = (None, BTreeSet::new());
             model.checkpoint = Some(Box::new(model.clone()));
         }
-        Step::Reset => assert_eq!(memory.reset().map_err(refusal), model.reset()),
-        Step::SaveAndRestore(mode) => {
+        Call::Reset => assert_eq!(memory.reset().map_err(refusal), model.reset()),
+        Call::SaveAndRestore(mode) => {
             let snapshot = Snapshot::open_as(saved(memory), mode, &Mapper::default()).unwrap();
             assert_eq!(snapshot.verify().unwrap(), model.digest());
             *memory = Memory::restore(Arc::new(snapshot), options()).unwrap();
@@ -258,7 +258,7 @@ fn take_step(step: Step, memory: &mut Memory, model: &mut Model, options: impl F
     }
 }
 
-fn compare_with_the_model(steps: Vec<Step>, options: impl Fn() -> Options) {
+fn compare_with_the_model(steps: Vec<Call>, options: impl Fn() -> Options) {
     let most_resident = options().resident_bytes.map_or(u64::MAX, |bytes| (bytes / PAGE).max(2));
     let (mut memory, mut model) = (Memory::with_options(options()).unwrap(), Model::default());
     for step in steps {
@@ -300,21 +300,21 @@ proptest! {
 #[test]
 fn a_short_tour_behaves_as_the_model() {
     let border = 2 * PAGE - 4;
-    let look = [Step::Load(border, 8), Step::Fetch(PAGE, 4), Step::Fetch(PAGE, 2), Step::Load(2 * PAGE, 1)];
+    let look = [Call::Load(border, 8), Call::Fetch(PAGE, 4), Call::Fetch(PAGE, 2), Call::Load(2 * PAGE, 1)];
     let run = [
-        Step::Store(PAGE, 4, 5, 7),
-        Step::Store(border, 8, u64::MAX, 1),
-        Step::Write(4 * PAGE - 10, 20, 3),
-        Step::Store(9 * PAGE, 2, 0, 1),
-        Step::Lend(u64::MAX, 1),
-        Step::Protect(2..=2, Some(Rights::READ)),
-        Step::Store(border, 8, 6, 1),
-        Step::Protect(3..=LAST_PAGE, None),
-        Step::Read(3 * PAGE - 10, 20),
+        Call::Store(PAGE, 4, 5, 7),
+        Call::Store(border, 8, u64::MAX, 1),
+        Call::Write(4 * PAGE - 10, 20, 3),
+        Call::Store(9 * PAGE, 2, 0, 1),
+        Call::Lend(u64::MAX, 1),
+        Call::Protect(2..=2, Some(Rights::READ)),
+        Call::Store(border, 8, 6, 1),
+        Call::Protect(3..=LAST_PAGE, None),
+        Call::Read(3 * PAGE - 10, 20),
     ];
-    let (start, reset) = ([Step::Store(border, 8, 1 << 40 | 1, 1), Step::Store(3 * PAGE, 1, 2, 1)], [Step::Reset]);
-    let fuzzing = [&[Step::Checkpoint][..], &run, &look, &reset, &look, &run, &reset, &look].concat();
-    let restore = [Step::Protect(7..=7, None), Step::SaveAndRestore(RestoreMode::Mmap)];
+    let (start, reset) = ([Call::Store(border, 8, 1 << 40 | 1, 1), Call::Store(3 * PAGE, 1, 2, 1)], [Call::Reset]);
+    let fuzzing = [&[Call::Checkpoint][..], &run, &look, &reset, &look, &run, &reset, &look].concat();
+    let restore = [Call::Protect(7..=7, None), Call::SaveAndRestore(RestoreMode::Mmap)];
     let steps = [&start[..], &fuzzing, &restore, &fuzzing].concat();
     for (resident, window) in [(None, PAGE..3 * PAGE), (Some(2), 0..0)] {
         compare_with_the_model(steps.clone(), || {

@@ -58,7 +58,7 @@ impl Packed {
         let (start, misses) = (totals.accesses, port.misses());
         // The trace may count its positions from a part that was skipped when it was written.
         let origin = stretch.position.wrapping_sub(start);
-        let step = Step { origin, kept: stretch.numbers.left().saturating_sub(STEP_NUMBERS) as u32 };
+        let step = StepBounds { origin, kept: stretch.numbers.left().saturating_sub(STEP_NUMBERS) as u32 };
         while let Some((block, ordinal)) = step.run(self.plans.all(), stretch, port, totals) {
             self.finish(block, ordinal, step, stretch, port, totals)?;
         }
@@ -73,7 +73,7 @@ impl Packed {
         &mut self,
         block: usize,
         ordinal: u32,
-        step: Step,
+        step: StepBounds,
         stretch: &Stretch<'_>,
         port: &mut Cached<'_>,
         totals: &mut Totals,
@@ -110,7 +110,7 @@ impl Packed {
 
 /// What is the same for all runs of a step.
 #[derive(Clone, Copy)]
-struct Step {
+struct StepBounds {
     /// What the trace's positions are ahead of the totals.
     origin: u64,
     /// The numbers that are left to later steps.
@@ -121,7 +121,7 @@ struct Step {
 /// checksum, and do not count it.
 type Miss = (usize, u32);
 
-impl Step {
+impl StepBounds {
     /// Replays runs up to the end or a miss, with the widest instructions that this processor has.
     fn run(
         self,

@@ -17,7 +17,7 @@ pub(crate) use self::descriptor::{Extent, Stop};
 use self::helper::Helper;
 pub(crate) use self::stream::{FileStream, SourceStream, Tally};
 pub(crate) use self::window::MappedBytes;
-use self::window::Window;
+use self::window::SlidingMap;
 use crate::error::{Result, TraceError};
 use crate::{Input, ReadOptions, Remark};
 
@@ -73,7 +73,7 @@ impl Source {
         let map = options.input.map_or(options.buffer.is_none(), |input| input == Input::Mmap);
         match extent {
             Some(extent) if map && extent.start < extent.end => {
-                match Window::new(file, extent, options.allows_helpers()) {
+                match SlidingMap::new(file, extent, options.allows_helpers()) {
                     Ok(window) => return Ok(Self::new(window, stored_bytes)),
                     Err((_, error)) if options.input.is_some() => return Err(error),
                     Err((unmappable, _)) => file = unmappable,

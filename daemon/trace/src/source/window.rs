@@ -18,7 +18,7 @@ const STRIDE: u64 = 32 << 20;
 /// Windows start and end on multiples of this, so that the kernel can map large folios whole.
 const ALIGNMENT: u64 = 2 << 20;
 
-pub(super) struct Window {
+pub(super) struct SlidingMap {
     file: File,
     file_end: u64,
     current: Pane,
@@ -63,7 +63,7 @@ impl Pane {
     }
 }
 
-impl Window {
+impl SlidingMap {
     /// With `ahead`, a second thread takes the faults of the next pane. Gives the file back if it cannot be mapped.
     pub(super) fn new(file: File, extent: Extent, ahead: bool) -> Result<Self, (File, TraceError)> {
         let Extent { start, end: file_end } = extent;
@@ -92,7 +92,7 @@ impl Window {
     }
 }
 
-impl Feed for Window {
+impl Feed for SlidingMap {
     fn bytes(&self) -> &[u8] {
         &in_place(&self.current.map)[(self.start - self.current.start) as usize..]
     }
