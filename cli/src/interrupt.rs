@@ -1,15 +1,13 @@
 //! Ctrl-C and SIGTERM as a request to stop. Once [`install`]ed, the first sets a flag and a second ends the process.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
+use faultline_process::{SIGNAL_ECHO, passes_on_signals};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::low_level;
-
-/// `timeout` and shells signal both a process and its group. Signals closer together than this are one request.
-const ECHO_MS: i64 = 250;
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -20,7 +18,7 @@ pub(crate) fn install() -> Result<()> {
         return Ok(());
     }
     for signal in [SIGINT, SIGTERM] {
-        // SAFETY: the handler only reads a clock, uses an atomic and raises a signal, all of which a handler may do.
+        // SAFETY: the handler only reads a clock, uses atomics and raises a signal, all of which a handler may do.
         unsafe { low_level::register(signal, move || end_if_repeated(signal)) }
             .and_then(|_| signal_hook::flag::register(signal, flag()))
             .context("cannot listen for signals")?;
@@ -29,9 +27,10 @@ pub(crate) fn install() -> Result<()> {
 }
 
 fn end_if_repeated(signal: c_int) {
-    static FIRST_MS: AtomicI64 = AtomicI64::new(i64::MAX);
-    let now_ms = (faultline_host::now_ns() / 1_000_000).cast_signed();
-    if now_ms - FIRST_MS.fetch_min(now_ms, Relaxed) >= ECHO_MS {
+    static FIRST_NS: AtomicU64 = AtomicU64::new(u64::MAX);
+    let now_ns = faultline_host::now_ns();
+    let since_first_ns = now_ns.saturating_sub(FIRST_NS.fetch_min(now_ns, Relaxed));
+    if u128::from(since_first_ns) >= SIGNAL_ECHO.as_nanos() && !passes_on_signals() {
         let _ = low_level::emulate_default_handler(signal);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use faultline_account::advice;
 use faultline_account::{Measurement, SmallPageCause};
-use faultline_process::advice;
 use serde::{Deserialize, Serialize};
 
 use super::statistics::{Ratio, median};

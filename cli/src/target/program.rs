@@ -152,7 +152,7 @@ impl Run for ProgramRun {
         let peak = memory.map(FootprintWatch::finish).unwrap_or_default();
         program.peak_resident_bytes = peak.resident_bytes;
         program.huge_bytes = peak.footprint.as_ref().map(|footprint| footprint.huge_bytes());
-        let (status, shortfall, held_output) = match relation {
+        let (status, mut shortfall, held_output) = match relation {
             Relation::Started(child, output) => {
                 let status = child.status().context("the command has not ended")?;
                 program.peak_resident_bytes = child.spent().map(|spent| spent.peak_resident_bytes(peak.resident_bytes));
@@ -172,6 +172,9 @@ impl Run for ProgramRun {
         if let Some(advice) = adviser.map(Adviser::report).transpose().context("cannot learn what the adviser did")? {
             let cost = format!("To advise its memory, faultline {}. That time counts as blocked.", advice.cost());
             measurement.caveats.extend(std::iter::once(cost).chain(advice.caveats()));
+            if let (Some(shortfall), Some(harm)) = (&mut shortfall, advice.harm()) {
+                *shortfall += &format!(" under faultline's advice: {harm}. Run it without --thp madvise");
+            }
         }
         program.wall_ns = measurement.span_ns;
         let stat = Stat { program: Some(program), measurement: Some(measurement), ..Stat::default() };

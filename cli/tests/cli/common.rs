@@ -1,6 +1,8 @@
 //! Running the binary and reading what it printed.
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -51,6 +53,21 @@ impl Scratch {
         let mut command = Command::new(BINARY);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.dir());
         command.env_remove("FAULTLINE_SOCKET").env_remove("DEBUGINFOD_URLS").stdin(Stdio::null());
+        command
+    }
+
+    /// The same, run by a user with no privilege from a copy in the folder, since the build folder may be closed.
+    pub(crate) fn as_plain_user(&self, arguments: &str) -> Command {
+        if !self.path("faultline").exists() {
+            // Were this process to write the copy, another test's fork could hold it open, and it could not be run.
+            succeeded(&Command::new("cp").arg(BINARY).arg(self.dir()).output().unwrap());
+            std::fs::set_permissions(self.dir(), std::fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        let mut command = Command::new(self.path("faultline"));
+        command.args(shlex::split(arguments).unwrap()).current_dir(self.dir()).stdin(Stdio::null());
+        if rustix::process::geteuid().is_root() {
+            command.uid(65534).gid(65534);
+        }
         command
     }
 

@@ -1,8 +1,10 @@
 /* Makes memory in every way that the adviser must follow, and says itself whether each piece was advised.
  *
- * Each argument is one step. A step prints its name, and 1 or 0 by the `hg` flag in its own smaps. */
+ * Each argument is one step. A step prints its name, and 1 or 0 by the `hg` flag in its own smaps.
+ * What follows `--` is a program to become. */
 #define _GNU_SOURCE
 #include <linux/filter.h>
+#include <linux/sched.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
@@ -14,6 +16,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -106,7 +109,20 @@ static int heap(void) {
     return is_advised(start + 5000000);
 }
 
-/* A filter of the program's own that kills at `madvise`. */
+static int status_of(pid_t child) {
+    int status;
+    CHECK(waitpid(child, &status, __WALL) == child);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+static void *map_for_ever(void *unused) {
+    for (;;)
+        munmap(map(MIB, PLAIN), MIB);
+    return unused;
+}
+
+/* A filter of the program's own that kills at `madvise`. It comes while another thread is being advised, and a
+ * grandchild inherits it. */
 static int sandboxed(void) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -115,8 +131,73 @@ static int sandboxed(void) {
         BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog filter = {4, rules};
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
-    return is_advised(map(8 * MIB, PLAIN));
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, map_for_ever, NULL) == 0 && usleep(10000) == 0);
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        pid_t grandchild = fork();
+        _exit(grandchild ? status_of(grandchild) : is_advised(map(8 * MIB, PLAIN)));
+    }
+    return status_of(child) + is_advised(map(8 * MIB, PLAIN));
+}
+
+/* Strict seccomp must be granted, and must bite. */
+static int strict(void) {
+    pid_t child = fork();
+    if (child == 0) {
+        CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0);
+        _exit(0);
+    }
+    CHECK(status_of(child) == 128 + SIGKILL);
+    return 1;
+}
+
+static int untraced(int uses_clone3) {
+    struct clone_args arguments = {.flags = CLONE_UNTRACED, .exit_signal = SIGCHLD};
+    pid_t child = uses_clone3 ? syscall(SYS_clone3, &arguments, sizeof arguments)
+                              : syscall(SYS_clone, CLONE_UNTRACED | SIGCHLD, 0, 0, 0, 0);
+    if (child == 0)
+        _exit(is_advised(map(8 * MIB, PLAIN)));
+    CHECK(arguments.flags == CLONE_UNTRACED);
+    return status_of(child);
+}
+
+/* A child is traced at its own request, and another as soon as it is born. */
+static int debugs(void) {
+    pid_t child = fork();
+    if (child == 0)
+        _exit(ptrace(PTRACE_TRACEME, 0, NULL, NULL) != 0);
+    CHECK(status_of(child) == 0);
+    if ((child = fork()) == 0)
+        _exit(sleep(100));
+    long refused = ptrace(PTRACE_SEIZE, child, NULL, NULL);
+    CHECK(kill(child, SIGKILL) == 0 && !refused);
+    return status_of(child) == 128 + SIGKILL;
+}
+
+/* Makes enough other calls to get the adviser's filter. */
+static int gets_filter(void) {
+    for (int call = 0; call < 1100; call++)
+        getppid();
+    return prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER;
+}
+
+/* The heap must grow up to its limit, although no whole huge page is allowed. */
+static int limited_heap(void) {
+    pid_t child = fork();
+    if (child == 0) {
+        char *end = sbrk(0);
+        sbrk(2 * MIB - (uintptr_t)end % (2 * MIB));
+        struct rlimit limit = {0, RLIM_INFINITY};
+        do
+            limit.rlim_cur += 64 << 10, setrlimit(RLIMIT_AS, &limit);
+        while (mmap(NULL, 4096, PROT_NONE, PLAIN, -1, 0) == MAP_FAILED);
+        limit.rlim_cur += 64 << 10, setrlimit(RLIMIT_AS, &limit);
+        _exit(sbrk(4096) != (void *)-1);
+    }
+    return status_of(child);
 }
 
 /* Fills shared memory, and holds it long enough to be seen. */
@@ -157,11 +238,23 @@ static int step(const char *name) {
         memset(map(64 * MIB, PLAIN), 1, 64 * MIB);
         return usleep(300000) == 0;
     }
-    if (!strcmp(name, "ptrace")) {
-        if (fork() == 0)
-            _exit(ptrace(PTRACE_TRACEME, 0, NULL, NULL) != 0);
-        CHECK(wait(&result) > 0 && result == 0);
-        return 1;
+    if (!strcmp(name, "ptrace"))
+        return debugs();
+    if (!strcmp(name, "strict"))
+        return strict();
+    if (!strcmp(name, "clone") || !strcmp(name, "clone3"))
+        return untraced(!strcmp(name, "clone3"));
+    if (!strcmp(name, "filter"))
+        return gets_filter();
+    if (!strcmp(name, "limit"))
+        return limited_heap();
+    if (!strcmp(name, "rights"))
+        return geteuid() != getuid();
+    if (!strcmp(name, "helper")) {
+        pid_t child = fork();
+        if (child == 0)
+            _exit(execl("./helper", "helper", "rights", NULL));
+        return status_of(child) == 0;
     }
     if (!strcmp(name, "memfd") || !strcmp(name, "collapse"))
         return memfd(!strcmp(name, "collapse"));
@@ -177,7 +270,10 @@ static int step(const char *name) {
 
 int main(int count, char **words) {
     setvbuf(stdout, NULL, _IONBF, 0);
-    for (int index = 1; index < count; index++)
+    for (int index = 1; index < count; index++) {
+        if (!strcmp(words[index], "--"))
+            return execv(words[index + 1], words + index + 1);
         printf("%s=%d\n", words[index], step(words[index]));
+    }
     return 0;
 }

@@ -32,7 +32,7 @@ pub(crate) fn gather(spec: &Spec, files: &Files, cpus: &[Done], spent: Spent) ->
         resident_bytes: footprint.map(|footprint| footprint.resident_bytes),
         fault_count: Some(spent.faults),
         major_fault_count: Some(spent.major_faults),
-        thp_disabled: faultline_host::thp_disabled(),
+        thp_disabled: faultline_host::thp_disabled() || (spec.thp == Thp::System && faultline_host::thp_only_advised()),
         values_made_up: cpus.iter().any(|done| done.values_made_up),
         mappings: by_purpose(&usage.unwrap_or_default()),
         mapping_calls: MappingCalls {

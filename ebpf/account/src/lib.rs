@@ -3,6 +3,7 @@
 //! A [`Measurement`] is cumulative, so [`Measurement::since`] gives an interval. What was not measured is `None`.
 //! Nothing here measures or draws. Every view is made from these types, so their numbers agree.
 
+pub mod advice;
 mod event;
 mod faults;
 mod footprint;

@@ -41,9 +41,17 @@ pub fn thp_mode(bytes: usize, name: &str) -> Option<(String, PathBuf)> {
 
 /// Whether `PR_SET_THP_DISABLE`, which children inherit, denies this process huge pages whatever it advises.
 pub fn thp_disabled() -> bool {
+    thp_disable_flags() == 1
+}
+
+/// Whether it was set with `PR_THP_DISABLE_EXCEPT_ADVISED`, of Linux 6.18. The mode `always` then acts as `madvise`.
+pub fn thp_only_advised() -> bool {
+    thp_disable_flags() == 3
+}
+
+fn thp_disable_flags() -> libc::c_int {
     // SAFETY: this request takes no pointer and changes nothing.
-    // Since Linux 6.18 it answers 3 where huge pages are disabled only for ranges without advice.
-    unsafe { libc::prctl(libc::PR_GET_THP_DISABLE, 0usize, 0usize, 0usize, 0usize) == 1 }
+    unsafe { libc::prctl(libc::PR_GET_THP_DISABLE, 0usize, 0usize, 0usize, 0usize) }
 }
 
 /// The share of a regular file that is in the page cache, from evenly spaced parts of it if it is large. The kernel

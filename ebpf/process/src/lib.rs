@@ -3,6 +3,11 @@
 pub mod advice;
 mod command;
 pub mod footprint;
+mod members;
 pub mod tasks;
 
-pub use command::{CommandObserver, ExitWatch, HeldCommand, RunningCommand, Spent, cannot_run, shell_status};
+pub use command::{
+    CommandObserver, ExitWatch, HeldCommand, RunningCommand, SIGNAL_ECHO, Spent, cannot_run, given_variable,
+    passes_on_signals, shell_status,
+};
+pub use members::{Members, MembersError};

@@ -6,7 +6,7 @@ use std::io;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use faultline_account::Mapping;
 use faultline_account::text::duration;
 use faultline_mapping::default_memory_limit;
@@ -86,8 +86,9 @@ pub(super) fn run(
         return Ok(None);
     }
     let advice = adviser.map(Adviser::report).transpose().context("cannot learn what the adviser did")?;
-    let clash = "the program uses ptrace itself, and a process can have only one tracer";
-    ensure!(!advice.as_ref().is_some_and(|advice| advice.uses_ptrace), AdviceRefused(clash.to_owned()));
+    if let Some(harm) = advice.as_ref().and_then(|advice| advice.harm()) {
+        bail!(AdviceRefused(harm.to_owned()));
+    }
     if !status.success() {
         let first = format!("arm {}: {program} {}", arm.setup.name, given_up.unwrap_or_else(|| ending(status)));
         bail!(CommandFailed { status: shell_status(status), message: [vec![first], tail(said)].concat().join("\n") });

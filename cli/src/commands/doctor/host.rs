@@ -60,8 +60,15 @@ pub(super) fn huge_pages() -> Check {
         Some(smaps::usage(&[std::hint::black_box(&block).range()]).ok()?.iter().map(|usage| usage.huge_bytes).sum())
     });
     let (defrag, got) = (known(faultline_host::thp_setting("defrag"), |name| name), known(obtained, bytes));
-    let found =
-        format!("enabled={mode}, defrag={defrag}; asked for {} in huge pages and got {got}", bytes(wanted as u64));
+    let limit = if faultline_host::thp_only_advised() {
+        ", but an inherited PR_SET_THP_DISABLE allows them only in advised memory"
+    } else {
+        ""
+    };
+    let found = format!(
+        "enabled={mode}, defrag={defrag}{limit}; asked for {} in huge pages and got {got}",
+        bytes(wanted as u64)
+    );
     let check = Check::new("thp", obtained == Some(wanted as u64), found);
     if faultline_host::thp_disabled() {
         check.or_else("A parent process set PR_SET_THP_DISABLE. Start faultline from one that does not")

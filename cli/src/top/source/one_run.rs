@@ -82,7 +82,14 @@ impl Source for OneRun {
     fn conclude(self: Box<Self>) -> Result<ExitCode> {
         // To stop a run by quitting is no failure.
         let was_quit = self.session.as_ref().is_some_and(|session| !session.has_ended()) && !interrupt::requested();
-        let ending = self.session.map(Session::finish).transpose()?.or(self.ending).context("the run has no result")?;
+        // A command has had the signal that closed the screen, and decides for itself.
+        let is_signalled = matches!(self.subject.kind, Kind::Command(_)) && interrupt::requested();
+        let ending = self
+            .session
+            .map(if is_signalled { Session::complete } else { Session::finish })
+            .transpose()?
+            .or(self.ending)
+            .context("the run has no result")?;
         let status = ending.print(&self.subject.heading(), false)?;
         Ok(if was_quit { ExitCode::SUCCESS } else { status })
     }

@@ -1,7 +1,6 @@
 //! Advising a command's memory from outside. The program's own smaps is the witness.
 
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
@@ -10,7 +9,7 @@ use super::{QUICK, each, host_gave_huge_pages, reason, with_c_program};
 use crate::common::{BINARY, Scratch, eventually, failed, succeeded};
 
 const ADVISE: &str = "stat --probes fallback --json --thp madvise --";
-const EVERY_WAY: &str = "heap mmap bss mremap populate thread signals stop";
+const EVERY_WAY: &str = "heap mmap bss mremap populate thread signals stop clone clone3 limit";
 
 /// A folder with `./advised`, linked statically.
 fn with_program() -> Scratch {
@@ -28,17 +27,11 @@ fn every_kind_of_memory_is_advised_for_a_plain_user_and_across_exec() {
         succeeded(&Command::new(scratch.path("advised")).args(["mmap", "bss"]).output().unwrap()),
         all_are("mmap bss", 0)
     );
-    // The build folder may be closed to other users.
-    succeeded(&Command::new("cp").arg(BINARY).arg(scratch.dir()).output().unwrap());
-    std::fs::set_permissions(scratch.dir(), std::fs::Permissions::from_mode(0o755)).unwrap();
-    let mut stat = Command::new(scratch.path("faultline"));
-    stat.args(ADVISE.split(' ')).args(["sh", "-c", &format!("./advised {EVERY_WAY} refused; exit 7")]);
-    if rustix::process::geteuid().is_root() {
-        stat.uid(65534).gid(65534);
-    }
-    let output = stat.current_dir(scratch.dir()).output().unwrap();
+    // First stopped at every call, and then under the filter.
+    let script = format!("./advised {EVERY_WAY} refused; ./advised filter {EVERY_WAY}; exit 7");
+    let output = scratch.as_plain_user(&format!("{ADVISE} sh -c '{script}'")).output().unwrap();
     let said = failed(7, &output);
-    assert!(said.starts_with(&all_are(&format!("{EVERY_WAY} refused"), 1)), "{said}");
+    assert!(said.starts_with(&all_are(&format!("{EVERY_WAY} refused filter {EVERY_WAY}"), 1)), "{said}");
     assert!(String::from_utf8_lossy(&output.stdout).contains("To advise its memory, faultline stopped the program"));
 }
 
@@ -52,7 +45,8 @@ fn every_arm_pays_for_the_mechanism_and_only_madvise_is_advised() {
         assert_eq!(std::fs::read_to_string(scratch.path(arm)).unwrap(), expected.repeat(3), "{arm}");
     }
     let stops = |arm: usize| result["arms"][arm]["runs"][0]["advice"]["stopped_calls"].as_u64().unwrap();
-    assert!(stops(0) > 100 && stops(0) == stops(1) && stops(1) == stops(2));
+    // Advice joins mappings, which shortens the smaps that the program reads.
+    assert!(stops(0) > 100 && stops(0) == stops(1) && stops(1).abs_diff(stops(2)) < 20);
     assert!(result["notes"].to_string().contains("seccomp and ptrace"));
     let madvise = &result["arms"][2];
     assert_eq!(result["arms"][0]["huge_bytes"], 0);
@@ -66,13 +60,15 @@ fn every_arm_pays_for_the_mechanism_and_only_madvise_is_advised() {
 #[test]
 fn a_descendant_that_outlives_faultline_can_still_map_memory() {
     let scratch = with_program();
-    let script = "(for _ in $(seq 1200); do [ -e go ] && break; sleep 0.1; done; ./advised mmap) >late 2>&1 &";
+    let script = "(for _ in $(seq 1200); do [ -e go ] && break; sleep 0.1; done; ./advised filter mmap) >late 2>&1 &";
     scratch.ok(&format!("{ADVISE} sh -c '{script}'"));
     scratch.write("go", "");
     let late = eventually("the descendant", || {
-        std::fs::read_to_string(scratch.path("late")).ok().filter(|text| text.ends_with('\n'))
+        std::fs::read_to_string(scratch.path("late"))
+            .ok()
+            .filter(|text| text.lines().count() == 2 && text.ends_with('\n'))
     });
-    assert_eq!(late, "mmap=1\n");
+    assert_eq!(late, "filter=1\nmmap=1\n");
 }
 
 #[test]
@@ -81,22 +77,90 @@ fn a_signal_ends_an_advised_command_as_any_other() {
 }
 
 #[test]
-fn a_program_with_a_sandbox_is_left_alone() {
-    let output = with_program().run(&format!("{ADVISE} ./advised mmap sandbox"));
-    assert_eq!(failed(0, &output), "mmap=1\nsandbox=0\n");
-    assert!(String::from_utf8_lossy(&output.stdout).contains("a seccomp filter of its own"));
+fn a_daemon_that_closes_an_inherited_lock_gives_it_up() {
+    let scratch = Scratch::new();
+    // The daemon waits for a writer to the named pipe, and the adviser stays with it.
+    let script = format!(
+        "mkfifo end; (flock 9; '{BINARY}' {ADVISE} sh -c 'exec 9>&-; cat end >/dev/null 2>&1 &') 9>lock >/dev/null
+        flock --nonblock lock echo free; echo >end"
+    );
+    assert_eq!(
+        succeeded(&Command::new("sh").args(["-c", &script]).current_dir(scratch.dir()).output().unwrap()),
+        "free\n"
+    );
+}
+
+#[test]
+fn random_mapping_calls_give_the_same_results_with_advice() {
+    let scratch = with_c_program("mappings", "-static");
+    let seeds = "for seed in 1 2 3 4 5 6; do ./mappings $seed; done";
+    let alone = succeeded(&Command::new("sh").args(["-c", seeds]).current_dir(scratch.dir()).output().unwrap());
+    let advised = failed(0, &scratch.run(&format!("{ADVISE} sh -c '{seeds}'")));
+    assert_eq!(alone.lines().count(), advised.lines().count());
+    for (alone, advised) in alone.lines().zip(advised.lines()) {
+        let counts = |line: &str| -> Option<(u32, u32)> {
+            let (all, with_advice) = line.strip_prefix("mappings ")?.split_once(' ')?;
+            all.parse().ok().zip(with_advice.parse().ok())
+        };
+        match counts(alone).zip(counts(advised)) {
+            Some(((before, 0), (after, 1..))) => assert!(before.abs_diff(after) <= 3, "{alone} against {advised}"),
+            _ => assert!(alone == advised && counts(alone).is_none(), "{alone} against {advised}"),
+        }
+    }
+    assert!(["mremap 0", "mremap 14"].iter().all(|result| alone.matches(result).count() > 20), "{alone}");
+}
+
+#[test]
+fn a_program_with_a_sandbox_is_left_alone_and_so_are_its_descendants() {
+    let scratch = with_program();
+    for before in ["mmap", "filter mmap"] {
+        let output = scratch.run(&format!("{ADVISE} ./advised {before} sandbox"));
+        assert_eq!(failed(0, &output), all_are(before, 1) + "sandbox=0\n");
+        assert!(String::from_utf8_lossy(&output.stdout).contains("a seccomp filter of its own"));
+    }
+}
+
+#[test]
+fn a_process_is_let_go_for_what_a_tracer_would_break_or_else_the_advice_takes_the_blame() {
+    let scratch = with_program();
+    for (step, remark, harm) in
+        [("strict", "a seccomp filter", "strict seccomp"), ("ptrace", "a debugger", "uses ptrace")]
+    {
+        let output = scratch.run(&format!("{ADVISE} ./advised {step} mmap"));
+        assert_eq!(failed(0, &output), all_are(&format!("{step} mmap"), 1));
+        assert!(String::from_utf8_lossy(&output.stdout).contains(remark));
+        let error = scratch.fails(99, &format!("{ADVISE} ./advised filter {step}"));
+        assert!(error.contains("under faultline's advice") && error.contains(harm), "{error}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn kernel_gives_a_set_user_id_helper_its_rights() {
+    let scratch = with_program();
+    succeeded(&Command::new("cp").args(["advised", "helper"]).current_dir(scratch.dir()).output().unwrap());
+    std::os::unix::fs::chown(scratch.path("helper"), Some(65533), None).unwrap();
+    std::fs::set_permissions(scratch.path("helper"), std::fs::Permissions::from_mode(0o4755)).unwrap();
+    let output = scratch.as_plain_user(&format!("{ADVISE} ./advised helper mmap")).output().unwrap();
+    assert_eq!(failed(0, &output), all_are("rights helper mmap", 1));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("ran a set-user-ID"));
+    // Too late to let it go, so the comparison does without advice.
+    let output =
+        scratch.as_plain_user(&format!("compare {QUICK} --vary thp=none,madvise -- ./advised filter helper")).output();
+    assert!(failed(1, &output.unwrap()).contains("cannot advise the program's memory: it runs a set-user-ID"));
 }
 
 #[test]
 fn where_advice_cannot_work_the_error_offers_what_remains() {
     let scratch = with_program();
-    let error = scratch.fails(1, &format!("compare {QUICK} --vary thp=none,madvise -- ./advised ptrace"));
+    let error = scratch.fails(1, &format!("compare {QUICK} --vary thp=none,madvise -- ./advised filter ptrace"));
     assert!(error.contains("uses ptrace itself") && error.contains("glibc.malloc.hugetlb=1"), "{error}");
-    // Under another tracer, the kernel refuses ours.
-    let error = scratch.fails(1, &format!("{ADVISE} '{BINARY}' compare {QUICK} --vary thp=none,madvise -- true"));
+    // Under a tracer that cannot let go, the kernel refuses ours.
+    let inner = format!("'{BINARY}' compare {QUICK} --vary thp=none,madvise -- true");
+    let error = scratch.fails(1, &format!("{ADVISE} ./advised filter -- {inner}"));
     assert!(error.contains("ptrace: Operation not permitted") && error.contains("thp=none,system"), "{error}");
 
-    let result = scratch.json(&format!("compare {QUICK} -- ./advised ptrace"));
+    let result = scratch.json(&format!("compare {QUICK} -- ./advised filter ptrace"));
     assert_eq!(each(&result["arms"], "name"), json!(["none", "system"]));
     assert_eq!(result["notes"].to_string().contains("uses ptrace itself"), result["thp"]["enabled"] == "madvise");
 }

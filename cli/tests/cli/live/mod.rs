@@ -7,4 +7,5 @@ mod kernel_programs;
 mod programs;
 mod runs;
 mod screen;
-mod support;
+mod signals;
+pub(crate) mod support;

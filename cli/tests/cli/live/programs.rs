@@ -1,5 +1,7 @@
 //! Commands and processes: their output, their status and signals. None of it needs privilege.
 
+use std::os::unix::process::CommandExt;
+
 use rustix::process::Signal;
 
 use super::support::{Running, last_json, number, planted_c, program};
@@ -103,6 +105,63 @@ fn a_command_starts_as_it_would_without_us() {
             assert_eq!(started(signals, &format!("'{}' {by} --", crate::common::BINARY))[..3], bare, "{by} {signals}");
         }
     }
+}
+
+#[test]
+fn a_closed_standard_input_stays_closed() {
+    let script = format!("exec '{}' {STAT} -- test ! -e /proc/self/fd/0 <&-", crate::common::BINARY);
+    succeeded(&std::process::Command::new("sh").args(["-c", &script]).output().unwrap());
+}
+
+#[test]
+#[ignore = "needs root and setcap"]
+fn kernel_hides_variables_after_setcap_from_faultline_alone() {
+    let scratch = Scratch::new();
+    let variables = [
+        ("LD_PRELOAD", "./absent.so"),
+        ("LD_LIBRARY_PATH", "/a:/b"),
+        ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=2"),
+        ("TMPDIR", "/absent"),
+    ];
+    let mut stat = scratch.as_plain_user(&format!("{STAT} --json -- sh -c 'test ! -e /proc/self/fd/0 && exec env'"));
+    succeeded(&program(&scratch, "setcap cap_perfmon+ep faultline").output().unwrap());
+    // SAFETY: the hook makes one system call, on a descriptor that nothing in the child owns.
+    unsafe { stat.pre_exec(|| Ok(_ = libc::close(0))) };
+    let said = failed(0, &stat.envs(variables).output().unwrap());
+    for (name, value) in variables {
+        assert!(said.lines().any(|line| line == format!("{name}={value}")), "{said}");
+    }
+    // Once for `sh` and once for `env`.
+    assert_eq!(said.matches("cannot be preloaded").count(), 2, "{said}");
+    // Its scratch files would be in `TMPDIR`.
+    succeeded(
+        &scratch
+            .as_plain_user("compare --runs 1 --probed-runs 0 --vary A=1,2 -- true")
+            .envs([variables[3]])
+            .output()
+            .unwrap(),
+    );
+}
+
+#[test]
+fn a_ban_on_unadvised_huge_pages_is_noticed() {
+    let scratch = Scratch::new();
+    scratch.ok("gen touch --size 1M -o a.bin");
+    let run = |arguments| {
+        // SAFETY: this request takes no pointer.
+        let ban = || match unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1usize, 2usize, 0usize, 0usize) } {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error()),
+        };
+        let mut command = scratch.command(arguments);
+        // SAFETY: the hook makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(ban) }.output().ok()
+    };
+    let Some(unadvised) = run("replay --json --thp system a.bin") else {
+        return eprintln!("NOT TESTED: this kernel is older than 6.18");
+    };
+    assert_eq!(last_json(&unadvised)["thp_disabled"], true);
+    assert_eq!(last_json(&run("replay --json --thp madvise a.bin").unwrap())["thp_disabled"], false);
 }
 
 #[test]

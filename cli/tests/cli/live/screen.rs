@@ -96,14 +96,14 @@ fn a_failed_replay_gives_the_terminal_back_and_says_why() {
 #[test]
 #[ignore = "needs tmux"]
 fn a_signal_gives_the_terminal_back_with_the_commands_output() {
-    for signal in [Signal::TERM, Signal::HUP] {
+    for (signal, name) in [(Signal::TERM, "SIGTERM"), (Signal::HUP, "SIGHUP")] {
         let scratch = Scratch::new();
         let pane = Pane::open(&scratch, "-- sh -c 'expr 6000 + 7; touch spoken; exec sleep 600'");
         eventually("the command's output", || scratch.path("spoken").exists().then_some(()));
         assert!(!pane.shows("q stop").lines().any(|line| line.starts_with("6007")));
         kill_process(pane.pid(), signal).unwrap();
-        let screen = pane.is_restored(143);
-        assert!(screen.starts_with("6007\n") && screen.contains("sh was ended by SIGTERM"), "{screen}");
+        let screen = pane.is_restored(128 + signal.as_raw());
+        assert!(screen.starts_with("6007\n") && screen.contains(&format!("sh was ended by {name}")), "{screen}");
     }
 }
 

@@ -19,13 +19,13 @@ pub(super) fn planted_rust(scratch: &Scratch) -> &'static str {
     "./planted-rust"
 }
 
-pub(super) fn compile(scratch: &Scratch, compiler: &str, flags: &str, source: &str) {
+pub(crate) fn compile(scratch: &Scratch, compiler: &str, flags: &str, source: &str) {
     let source = format!("{}/tests/programs/{source}", env!("CARGO_MANIFEST_DIR"));
     succeeded(&Command::new(compiler).args(flags.split(' ')).arg(source).current_dir(scratch.dir()).output().unwrap());
 }
 
 /// `line`, split at spaces, to be run in the scratch folder.
-pub(super) fn program(scratch: &Scratch, line: &str) -> Command {
+pub(crate) fn program(scratch: &Scratch, line: &str) -> Command {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap());
     command.args(words).current_dir(scratch.dir());
@@ -52,51 +52,51 @@ pub(super) fn json_lines(text: &str) -> Vec<Value> {
 
 /// The number at `path`, such as `faults.count`.
 #[track_caller]
-pub(super) fn number(value: &Value, path: &str) -> u64 {
+pub(crate) fn number(value: &Value, path: &str) -> u64 {
     path.split('.').fold(value, |value, key| &value[key]).as_u64().unwrap_or_else(|| panic!("no {path} in {value}"))
 }
 
 /// A process with pipes to it, which is killed when this is dropped.
-pub(super) struct Running {
+pub(crate) struct Running {
     child: Child,
     stdout: BufReader<ChildStdout>,
 }
 
 impl Running {
-    pub(super) fn start(mut command: Command) -> Self {
+    pub(crate) fn start(mut command: Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
     }
 
-    pub(super) fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.child.id()
     }
 
-    pub(super) fn feed(&mut self, bytes: &[u8]) {
+    pub(crate) fn feed(&mut self, bytes: &[u8]) {
         self.child.stdin.as_mut().unwrap().write_all(bytes).unwrap();
     }
 
-    pub(super) fn end_input(&mut self) {
+    pub(crate) fn end_input(&mut self) {
         self.child.stdin = None;
     }
 
     /// Reads up to and including the first line that contains `part`, and gives that line.
     #[track_caller]
-    pub(super) fn line_with(&mut self, part: &str) -> String {
+    pub(crate) fn line_with(&mut self, part: &str) -> String {
         let found = (&mut self.stdout).lines().map(Result::unwrap).find(|line| line.contains(part));
         found.unwrap_or_else(|| panic!("no line has {part:?}: {:?}", self.rest()))
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    pub(super) fn is_running(&mut self) -> bool {
+    pub(crate) fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
     /// Waits for the end, with the input still open, and gives the output that has not been read.
-    pub(super) fn rest(&mut self) -> Output {
+    pub(crate) fn rest(&mut self) -> Output {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         self.stdout.read_to_end(&mut stdout).unwrap();
         self.child.stderr.as_mut().unwrap().read_to_end(&mut stderr).unwrap();
@@ -113,7 +113,7 @@ impl Drop for Running {
 
 /// The JSON of the last line of standard output.
 #[track_caller]
-pub(super) fn last_json(output: &Output) -> Value {
+pub(crate) fn last_json(output: &Output) -> Value {
     json_lines(&String::from_utf8_lossy(&output.stdout))
         .pop()
         .unwrap_or_else(|| panic!("nothing was printed: {output:?}"))

@@ -1,14 +1,17 @@
 //! Calls `madvise(MADV_HUGEPAGE)` on behalf of an unmodified program, with no privilege.
 //!
-//! Only a process itself can give that advice. So a seccomp filter stops the program at the calls that make large
-//! anonymous mappings, and a tracer makes the stopped thread call `madvise` before it sees its new memory.
+//! Only a process itself can give that advice. So a tracer stops the program at the calls that make anonymous mappings,
+//! and makes the stopped thread call `madvise` before it sees its new memory.
 //!
-//! The tracer is a process of its own, in a session of its own: the *adviser*. The command stays faultline's child, and
-//! stopping faultline does not stop the adviser. A filter cannot be removed and fails its calls without a tracer, so
-//! the adviser lives as long as any descendant of the command does.
+//! The tracer is a process of its own: the *adviser*. The command stays faultline's child. A process that has the
+//! adviser's seccomp filter cannot map memory without it, so the adviser lives as long as any descendant of the command
+//! does. It therefore takes no signal, and holds none of the descriptors that faultline inherited.
 
+mod calls;
 mod filter;
 mod heap;
+mod injection;
+mod obstacle;
 mod registers;
 mod survey;
 mod tracee;
@@ -17,15 +20,19 @@ mod tracer;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{ChildStdout, Command, Stdio};
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::{Arc, Mutex};
 
-use faultline_account::text::{count, duration};
+pub use faultline_account::advice::{MappingKey, Report, SurveyedMapping};
+use faultline_host::lock;
+use rustix::process::{DumpableBehavior, PTracer, Pid};
+use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::survey::SurveyedMapping;
 use self::tracer::Tracer;
 use crate::HeldCommand;
+use crate::command::block_signals;
 
 /// The subcommand of this program that must call [`serve`].
 pub const SUBCOMMAND: &str = "adviser";
@@ -53,7 +60,7 @@ pub struct Advice {
 /// The memory that gets advice.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scope {
-    /// The heap, the bss and each anonymous mapping of 64 KiB or more, but no stack.
+    /// The heap, the bss and all private anonymous mappings and large shared ones, but no stack.
     All,
     /// The mappings that a survey found under these keys.
     Only(BTreeSet<MappingKey>),
@@ -61,72 +68,17 @@ pub enum Scope {
     Survey,
 }
 
-/// Names a mapping across runs of a program, in which its address differs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct MappingKey {
-    /// The size that was asked for.
-    pub size_bytes: u64,
-    /// How many mappings of this size came before it.
-    pub ordinal: u32,
-}
-
-/// What the adviser did until the command ended.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Report {
-    /// The calls at which it stopped the program.
-    pub stopped_calls: u64,
-    /// The ranges that it advised, with real advice or a sham.
-    pub advised_ranges: u64,
-    /// The time for which it held those calls. The kernel's time to wake each side comes on top.
-    pub held_ns: u64,
-    /// Its own CPU time.
-    pub cpu_ns: u64,
-    /// Whether the program tried to use ptrace, which cannot work under another tracer.
-    pub uses_ptrace: bool,
-    /// Whether a process set a seccomp filter of its own. That may forbid `madvise`, so it got no more advice.
-    pub has_sandbox: bool,
-    /// Whether a set-user-ID or set-group-ID program ran, and so did not gain its rights.
-    pub lost_privileges: bool,
-    /// Whether a program of another architecture ran, such as a 32-bit one. It got no advice.
-    pub has_foreign_code: bool,
-    /// What a survey found, in the order of the calls.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub mappings: Vec<SurveyedMapping>,
-}
-
-impl Report {
-    /// What the mechanism cost, as the end of a sentence.
-    pub fn cost(&self) -> String {
-        format!("stopped the program at {} calls, for at least {}", count(self.stopped_calls), duration(self.held_ns))
-    }
-
-    /// What ran differently or went without advice, a sentence each.
-    pub fn caveats(&self) -> impl Iterator<Item = String> {
-        [
-            (self.uses_ptrace, "The program uses ptrace itself, which fails while faultline advises it."),
-            (self.has_sandbox, "A process set a seccomp filter of its own, and got no advice from then on."),
-            (self.lost_privileges, "A set-user-ID or set-group-ID program ran without its extra rights."),
-            (self.has_foreign_code, "A program for another architecture, such as a 32-bit one, got no advice."),
-        ]
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, text)| text.to_owned())
-    }
-}
-
 impl Launch {
     /// Sets `command` up. Fork it, and call [`Self::attach`] before releasing it.
     pub fn prepare(&self, command: &mut Command) {
         command.envs(&self.environment);
         let denies_huge_pages = self.denies_huge_pages;
-        let filter = self.advice.as_ref().map(|advice| filter::program(&advice.scope));
-        let parent = rustix::process::getpid();
+        let tracers_parent = self.advice.is_some().then(rustix::process::getpid);
         let hook = move || {
             if denies_huge_pages {
                 rustix::thread::disable_transparent_huge_pages(true)?;
             }
-            filter.as_ref().map_or(Ok(()), |filter| filter::install(filter, parent))
+            tracers_parent.map_or(Ok(()), allow_tracing)
         };
         // SAFETY: the hook makes only system calls, with no allocation and no lock.
         unsafe { command.pre_exec(hook) };
@@ -138,46 +90,78 @@ impl Launch {
     }
 }
 
+/// Lets the children of `parent` trace this process. It runs between fork and exec.
+fn allow_tracing(parent: Pid) -> io::Result<()> {
+    // Yama allows only an ancestor to trace, unless it is told so. Without Yama this fails, and is not needed.
+    let _ = rustix::process::set_ptracer(PTracer::ProcessID(parent));
+    if !rustix::process::geteuid().is_root() && rustix::process::dumpable_behavior()? != DumpableBehavior::Dumpable {
+        // Capabilities on faultline's file forbid tracing. The exec would drop them anyway.
+        let (effective, permitted) = (CapabilitySet::empty(), CapabilitySet::empty());
+        rustix::thread::set_capabilities(
+            None,
+            CapabilitySets { effective, permitted, ..rustix::thread::capabilities(None)? },
+        )?;
+        rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    }
+    Ok(())
+}
+
 #[derive(Serialize, Deserialize)]
 struct Task {
     pid: u32,
     advice: Advice,
 }
 
-/// A running adviser. It answers with two lines: whether it could attach, and its report.
-pub struct Adviser(BufReader<ChildStdout>);
+/// A running adviser. It answers with two lines: whether it could attach, and at the end of its input its report.
+pub struct Adviser {
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
 
 impl Adviser {
     fn start(task: &Task) -> io::Result<Self> {
         crate::tasks::check_ours()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("faultline").arg(SUBCOMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut child = command.spawn()?;
+        let mut child = block_signals(&mut command).spawn()?;
         let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         // It may outlive the command, and faultline too.
         faultline_host::thread::spawn("adviser", move || child.wait())?;
         say(&mut input, task)?;
-        let mut adviser = Self(BufReader::new(output));
-        hear::<Result<(), String>>(&mut adviser.0)?.map_err(io::Error::other)?;
+        let mut adviser = Self { input, output: BufReader::new(output) };
+        hear::<Result<(), String>>(&mut adviser.output)?.map_err(io::Error::other)?;
         Ok(adviser)
     }
 
     /// What it did. Call this once the command has ended.
     pub fn report(mut self) -> io::Result<Report> {
-        hear(&mut self.0)
+        drop(self.input);
+        hear(&mut self.output)
     }
 }
 
 /// The whole life of the adviser's process.
 pub fn serve() -> io::Result<()> {
     rustix::process::setsid()?;
+    // SAFETY: nothing in this process owns a descriptor yet but the standard three.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    std::env::set_current_dir("/")?;
     let Task { pid, advice } = hear(&mut io::stdin().lock())?;
     let tracer = Tracer::attach(pid, advice);
     let refusal = |error| format!("ptrace: {error}. A debugger, Yama or a container's policy may forbid it");
     say(&mut io::stdout(), &tracer.as_ref().map(drop).map_err(refusal))?;
-    // If faultline has gone, the program still needs its tracer.
-    tracer?.run(|report| drop(say(&mut io::stdout(), &report)));
-    Ok(())
+    let tracer = Arc::new(Mutex::new(tracer?));
+    let (shared, cpu_ns) = (Arc::clone(&tracer), || faultline_host::process_cpu_ns(std::process::id()).unwrap_or(0));
+    let start_ns = cpu_ns();
+    let reporter = faultline_host::thread::spawn("report", move || {
+        io::copy(&mut io::stdin(), &mut io::sink())?;
+        let report = Report { cpu_ns: cpu_ns() - start_ns, ..lock(&shared).report() };
+        say(&mut io::stdout(), &report)
+    })?;
+    while let Some((tracee, status)) = tracee::next_event() {
+        lock(&tracer).serve(tracee, status);
+    }
+    reporter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn say(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {

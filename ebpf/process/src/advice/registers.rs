@@ -17,9 +17,9 @@ pub(super) struct Registers(pub(super) user_regs_struct);
 
 #[cfg(target_arch = "x86_64")]
 impl Registers {
-    /// These registers, set to make another call with up to four arguments.
-    pub(super) fn calling(self, number: u64, [rdi, rsi, rdx, r10]: [u64; 4]) -> Self {
-        Self(user_regs_struct { orig_rax: number, rdi, rsi, rdx, r10, ..self.0 })
+    /// These registers, set to make another call.
+    pub(super) fn calling(self, number: u64, [rdi, rsi, rdx, r10, r8, r9]: [u64; 6]) -> Self {
+        Self(user_regs_struct { orig_rax: number, rdi, rsi, rdx, r10, r8, r9, ..self.0 })
     }
 
     /// What the thread would have if the call had just given `result`.
@@ -45,9 +45,9 @@ impl Registers {
 
 #[cfg(target_arch = "aarch64")]
 impl Registers {
-    /// These registers, set to make another call with up to four arguments. The kernel must be told the number apart.
-    pub(super) fn calling(mut self, _number: u64, arguments: [u64; 4]) -> Self {
-        self.0.regs[..4].copy_from_slice(&arguments);
+    /// These registers, set to make another call. The kernel must be told the number apart.
+    pub(super) fn calling(mut self, _number: u64, arguments: [u64; 6]) -> Self {
+        self.0.regs[..6].copy_from_slice(&arguments);
         self
     }
 

@@ -12,11 +12,10 @@ use faultline_account::rules::Rules;
 use faultline_host::{huge_page_size, page_size};
 use faultline_symbols::{SiteNamer, StackTop};
 use procfs::process::MemoryPageFlags;
-use serde::{Deserialize, Serialize};
 
-use super::MappingKey;
 use super::registers::Registers;
 use super::tracee::Tracee;
+use super::{MappingKey, SurveyedMapping};
 
 /// Later mappings are left out.
 const MOST_MAPPINGS: usize = 50_000;
@@ -24,23 +23,6 @@ const MOST_MAPPINGS: usize = 50_000;
 const MOST_LOOKS: u64 = 1 << 15;
 /// How much of a stack is unwound to find a site.
 const STACK_BYTES: usize = 32 << 10;
-
-/// One anonymous mapping of a huge page or more.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SurveyedMapping {
-    /// Its name in other runs.
-    pub key: MappingKey,
-    /// Whether it is a program's bss, which no call made.
-    pub is_bss: bool,
-    /// The innermost frame outside allocators and runtimes that asked for it.
-    pub site: Option<Frame>,
-    /// What of it was resident at its end.
-    pub touched_bytes: u64,
-    /// What would have been resident with huge pages.
-    pub bytes_if_huge: u64,
-    /// It lived until this many mappings had been made.
-    pub lived_until: usize,
-}
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -69,12 +51,11 @@ impl Survey {
         }
     }
 
-    fn site(&mut self, Tracee(tid): Tracee, registers: Registers) -> Option<Frame> {
+    fn site(&mut self, thread: Tracee, registers: Registers) -> Option<Frame> {
         let (top, mut stack) = (registers.stack_top(), vec![0; STACK_BYTES]);
-        let length =
-            File::open(format!("/proc/{tid}/mem")).and_then(|memory| memory.read_at(&mut stack, top.sp)).ok()?;
+        let length = thread.memory().and_then(|memory| memory.read_at(&mut stack, top.sp)).ok()?;
         let namer = self.namer.get_or_insert_with(|| SiteNamer::new(Rules::default()));
-        namer.site(tid, StackTop { bytes: &stack[..length], ..top })
+        namer.site(thread.0, StackTop { bytes: &stack[..length], ..top })
     }
 
     pub(super) fn moved(&mut self, pid: u32, old_start: u64, range: Range<u64>) {

@@ -1,6 +1,8 @@
 //! The ptrace requests that the tracer makes. They go to libc, since the usual wrappers cannot name real-time signals.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 
 use libc::{c_int, c_uint};
 
@@ -21,7 +23,7 @@ pub(super) struct Call {
 
 /// Where a thread stands in a system call.
 pub(super) enum CallStop {
-    Entry,
+    Entry(Call),
     /// The filter has handed the call over. It has not run yet.
     Filtered(Call),
     /// With the call's result, unless it failed.
@@ -57,6 +59,38 @@ impl Tracee {
         unsafe { self.request(libc::PTRACE_LISTEN, 0, 0) }
     }
 
+    /// Makes it stop as soon as it can.
+    pub(super) fn interrupt(self) -> io::Result<()> {
+        // SAFETY: this request takes no pointer.
+        unsafe { self.request(libc::PTRACE_INTERRUPT, 0, 0) }
+    }
+
+    /// Lets it go for good, with `signal`, or none for 0.
+    pub(super) fn detach(self, signal: c_int) -> io::Result<()> {
+        // SAFETY: this request takes no pointer.
+        unsafe { self.request(libc::PTRACE_DETACH, 0, signal as usize) }
+    }
+
+    pub(super) fn memory(self) -> io::Result<File> {
+        File::options().read(true).write(true).open(format!("/proc/{}/mem", self.0))
+    }
+
+    pub(super) fn read_word(self, address: u64) -> io::Result<u64> {
+        let mut word = [0; 8];
+        self.memory()?.read_exact_at(&mut word, address).map(|()| u64::from_ne_bytes(word))
+    }
+
+    /// The file's name at `address`, without its closing zero.
+    pub(super) fn read_name(self, address: u64) -> io::Result<Vec<u8>> {
+        let mut name = vec![0; libc::PATH_MAX as usize];
+        self.memory()?.read_at(&mut name, address)?;
+        Ok(name.into_iter().take_while(|&byte| byte != 0).collect())
+    }
+
+    pub(super) fn write(self, address: u64, words: &[u64]) -> io::Result<()> {
+        self.memory()?.write_all_at(bytemuck::cast_slice(words), address)
+    }
+
     /// At an exec, the id that the thread had before.
     pub(super) fn former_id(self) -> io::Result<Self> {
         let mut id: libc::c_ulong = 0;
@@ -78,7 +112,7 @@ impl Tracee {
         let call = Call { number: entry.nr.cast_signed(), arguments: entry.args, instruction_pointer, stack_pointer };
         Ok(match info.op {
             _ if info.arch != ARCHITECTURE => CallStop::Foreign,
-            libc::PTRACE_SYSCALL_INFO_ENTRY => CallStop::Entry,
+            libc::PTRACE_SYSCALL_INFO_ENTRY => CallStop::Entry(call),
             libc::PTRACE_SYSCALL_INFO_SECCOMP => CallStop::Filtered(call),
             _ => CallStop::Exit((exit.is_error == 0).then_some(exit.sval.cast_unsigned())),
         })
@@ -99,7 +133,7 @@ impl Tracee {
     }
 
     /// Makes the thread, which is about to make a call with `registers`, make this one instead.
-    pub(super) fn replace_call(self, registers: Registers, number: libc::c_long, with: [u64; 4]) -> io::Result<()> {
+    pub(super) fn replace_call(self, registers: Registers, number: libc::c_long, with: [u64; 6]) -> io::Result<()> {
         #[cfg(target_arch = "aarch64")]
         {
             const NT_ARM_SYSTEM_CALL: c_int = 0x404;

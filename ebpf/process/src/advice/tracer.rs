@@ -1,85 +1,68 @@
-//! The adviser's loop: what it does at each stop of each thread.
+//! The adviser's loop: which threads it follows, at which calls it stops them, and when it lets them go.
 //!
-//! To add a call, it uses the program's own. It lets `mmap` run and keeps the result. It then rewinds the thread to
-//! just before that `mmap`, and when the filter stops it there again, replaces the call with `madvise` and hands over
-//! the kept result. Whenever the thread is outside the kernel, its registers are therefore ones that it really had. So
-//! a signal or a stop can come at any point and is simply delivered, and no code or memory of the program is changed.
+//! A process starts with no seccomp filter, and is stopped at every system call. That is slow, but nothing of it lasts:
+//! at an [`Obstacle`] the adviser detaches, and the process runs as it does alone. A process that has made many calls
+//! of no interest gets the filter, which its children inherit and nothing removes.
 
 use std::collections::HashMap;
 use std::io;
-use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Instant;
 
-use faultline_host::{Rusage, huge_page_size};
 use libc::c_int;
-use procfs::process::{MMPermissions, MMapPath, MemoryMaps, Stat, Status};
+use procfs::process::{Stat, Status};
 
+use super::calls::{Advising, Pending};
+use super::filter::Filter;
 use super::heap::Heap;
-use super::registers::Registers;
-use super::survey::Survey;
-use super::tracee::{Call, CallStop, Tracee, next_event};
-use super::{Advice, MappingKey, Report, Scope};
-use crate::tasks::read_of_thread;
+use super::injection::Injection;
+use super::obstacle::{Obstacle, gains_rights};
+use super::tracee::{Call, CallStop, Tracee};
+use super::{Advice, Report, Scope};
+use crate::tasks::{self, read_of_thread};
 
 /// The signal of a stop at a call's entry or exit.
 const CALL_STOP: c_int = libc::SIGTRAP | 0x80;
+/// How many calls of no interest a program is stopped at before it gets the filter: some ten milliseconds' worth.
+const CALLS_BEFORE_FILTER: u32 = 1000;
 
 pub(super) struct Tracer {
-    root: Tracee,
-    advice: Advice,
+    filter: Filter,
+    /// How many seccomp filters the command inherited. Unknown before Linux 5.9, where the adviser installs none.
+    inherited_filters: Option<u32>,
     threads: HashMap<Tracee, Thread>,
     processes: HashMap<u32, Process>,
-    /// How many mappings of each size have been made.
-    sizes_seen: HashMap<u64, u32>,
-    survey: Survey,
-    report: Report,
+    /// Threads that stay stopped before a call of theirs.
+    held: Vec<(Tracee, Until)>,
+    advising: Advising,
 }
 
-#[derive(Default)]
 struct Thread {
-    /// Its process, once that has been looked up.
-    pid: Option<u32>,
-    /// The call whose exit comes next.
-    in_call: Option<InCall>,
-    /// Calls that have been rewound. There are several if signal handlers map memory too.
-    rewound: Vec<Rewound>,
-    /// After an exec, the advice to give before the program's first call.
-    before_start: Vec<Madvise>,
+    pid: u32,
+    pending: Pending,
 }
 
 struct Process {
     heap: Option<Heap>,
-    has_sandbox: bool,
+    filter: FilterState,
+    needless_stops: u32,
+    /// It gets no more advice. Unless it has the filter, each of its threads is let go at its next stop.
+    is_left_alone: bool,
 }
 
-/// The arguments of one `madvise`.
-type Madvise = (Range<u64>, c_int);
-
-struct InCall {
-    /// The registers with which the program made its own call.
-    registers: Registers,
-    began: Instant,
-    purpose: Purpose,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FilterState {
+    Absent,
+    Coming,
+    Installed,
 }
 
-enum Purpose {
-    /// The program's `brk`.
-    Heap(Call),
-    /// The program's call for a new mapping, which is to be filled after the advice if it `populates`.
-    Mapping { call: Call, key: MappingKey, populates: bool },
-    /// In a survey, the program's `mremap` of a mapping that was large already.
-    Move(Call),
-    /// A `madvise` of ours, in place of a rewound call or before the program's first.
-    Advice(Option<Rewound>),
-}
-
-struct Rewound {
-    call: Call,
-    result: u64,
-    /// The last comes first.
-    advice: Vec<Madvise>,
-    at: Instant,
+#[derive(Clone, Copy)]
+enum Until {
+    /// No thread of this process has a call of ours still to make, which a new sandbox might punish.
+    Settled(u32),
+    /// This thread has been let go.
+    Released(Tracee),
 }
 
 impl Tracer {
@@ -87,239 +70,241 @@ impl Tracer {
         let follow = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
         let stops = libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD;
         let exits = if advice.scope == Scope::Survey { libc::PTRACE_O_TRACEEXIT } else { 0 };
-        // Without its tracer the program could map no memory, so it is better ended than left to fail.
+        // Without its tracer a filtered process could map no memory, so it is better ended than left to fail.
         Tracee(pid).seize(follow | stops | exits | libc::PTRACE_O_EXITKILL)?;
-        let (threads, processes, sizes_seen, survey, report) = Default::default();
-        Ok(Self { root: Tracee(pid), advice, threads, processes, sizes_seen, survey, report })
+        Tracee(pid).interrupt()?;
+        let (threads, processes, held) = Default::default();
+        let (filter, inherited_filters) = (Filter::of(&advice.scope), filter_count(Tracee(pid)));
+        Ok(Self { filter, inherited_filters, threads, processes, held, advising: Advising::new(advice) })
     }
 
-    /// Serves the command and its descendants until all have ended. `tell` gets the report when the command has.
-    pub(super) fn run(mut self, tell: impl Fn(Report)) {
-        let cpu_ns = |usage: Rusage| usage.user_ns + usage.system_ns;
-        let start = Rusage::of_thread();
-        while let Some((tracee, status)) = next_event() {
-            let mut thread = self.threads.remove(&tracee).unwrap_or_default();
-            if libc::WIFSTOPPED(status) {
-                // A request fails only if the thread has been killed, and its end comes as the next event.
-                let _ = self.at_stop(tracee, &mut thread, libc::WSTOPSIG(status), status >> 16);
-                self.threads.insert(tracee, thread);
-                continue;
-            }
-            self.processes.remove(&tracee.0);
-            if tracee == self.root {
-                let cpu_ns = cpu_ns(Rusage::of_thread()).saturating_sub(cpu_ns(start));
-                tell(Report { cpu_ns, mappings: self.survey.finish(), ..self.report.clone() });
-            }
+    /// What has been done so far.
+    pub(super) fn report(&mut self) -> Report {
+        self.advising.finish()
+    }
+
+    /// Answers one result of `wait`.
+    pub(super) fn serve(&mut self, tracee: Tracee, status: c_int) {
+        if libc::WIFSTOPPED(status) {
+            // A request fails only if the thread has been killed, and its end comes as the next event.
+            let _ = self.at_stop(tracee, libc::WSTOPSIG(status), status >> 16);
+        } else {
+            self.forget(tracee);
+        }
+        while let Some(index) = self.held.iter().position(|&(held, until)| self.has_come(held, until)) {
+            let (tracee, _) = self.held.swap_remove(index);
+            let _ = self.go_on(tracee, 0);
         }
     }
 
-    fn at_stop(&mut self, tracee: Tracee, thread: &mut Thread, signal: c_int, event: c_int) -> io::Result<()> {
+    fn at_stop(&mut self, tracee: Tracee, signal: c_int, event: c_int) -> io::Result<()> {
+        if event == libc::PTRACE_EVENT_EXEC {
+            self.at_exec(tracee)?;
+        }
+        self.enter(tracee);
         let mut delivered = 0;
         match (event, signal) {
-            (0, CALL_STOP) | (libc::PTRACE_EVENT_SECCOMP, _) => self.at_call(tracee, thread)?,
+            (0, CALL_STOP) | (libc::PTRACE_EVENT_SECCOMP, _) => self.at_call(tracee)?,
             (0, _) => delivered = signal,
-            (libc::PTRACE_EVENT_STOP, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) => {
+            (libc::PTRACE_EVENT_STOP, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)
+                if !self.may_release(tracee) =>
+            {
                 return tracee.listen();
             }
-            (libc::PTRACE_EVENT_EXEC, _) => *thread = self.at_exec(tracee)?,
-            (libc::PTRACE_EVENT_EXIT, _) => self.survey.release(tracee.0, tracee, 0..u64::MAX),
+            (libc::PTRACE_EVENT_EXIT, _) => self.advising.at_thread_exit(tracee),
             _ => {}
         }
-        tracee.resume(delivered, thread.in_call.is_some() || !thread.before_start.is_empty())
+        if self.held.iter().any(|(held, _)| *held == tracee) { Ok(()) } else { self.go_on(tracee, delivered) }
     }
 
-    fn at_call(&mut self, tracee: Tracee, thread: &mut Thread) -> io::Result<()> {
-        match tracee.call_stop()? {
-            CallStop::Entry => {
-                if let Some(advice) = thread.before_start.pop() {
-                    thread.in_call = Some(self.advise(tracee, advice, None)?);
-                }
-            }
-            CallStop::Filtered(call) => {
-                let rewound = thread.rewound.iter().rposition(|rewound| rewound.call == call);
-                thread.in_call = match rewound.map(|index| thread.rewound.remove(index)) {
-                    Some(mut rewound) => {
-                        self.report.held_ns += rewound.at.elapsed().as_nanos() as u64;
-                        rewound.advice.pop().map(|advice| self.advise(tracee, advice, Some(rewound))).transpose()?
-                    }
-                    None => self.at_new_call(tracee, thread, call)?,
-                };
-            }
+    fn go_on(&mut self, tracee: Tracee, signal: c_int) -> io::Result<()> {
+        if self.may_release(tracee) {
+            self.forget(tracee);
+            return tracee.detach(signal);
+        }
+        let needs_no_stop = |(thread, process): (&mut Thread, &mut Process)| {
+            process.filter == FilterState::Installed && !thread.pending.awaits_stop()
+        };
+        tracee.resume(signal, !self.find(tracee).is_some_and(needs_no_stop))
+    }
+
+    fn may_release(&mut self, tracee: Tracee) -> bool {
+        self.find(tracee).is_some_and(|(thread, process)| {
+            process.is_left_alone && process.filter == FilterState::Absent && thread.pending.is_empty()
+        })
+    }
+
+    fn has_come(&self, held: Tracee, until: Until) -> bool {
+        match until {
+            Until::Settled(pid) => self
+                .threads
+                .iter()
+                .all(|(&tracee, thread)| tracee == held || thread.pid != pid || thread.pending.is_empty()),
+            Until::Released(tracee) => !self.threads.contains_key(&tracee),
+        }
+    }
+
+    fn at_call(&mut self, tracee: Tracee) -> io::Result<()> {
+        let (began, stop) = (Instant::now(), tracee.call_stop()?);
+        let Some(Thread { pid, pending }) = self.threads.get_mut(&tracee) else { return Ok(()) };
+        let Some(process) = self.processes.get_mut(pid) else { return Ok(()) };
+        let call = match stop {
+            CallStop::Entry(_) if pending.has_queued() => return self.advising.inject_queued(tracee, pending),
+            CallStop::Entry(call) if process.filter != FilterState::Installed => call,
+            // Otherwise it was dealt with at its entry.
+            CallStop::Filtered(call) if !pending.is_in_call() => call,
             CallStop::Exit(result) => {
-                if let Some(InCall { registers, began, purpose }) = thread.in_call.take() {
-                    tracee.set_registers(self.at_exit(tracee, thread, registers, purpose, result)?)?;
-                    self.report.held_ns += began.elapsed().as_nanos() as u64;
+                if let Some(done) = self.advising.at_exit(tracee, *pid, pending, process.heap.as_mut(), result)? {
+                    process.after(done, result, pending, |page| tracee.write(page, &self.filter.image_at(page)));
                 }
+                return Ok(());
             }
-            CallStop::Foreign => thread.before_start.clear(),
+            _ => return Ok(()),
+        };
+        if self.advising.continue_rewound(tracee, pending, &call)? {
+            return Ok(());
+        }
+        self.advising.report.stopped_calls += 1;
+        if !self.filter.stops(&call) && !matches!(call.number, libc::SYS_execve | libc::SYS_execveat) {
+            process.needless_stops = process.needless_stops.saturating_add(1);
+            if process.needless_stops == CALLS_BEFORE_FILTER
+                && !process.is_left_alone
+                && self.inherited_filters.is_some()
+            {
+                process.filter = FilterState::Coming;
+                pending.queue(Injection::MapPage);
+                return self.advising.inject_queued(tracee, pending);
+            }
+            self.advising.report.held_ns += began.elapsed().as_nanos() as u64;
+        } else if let Some(obstacle) = Obstacle::of(tracee, &call) {
+            self.give_way(tracee, obstacle)?;
+        } else if is_clone(&call) {
+            pending.keep_child_traced(tracee, &call)?;
+        } else if !process.is_left_alone {
+            self.advising.at_mapping_call(tracee, *pid, pending, process.heap.as_ref(), call)?;
         }
         Ok(())
     }
 
-    /// Decides on a call that the filter has stopped. Gives nothing if it can run unwatched.
-    fn at_new_call(&mut self, tracee: Tracee, thread: &mut Thread, call: Call) -> io::Result<Option<InCall>> {
-        let began = Instant::now();
-        self.report.stopped_calls += 1;
-        let Some(pid) = self.find_process(tracee, thread) else { return Ok(None) };
-        let Some(process) = self.processes.get_mut(&pid).filter(|process| !process.has_sandbox) else {
-            return Ok(None);
-        };
-        let [first, second, third, fourth, ..] = call.arguments;
-        let mut arguments = [first, second, third, fourth];
-        let purpose = match call.number {
-            libc::SYS_brk => {
-                let Some(heap) = &process.heap else { return Ok(None) };
-                arguments[0] = heap.request(first);
-                Purpose::Heap(call)
-            }
-            libc::SYS_mmap => {
-                if fourth as c_int & libc::MAP_FIXED != 0 {
-                    self.survey.release(pid, tracee, first..first.saturating_add(second));
-                }
-                let Some(key) = self.choose(second) else { return Ok(None) };
-                // Pages that the call itself filled would come before the advice.
-                let is_writable = third as c_int & libc::PROT_WRITE != 0;
-                let populates = is_writable && fourth as c_int & libc::MAP_POPULATE != 0 && !self.is_survey();
-                if populates {
-                    arguments[3] &= !(libc::MAP_POPULATE as u64);
-                }
-                Purpose::Mapping { call, key, populates }
-            }
-            libc::SYS_mremap if second >= self.advice.scope.least_bytes().into() => Purpose::Move(call),
-            libc::SYS_mremap => {
-                let Some(key) = self.choose(third) else { return Ok(None) };
-                Purpose::Mapping { call, key, populates: false }
-            }
-            libc::SYS_munmap => {
-                self.survey.release(pid, tracee, first..first.saturating_add(second));
-                return Ok(None);
-            }
-            libc::SYS_seccomp | libc::SYS_prctl => {
-                // A filter with no program only asks whether filters work.
-                let strict = if call.number == libc::SYS_prctl { second == 1 } else { first == 0 };
-                process.has_sandbox = strict || third != 0;
-                self.report.has_sandbox |= process.has_sandbox;
-                return Ok(None);
-            }
-            libc::SYS_ptrace | libc::SYS_clone => {
-                self.report.uses_ptrace = true;
-                return Ok(None);
-            }
-            _ => return Ok(None),
-        };
-        let registers = tracee.registers()?;
-        if arguments != call.arguments[..4] {
-            tracee.replace_call(registers, call.number, arguments)?;
+    /// Stops advising the process that `obstacle` concerns, and holds `caller` until its call is safe.
+    fn give_way(&mut self, caller: Tracee, obstacle: Obstacle) -> io::Result<()> {
+        let concerned = if let Obstacle::Debugger(target) = obstacle { target } else { caller };
+        // A child is ours from its birth, but is first heard of when it has run.
+        if is_traced_by_us(concerned) {
+            self.enter(concerned);
         }
-        Ok(Some(InCall { registers, began, purpose }))
-    }
-
-    /// Gives the registers with which the thread is to leave the kernel.
-    fn at_exit(
-        &mut self,
-        tracee: Tracee,
-        thread: &mut Thread,
-        registers: Registers,
-        purpose: Purpose,
-        result: Option<u64>,
-    ) -> io::Result<Registers> {
-        let pid = thread.pid.unwrap_or(tracee.0);
-        let (call, result, advice) = match (purpose, result) {
-            (Purpose::Advice(None), _) => return Ok(registers.rewound()),
-            (Purpose::Advice(Some(Rewound { call, result, advice, .. })), _) => (call, result, advice),
-            (_, None) => return Ok(registers.returning(tracee.registers()?.result())),
-            (Purpose::Heap(call), Some(real)) => {
-                let heap = self.processes.get_mut(&pid).and_then(|process| process.heap.as_mut());
-                let (told, grown) = heap.map_or((real, None), |heap| heap.answer(call.arguments[0], real));
-                (call, told, grown.map(|range| (range, self.kind_of_advice())).into_iter().collect())
-            }
-            (Purpose::Move(call), Some(start)) => {
-                self.survey.moved(pid, call.arguments[0], start..start + call.arguments[2]);
-                (call, start, Vec::new())
-            }
-            (Purpose::Mapping { call, key, .. }, Some(start)) if self.is_survey() => {
-                self.survey.add(pid, key, start, Some((tracee, registers)));
-                (call, start, Vec::new())
-            }
-            (Purpose::Mapping { call, key, populates }, Some(start)) => {
-                let kinds = populates.then_some(libc::MADV_POPULATE_WRITE).into_iter().chain([self.kind_of_advice()]);
-                (call, start, kinds.map(|kind| (start..start + key.size_bytes, kind)).collect())
-            }
-        };
-        if advice.is_empty() {
-            return Ok(registers.returning(result));
+        let Some((&mut Thread { pid, .. }, process)) = self.find(concerned) else { return Ok(()) };
+        process.is_left_alone = true;
+        let has_filter = process.filter != FilterState::Absent;
+        obstacle.note(has_filter, &mut self.advising.report);
+        if matches!(obstacle, Obstacle::Sandbox | Obstacle::StrictSeccomp) {
+            self.held.push((caller, Until::Settled(pid)));
+        } else if concerned != caller && !has_filter && is_alive(concerned) {
+            // If it has just been killed, its end frees the caller.
+            let _ = concerned.interrupt();
+            self.held.push((caller, Until::Released(concerned)));
         }
-        thread.rewound.push(Rewound { call, result, advice, at: Instant::now() });
-        Ok(registers.rewound())
+        Ok(())
     }
 
-    /// Replaces the call that the thread is about to make.
-    fn advise(&mut self, tracee: Tracee, (range, kind): Madvise, rewound: Option<Rewound>) -> io::Result<InCall> {
-        let (began, registers) = (Instant::now(), tracee.registers()?);
-        tracee.replace_call(registers, libc::SYS_madvise, [range.start, range.end - range.start, kind as u64, 0])?;
-        self.report.advised_ranges += u64::from(kind != libc::MADV_POPULATE_WRITE);
-        Ok(InCall { registers, began, purpose: Purpose::Advice(rewound) })
-    }
-
-    /// Forgets the old program, and plans the advice for the new one's bss, which the kernel has mapped.
-    fn at_exec(&mut self, tracee: Tracee) -> io::Result<Thread> {
-        let pid = tracee.0;
+    /// Forgets the old program, and plans the advice for the new one's bss.
+    fn at_exec(&mut self, tracee: Tracee) -> io::Result<()> {
         self.threads.remove(&tracee.former_id()?);
-        self.survey.forget(pid);
-        self.report.has_foreign_code |= matches!(tracee.call_stop()?, CallStop::Foreign);
-        let sets_ids = std::fs::metadata(format!("/proc/{pid}/exe")).is_ok_and(|file| file.mode() & 0o6000 != 0);
-        self.report.lost_privileges |= sets_ids && !rustix::process::geteuid().is_root();
-        let mut thread = Thread::default();
-        // A filter outlasts the exec.
-        self.processes.retain(|&other, process| other != pid || process.has_sandbox);
-        self.find_process(tracee, &mut thread);
-        if self.processes.get(&pid).is_none_or(|process| process.has_sandbox) {
-            return Ok(thread);
+        self.threads.remove(&tracee);
+        self.processes.remove(&tracee.0);
+        self.enter(tracee);
+        if gains_rights(tracee, Path::new(&format!("/proc/{}/exe", tracee.0))) {
+            Obstacle::NewRights.note(true, &mut self.advising.report);
         }
-        for area in read_of_thread::<MemoryMaps>(pid, pid, "maps").into_iter().flatten() {
-            let (start, end) = area.address;
-            let is_bss = area.pathname == MMapPath::Anonymous || area.pathname == MMapPath::Heap;
-            if !is_bss || !area.perms.contains(MMPermissions::WRITE) || end - start < huge_page_size() as u64 {
-                continue;
+        if matches!(tracee.call_stop()?, CallStop::Foreign) {
+            self.give_way(tracee, Obstacle::ForeignCode)?;
+        }
+        let is_advised = self.processes.get(&tracee.0).is_some_and(|process| !process.is_left_alone);
+        let pending = self.threads.get_mut(&tracee).map(|thread| &mut thread.pending);
+        self.advising.at_exec(tracee.0, pending.filter(|_| is_advised));
+        Ok(())
+    }
+
+    /// Enters a thread and its process if they are new.
+    fn enter(&mut self, tracee @ Tracee(tid): Tracee) {
+        if self.threads.contains_key(&tracee) {
+            return;
+        }
+        let pid = read_of_thread::<Status>(tid, tid, "status").map_or(tid, |status| status.tgid.cast_unsigned());
+        self.threads.insert(tracee, Thread { pid, pending: Pending::default() });
+        self.processes.entry(pid).or_insert_with(|| {
+            // A process that sets a filter before it has ours is let go. So the first is ours, and any more a sandbox.
+            let filters =
+                filter_count(tracee).zip(self.inherited_filters).map_or(0, |(all, old)| all.saturating_sub(old));
+            let start_brk = read_of_thread::<Stat>(tid, tid, "stat").and_then(|stat| stat.start_brk);
+            Process {
+                heap: start_brk.filter(|&start| start > 0).map(Heap::starting_at),
+                filter: if filters > 0 { FilterState::Installed } else { FilterState::Absent },
+                needless_stops: 0,
+                // A thread of an unknown process is the last of one that has been let go.
+                is_left_alone: filters > 1 || tid != pid,
             }
-            match self.choose(end - start) {
-                Some(key) if self.is_survey() => self.survey.add(pid, key, start, None),
-                Some(_) => thread.before_start.push((start..end, self.kind_of_advice())),
-                None => {}
+        });
+    }
+
+    fn find(&mut self, tracee: Tracee) -> Option<(&mut Thread, &mut Process)> {
+        let thread = self.threads.get_mut(&tracee)?;
+        let process = self.processes.get_mut(&thread.pid)?;
+        Some((thread, process))
+    }
+
+    fn forget(&mut self, tracee: Tracee) {
+        self.held.retain(|(held, _)| *held != tracee);
+        if let Some(Thread { pid, .. }) = self.threads.remove(&tracee)
+            && !self.threads.values().any(|thread| thread.pid == pid)
+        {
+            self.processes.remove(&pid);
+        }
+    }
+}
+
+impl Process {
+    /// Takes the next step of installing the filter, after the call `done`. `write` puts the filter in a page.
+    fn after(
+        &mut self,
+        done: Injection,
+        result: Option<u64>,
+        pending: &mut Pending,
+        write: impl Fn(u64) -> io::Result<()>,
+    ) {
+        match (done, result) {
+            (Injection::MapPage, Some(page)) => {
+                pending.queue(Injection::UnmapPage(page));
+                match write(page) {
+                    Ok(()) => pending.queue(Injection::Install { page, is_last_try: false }),
+                    Err(_) => self.filter = FilterState::Absent,
+                }
             }
+            (Injection::Install { .. }, Some(0)) => self.filter = FilterState::Installed,
+            (Injection::Install { page, is_last_try: false }, None) => {
+                pending.queue(Injection::Install { page, is_last_try: true });
+                pending.queue(Injection::ForgoNewRights);
+            }
+            (Injection::MapPage | Injection::Install { .. }, _) => self.filter = FilterState::Absent,
+            _ => {}
         }
-        Ok(thread)
     }
+}
 
-    /// The id of the thread's process, which is entered if it is new.
-    fn find_process(&mut self, Tracee(tid): Tracee, thread: &mut Thread) -> Option<u32> {
-        if thread.pid.is_none() {
-            let status = read_of_thread::<Status>(tid, tid, "status")?;
-            let has_sandbox = self.processes.get(&status.ppid.cast_unsigned()).is_some_and(|parent| parent.has_sandbox);
-            let heap = || {
-                read_of_thread::<Stat>(tid, tid, "stat")?.start_brk.filter(|&start| start > 0).map(Heap::starting_at)
-            };
-            self.processes.entry(status.tgid.cast_unsigned()).or_insert_with(|| Process { heap: heap(), has_sandbox });
-            thread.pid = Some(status.tgid.cast_unsigned());
-        }
-        thread.pid
-    }
+fn is_clone(call: &Call) -> bool {
+    matches!(call.number, libc::SYS_clone | libc::SYS_clone3)
+}
 
-    /// Counts a new mapping, and gives its key if it is in the scope.
-    fn choose(&mut self, size_bytes: u64) -> Option<MappingKey> {
-        if self.advice.scope == Scope::All {
-            return Some(MappingKey { size_bytes, ordinal: 0 });
-        }
-        let seen = self.sizes_seen.entry(size_bytes).or_default();
-        let key = MappingKey { size_bytes, ordinal: std::mem::replace(seen, seen.saturating_add(1)) };
-        (!matches!(&self.advice.scope, Scope::Only(keys) if !keys.contains(&key))).then_some(key)
-    }
+fn is_traced_by_us(Tracee(tid): Tracee) -> bool {
+    tasks::status(tid).is_ok_and(|status| status.tracerpid.cast_unsigned() == std::process::id())
+}
 
-    fn is_survey(&self) -> bool {
-        self.advice.scope == Scope::Survey
-    }
+/// A main thread that has exited before the others never stops again.
+fn is_alive(Tracee(tid): Tracee) -> bool {
+    read_of_thread::<Stat>(tid, tid, "stat").is_some_and(|stat| stat.state != 'Z')
+}
 
-    fn kind_of_advice(&self) -> c_int {
-        if self.advice.is_sham { libc::MADV_NORMAL } else { libc::MADV_HUGEPAGE }
-    }
+fn filter_count(Tracee(tid): Tracee) -> Option<u32> {
+    let status = std::fs::read(tasks::task_folder(tid, tid).join("status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Seccomp_filters:")?.trim().parse().ok())
 }

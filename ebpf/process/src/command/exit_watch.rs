@@ -1,7 +1,7 @@
 //! Waiting for the end of any process.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -22,6 +22,12 @@ impl ExitWatch {
     pub fn comes_within(&self, timeout: Duration) -> bool {
         let timeout = Timespec::try_from(timeout).ok();
         poll(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout.as_ref()) == Ok(1)
+    }
+
+    /// Sends it a signal, unless it has ended.
+    pub(super) fn send(&self, signal: libc::c_int) {
+        // SAFETY: the call is given no pointer. rustix's wrapper cannot name real-time signals.
+        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, self.0.as_raw_fd(), signal, 0usize, 0) };
     }
 }
 

@@ -10,9 +10,8 @@ use std::time::Instant;
 
 use faultline_account::text::shell_word;
 use rustix::process::Pid;
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
+use super::relay::Relay;
 use super::{CommandObserver, ExitWatch, RunningCommand, inherited};
 
 const GO: u8 = 1;
@@ -23,7 +22,7 @@ pub struct HeldCommand {
     gate: Gate,
     exit: ExitWatch,
     observer: Option<Box<dyn CommandObserver>>,
-    signals: Option<SignalsInfo<WithRawSiginfo>>,
+    relay: Option<Relay>,
 }
 
 struct Gate {
@@ -54,6 +53,7 @@ impl Drop for Gate {
 impl HeldCommand {
     /// Forks `command` and holds it.
     pub fn fork(mut command: Command) -> io::Result<Self> {
+        inherited::restore_environment(&mut command);
         let (socket, childs_end) = UnixStream::pair()?;
         let (parents_raw, childs_raw) = (socket.as_raw_fd(), childs_end.as_raw_fd());
         // SAFETY: between fork and exec the closure makes only system calls, with no allocation and no lock. Both
@@ -77,7 +77,7 @@ impl HeldCommand {
             return Err(gate.finish(!GO).err().unwrap_or(silence));
         }
         let pid = u32::from_ne_bytes(pid);
-        Ok(Self { pid, gate, exit: ExitWatch::of(pid)?, observer: None, signals: None })
+        Ok(Self { pid, gate, exit: ExitWatch::of(pid)?, observer: None, relay: None })
     }
 
     /// The id that the command will have.
@@ -90,21 +90,21 @@ impl HeldCommand {
         self.observer = Some(Box::new(observer));
     }
 
-    /// From now on, a SIGINT or SIGTERM that is sent to faultline alone goes to the command too.
+    /// From now on, a signal that is sent to faultline alone goes to the command.
     pub fn pass_on_signals(&mut self) -> io::Result<()> {
-        self.signals = Some(SignalsInfo::new([libc::SIGINT, libc::SIGTERM])?);
+        self.relay = Some(Relay::to(self.pid)?);
         Ok(())
     }
 
     /// Lets the command run. The error is that of exec.
     pub fn release(self) -> io::Result<RunningCommand> {
         let inherited_bytes = crate::tasks::peak_resident_bytes(self.pid()).unwrap_or(0);
-        let Self { mut gate, exit, observer, signals, .. } = self;
+        let Self { mut gate, exit, observer, relay, .. } = self;
         observer.iter().for_each(|observer| observer.starts());
         let released = Instant::now();
         let child = gate.finish(GO).inspect_err(|_| observer.iter().for_each(|observer| observer.ended()))?;
         let pid = Pid::from_child(&child);
-        Ok(RunningCommand { pid, exit, observer, signals, released, inherited_bytes, asked_to_end: None, ended: None })
+        Ok(RunningCommand { pid, exit, observer, relay, released, inherited_bytes, asked_to_end: None, ended: None })
     }
 }
 

@@ -7,15 +7,14 @@ use std::time::{Duration, Instant};
 
 use faultline_host::Rusage;
 use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
+use super::relay::Relay;
 use super::{CommandObserver, ExitWatch};
 use crate::tasks;
 
 /// How long a command that was asked to end may take before it is killed.
 const GRACE: Duration = Duration::from_secs(5);
-/// How often a wait looks after signals and the grace period.
+/// How often a wait looks after the grace period.
 const POLL: Duration = Duration::from_millis(50);
 
 /// What a command used.
@@ -48,7 +47,7 @@ pub struct RunningCommand {
     pub(super) exit: ExitWatch,
     pub(super) inherited_bytes: u64,
     pub(super) observer: Option<Box<dyn CommandObserver>>,
-    pub(super) signals: Option<SignalsInfo<WithRawSiginfo>>,
+    pub(super) relay: Option<Relay>,
     pub(super) released: Instant,
     pub(super) asked_to_end: Option<Instant>,
     pub(super) ended: Option<(ExitStatus, Spent)>,
@@ -77,17 +76,14 @@ impl RunningCommand {
         }
     }
 
-    /// The command's status if it ends within `timeout`. Signals are passed on only when this is called.
+    /// The command's status if it ends within `timeout`.
     pub fn wait_for(&mut self, timeout: Duration) -> io::Result<Option<ExitStatus>> {
-        // What the terminal sends reaches the whole process group. Anything else was sent to faultline alone.
-        let pending = self.signals.as_mut().map(SignalsInfo::pending).into_iter().flatten();
-        let sent = pending.filter(|info| info.si_code != libc::SI_KERNEL);
-        sent.filter_map(|info| Signal::from_named_raw(info.si_signo)).for_each(|signal| self.send(signal));
         if self.asked_to_end.is_some_and(|asked| asked.elapsed() > GRACE) {
-            self.send(Signal::KILL);
+            self.exit.send(libc::SIGKILL);
         }
         if self.ended.is_none() && self.exit.comes_within(timeout) {
             self.ended = Some(self.reap()?);
+            self.relay = None;
         }
         Ok(self.status())
     }
@@ -106,7 +102,7 @@ impl RunningCommand {
     pub fn ask_to_end(&mut self) {
         if self.asked_to_end.is_none() {
             self.asked_to_end = Some(Instant::now());
-            self.send(Signal::TERM);
+            self.exit.send(libc::SIGTERM);
         }
     }
 
@@ -121,13 +117,6 @@ impl RunningCommand {
     /// Whether [`Self::ask_to_end`] was called.
     pub fn was_asked_to_end(&self) -> bool {
         self.asked_to_end.is_some()
-    }
-
-    fn send(&self, signal: Signal) {
-        // Until the command is reaped, its id cannot be another's.
-        if self.ended.is_none() {
-            let _ = kill_process(self.pid, signal);
-        }
     }
 
     fn reap(&self) -> io::Result<(ExitStatus, Spent)> {
