@@ -20,13 +20,15 @@ use crate::recorded::{Counts, Range, Recorded};
 use crate::ring::Ring;
 use crate::{Tool, lackey};
 
-const VALGRIND_OPTIONS: [&str; 5] = [
+const VALGRIND_OPTIONS: [&str; 6] = [
     "--quiet",
     // The user's own settings are meant for other tools, and could send children into our trace.
     "--command-line-only=yes",
     "--vgdb=no",
     // A thread that spins must not keep the one that it waits for from running.
     "--fair-sched=try",
+    // Valgrind's table of mappings is full before this many threads have their stacks.
+    "--max-threads=8000",
     // A program that handles a fault and goes on needs all its registers to be right.
     "--px-default=allregs-at-mem-access",
 ];

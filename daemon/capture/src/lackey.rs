@@ -10,8 +10,8 @@ use faultline_trace::{Mapper, ReadOptions, Reader, TraceError};
 
 use crate::recorded::{Counts, Range, Recorded};
 
-pub(crate) const OPTIONS: [&str; 4] =
-    ["--tool=lackey", "--trace-mem=yes", "--basic-counts=no", "--child-silent-after-fork=yes"];
+pub(crate) const OPTIONS: [&str; 5] =
+    ["--tool=lackey", "--trace-mem=yes", "--basic-counts=no", "--child-silent-after-fork=yes", "--smc-check=all"];
 
 /// Writes the trace until the log ends, the range does, or `stop` is set.
 pub(crate) fn record(
