@@ -59,6 +59,9 @@ fn with_flag(cause: String, remedy: Option<Remedy>) -> String {
         Some(Remedy::DetectFormat) => "check --format, or leave it out".to_owned(),
         Some(Remedy::ConfirmFormat(format)) => format!("--format {format} confirms that, --columns gives other roles"),
         Some(Remedy::Columns(columns)) => format!("the likeliest is --columns {columns}"),
+        Some(Remedy::NameColumns) => "which is which? Give --columns: a name for each, with commas between. The \
+                                      names op, address, size and value are read, and any other is passed over"
+            .to_owned(),
         Some(Remedy::ConfirmColumns(columns)) => format!("--columns {columns} confirms that"),
         Some(Remedy::Radix(radix)) => format!("--radix {radix} reads the addresses in base {radix}"),
         Some(Remedy::ConfirmRadix(radix)) => {

@@ -19,6 +19,8 @@ pub enum Remedy {
     ConfirmFormat(Format),
     /// Set `columns`; these are the likeliest.
     Columns(Columns),
+    /// Set `columns`; there is no good evidence for any roles.
+    NameColumns,
     /// Set `columns` to this guess, or else to the right roles.
     ConfirmColumns(Columns),
     /// Set `radix` to this, if that is the base of the addresses.

@@ -1,12 +1,14 @@
 //! Finds the format of a text trace, by trying each on its first lines.
 //!
 //! A named format is taken only if it explains the columns. Otherwise their roles are inferred, and the trace is either
-//! read with a remark on how, or refused with the likeliest roles.
+//! read with a remark on how, or refused. A refusal suggests roles only on good evidence.
+//!
+//! Comments play no part, unless the trace would be refused and one of them names its columns.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::columns::{Inferred, Known, Survey, Trust, infer};
+use super::columns::{Doubt, Inferred, Known, Survey, Trust, infer};
 use super::lackey::Lackey;
 use super::trial::Trial;
 use super::{Format, Layout, TABLE, radix};
@@ -76,7 +78,15 @@ pub(super) fn choose(sample: Sample, options: &ReadOptions, remarks: &mut Vec<Re
     }
     candidates.retain(|candidate| options.format.is_some() || candidate.trust != Trust::No);
     candidates.sort_by_key(|candidate| Reverse((candidate.trial.score(), candidate.trust != Trust::No)));
-    judge.decide(candidates, &survey)
+    let commented = survey.headed_by_comment(sample).filter(|_| options.format.is_none());
+    let Some(commented) = commented else { return judge.decide(candidates, &survey) };
+    match judge.decide(candidates, &survey) {
+        Ok(choice) => {
+            judge.mention_comment(&survey, &commented);
+            Ok(choice)
+        }
+        Err(refusal) => judge.decide(Vec::new(), &commented).map_err(|_| refusal),
+    }
 }
 
 struct Judge<'a, 'b> {
@@ -105,9 +115,11 @@ impl<'a> Judge<'a, '_> {
             let trial = self.run(Format::COLUMNS, Arc::new(table));
             let is_plausible = is_named || survey.names_address() || trial.is_mostly_read(self.sample);
             if is_plausible && best.as_ref().is_none_or(|best| !is_weak && trial.outdoes(&best.trial)) {
-                if let Some(doubt) = doubt {
-                    let problem = format!("the columns of \"{}\" are unclear: {doubt}", trial.first_record());
-                    return Err(TraceError::Unclear { problem, remedy: Remedy::Columns(columns) });
+                if let Some(Doubt { reasons, is_likely }) = doubt {
+                    let (reasons, cells) = (reasons.join("; "), survey.numbered_cells());
+                    let problem = format!("the columns are unclear: {reasons}. One line has {cells}");
+                    let remedy = if is_likely { Remedy::Columns(columns) } else { Remedy::NameColumns };
+                    return Err(TraceError::Unclear { problem, remedy });
                 }
                 self.remarks.push(Remark::with(account, Remedy::ConfirmColumns(columns)));
                 return Ok(self.settle(trial, None));
@@ -120,6 +132,15 @@ impl<'a> Judge<'a, '_> {
             self.remarks.push(Remark::with(text, Remedy::NameFormat));
         }
         Ok(self.settle(best.trial, best.known.filter(|_| !is_named).map(|known| (known, best.trust))))
+    }
+
+    /// Remarks on a comment that gives the columns other roles than they seem to have without it.
+    fn mention_comment(&mut self, survey: &Survey, commented: &Survey) {
+        let Some(named) = infer(commented).filter(|named| named.doubt.is_none()) else { return };
+        if infer(survey).is_none_or(|plain| !plain.columns.has_roles_of(&named.columns)) {
+            let text = "a comment seems to name the columns, but comments do not change how a trace is read";
+            self.remarks.push(Remark::with(text.to_owned(), Remedy::Columns(named.columns)));
+        }
     }
 
     /// Chooses the base of the addresses, and remarks on what is then doubtful.
@@ -148,8 +169,8 @@ impl<'a> Judge<'a, '_> {
             if survey.has_addresses() {
                 let text =
                     "the first addresses all lie in page 0, while another column looks like addresses".to_owned();
-                let remedy =
-                    infer(&survey).filter(|_| !survey.names_address()).map(|found| Remedy::Columns(found.columns));
+                let likely = infer(&survey).filter(|found| found.doubt.as_ref().is_none_or(|doubt| doubt.is_likely));
+                let remedy = likely.filter(|_| !survey.names_address()).map(|found| Remedy::Columns(found.columns));
                 self.remarks.push(Remark { text, remedy });
             }
         }

@@ -7,7 +7,6 @@ use super::Format;
 use crate::ReadOptions;
 use crate::decode::Sink;
 use crate::decode::text::{Base, Endings, Fields, Line, Sample, Syntax, Tail, classify, number};
-use crate::error::excerpt;
 
 /// A trial ends once it has read this many records, broken or not.
 const TRIAL_RECORDS: usize = 2000;
@@ -27,7 +26,6 @@ pub(super) struct Trial<'a> {
     banners: usize,
     broken: usize,
     foreign: usize,
-    first_record: Option<&'a [u8]>,
     pub(super) addresses: Vec<&'a [u8]>,
     pub(super) endings: Endings,
 }
@@ -50,7 +48,6 @@ impl<'a> Trial<'a> {
             banners: 0,
             broken: 0,
             foreign: 0,
-            first_record: None,
             addresses: Vec::new(),
             endings: Endings::default(),
         };
@@ -80,7 +77,6 @@ impl<'a> Trial<'a> {
         self.with_column += usize::from(tail == Tail::Column);
         self.left_over += fields.rest().len();
         self.addresses.push(fields.address_text());
-        self.first_record.get_or_insert(line);
         if has_end {
             self.endings.add(line);
         }
@@ -88,10 +84,6 @@ impl<'a> Trial<'a> {
 
     pub(super) fn records(&self) -> usize {
         self.exact + self.loose
-    }
-
-    pub(super) fn first_record(&self) -> String {
-        excerpt(self.first_record.unwrap_or_default())
     }
 
     pub(super) fn address_values(&self, radix: u32) -> impl Iterator<Item = u64> {

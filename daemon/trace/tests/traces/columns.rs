@@ -16,12 +16,29 @@ fn with_columns(list: &str) -> ReadOptions {
     ReadOptions { columns: Some(list.parse().unwrap()), ..zeros() }
 }
 
-/// The columns that the refusal of `text` suggests.
+/// The refusal of `text`, and the columns that it suggests.
 #[track_caller]
-fn suggested(text: &str) -> String {
+fn refusal(text: &str) -> (String, Option<String>) {
     let error = Reader::open(file_of(text.as_bytes()), &zeros(), &Mapper::default()).err().expect(text);
-    let Some(Remedy::Columns(columns)) = error.remedy() else { panic!("{text}: {error}") };
-    columns.to_string()
+    match error.remedy() {
+        Some(Remedy::Columns(columns)) => (error.to_string(), Some(columns.to_string())),
+        Some(Remedy::NameColumns) => (error.to_string(), None),
+        _ => panic!("{text}: {error}"),
+    }
+}
+
+/// Forty lines, each made of its number and a scrambled one.
+fn lines(line: impl Fn(u64, u64) -> String) -> String {
+    (0..40u64).map(|index| line(index, (index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) + "\n").collect()
+}
+
+fn op(random: u64) -> &'static str {
+    ["R", "W"][(random >> 9) as usize % 2]
+}
+
+/// What [`lines`] should read as, if they have [`op`] and `address`.
+fn accesses(address: impl Fn(u64) -> u64) -> Vec<Access> {
+    read_with(lines(|_, random| format!("{} {:#x}", op(random), address(random))), &zeros()).unwrap().accesses
 }
 
 #[test]
@@ -35,6 +52,8 @@ fn plain_roles_are_read_with_one_line_on_how() {
         ("0:\tread\t0x5a040\n9: (8)\twrite\t0x7b080\t0x1122\n", "other,op,address,other"),
         ("l 0x5a040 3\ns 0x7b080 12\n", "op,address,other"),
         ("LOAD 5a040\nSTORE 7b080\n", "op,address"),
+        ("readmem 5a040\nwritemem 7b080\n", "op,address"),
+        ("DataRead 0x5a040\nstoreRequest 0x7b080\n", "op,address"),
         ("R 8 0x5a040\nW 8 0x7b080\n", "op,size,address"),
         ("R:8:5a040\nW:8:7b080\n", "op,size,address"),
         ("R 0x5a040,8\nW 0x7b080,8\n", "op,address,size"),
@@ -66,18 +85,114 @@ fn addresses_alone_are_loads_with_a_remark() {
 }
 
 #[test]
-fn unclear_roles_are_refused_with_the_likeliest() {
+fn unclear_roles_are_suggested_only_on_good_evidence() {
+    let restarting_clock = lines(|index, random| format!("{:06} {} {random:#x}", index % 15 * 1000, random % 3));
+    let data_before_code =
+        lines(|_, random| format!("{:#x} {:#x} {}", random * 8, 0x40_0000 + random % 999, op(random)));
     for (text, columns) in [
         ("10 0 0x5a040\n25 1 0x7b080\n40 2 0x400b1c\n", "other,op,address"),
-        ("0x400b1c R 0x5a040\n0x400b20 W 0x7b080\n", "other,op,address"),
-        ("561fb8d39548 ffffffff8187cfb8\n7f2374a0f110 ffffffff8187cfb8\n", "address,other"),
-        ("GET 0x5a040\nPUT 0x7b080\n", "other,address"),
-        ("# 0 7fffed80 1\n# 1 10010000 10\n# 0 10010060 3\n", "other,op,address,other"),
-        ("op,vaddr,paddr\nR,0x5a040,0x1040\nW,0x7b080,0x2080\n", "op,address,paddr"),
+        ("# 0 7fffed80 3\n# 1 10010000 10\n# 0 10010060 3\n", ""),
+        (&restarting_clock, "other,op,address"),
+        (&data_before_code, "address,other,op"),
+        ("0x400b1c R 0x5a040\n0x400b20 W 0x7b080\n", ""),
+        ("561fb8d39548 ffffffff8187cfb8\n7f2374a0f110 ffffffff8187cfb8\n", ""),
+        ("GET 0x5a040\nPUT 0x7b080\n", ""),
+        ("op,vaddr,paddr\nR,0x5a040,0x1040\nW,0x7b080,0x2080\n", ""),
+        ("R=0x5a040\nR=0x5a048\nR=0x5a050\nW=0x7b080\n", ""),
+        (&lines(|_, random| format!("{} {:#x} {:#x}", op(random), 0x8000 + random % 999, random * 77)), ""),
     ] {
-        assert_eq!(suggested(text), columns, "{text}");
-        assert!(!read_with(text, &with_columns(columns)).expect(text).accesses.is_empty());
+        assert_eq!(refusal(text).1.unwrap_or_default(), columns, "{text}");
     }
+    for every in [2, 3] {
+        let access =
+            |index| if index % every == 0 { format!(", load, {:#x}", 0x9_0000 + index * 72) } else { String::new() };
+        let (message, columns) =
+            refusal(&lines(|index, _| format!("0, {:#x}, nop{}", 0x1_0000 + 4 * index, access(index))));
+        assert!(columns.is_none() && message.contains(r#"2 "0x10000", 3 "nop", 4 "load", 5 "0x90000""#), "{message}");
+    }
+}
+
+#[test]
+fn an_address_is_told_from_an_instruction_s_by_its_place_and_its_alignment() {
+    let text =
+        lines(|index, random| format!("{index} {} {:#x} {:#x}", op(random), random * 8, 0x40_0000 + random % 999));
+    assert_eq!(read_with(text, &zeros()).unwrap().accesses, accesses(|random| random * 8));
+}
+
+#[test]
+fn a_core_and_an_address_are_not_dinero_in_silence() {
+    for prefix in ["0x", ""] {
+        let of_cores = |cores| lines(|_, random| format!("{} {prefix}{:x}", (random >> 9) % cores, random * 8));
+        let (message, columns) = refusal(&of_cores(4));
+        assert!(columns.is_none() && message.contains("column 1 may be a core"), "{message}");
+        for cores in [2, 3] {
+            assert!(read(of_cores(cores)).remarks[0].contains("may be a core"));
+        }
+    }
+    let with_code = lines(|index, random| format!("2 {:x}\n{} {:x}", 0x40_a000 + 4 * index, random % 2, random * 4));
+    assert_eq!((read(&with_code).format, read(&with_code).remarks.len()), ("dinero", 0));
+}
+
+#[test]
+fn a_thread_s_number_is_no_size() {
+    let threads = |index| [0, 4, 4, 4][(index as usize).min(3)];
+    for text in [
+        lines(|index, random| format!("{} 1 {} {random:#x}", threads(index), op(random))),
+        lines(|_, random| format!("4 {} {random:#x}", op(random))),
+        lines(|index, random| format!("{} {random:#x} {}", op(random), threads(index))),
+    ] {
+        assert_eq!(read_with(&text, &zeros()).unwrap().accesses, accesses(|random| random), "{text}");
+    }
+    for text in [
+        lines(|_, random| format!("4 {} {:#x}", op(random), random * 8)),
+        lines(|_, random| format!("{} {random:#x} 8", op(random))),
+        lines(|_, random| format!("{} {random:#x} {}", op(random), 1 + random % 2)),
+    ] {
+        assert!(refusal(&text).0.contains("could be the size, or the number of a thread"), "{text}");
+    }
+}
+
+#[test]
+fn a_comment_changes_no_result() {
+    for line in ["R 0x5a040", "0x5a040,W", "7 W 0x5a040 8", "1 5a040", "op,address\nW,0x5a040", " S 5a040,4"] {
+        let plain = read(format!("{line}\n")).accesses;
+        for comment in
+            ["op, address", "address op", "size,address", "addr;op;size", "op|address", "op size addr pc", "1,2,3,4"]
+        {
+            for text in
+                [format!("# {comment}\n{line}\n"), format!("{line}\n// {comment}\n"), format!("{line} # {comment}\n")]
+            {
+                assert_eq!(read(&text).accesses, plain, "{text}");
+            }
+        }
+    }
+    let named = read_with("# op, address\nW 0x5a040\n", &with_columns("op,address")).unwrap();
+    assert_eq!(named.accesses, [Access::store(0x5a040, 8, 0)]);
+    assert_eq!(read_with("op, address\nW 0x5a040\n", &zeros()).unwrap().accesses, named.accesses);
+    assert!(read("# op addr size\nR 0x5a040 3\n").remarks[1].contains("a comment seems to name the columns"));
+}
+
+#[test]
+fn a_comment_names_the_columns_of_a_trace_that_would_be_refused() {
+    let text =
+        lines(|index, random| format!("9 {:#x} {random:#x} {} f{}", 0x40_0000 + index * 5, index % 3, index % 2));
+    assert_eq!(refusal(&format!("# the address of each load\n{text}")).1, None);
+    let found = read(format!("# TID, IP, ADDR, LOCAL WEIGHT, SYMBOL\n{text}"));
+    assert_eq!(addresses(&found), accesses(|random| random).iter().map(|access| access.address).collect::<Vec<_>>());
+}
+
+#[test]
+fn cells_are_found_by_their_keys() {
+    for text in [
+        lines(|index, random| format!("{} tid=0 ip={:#x} ea={random:#x}", op(random), 0x40_0000 + 4 * index)),
+        lines(|index, random| format!("cycle={index}, addr={random:#x}, size=8, type={}", op(random))),
+        lines(|index, random| {
+            format!("{} {}addr={random:#x}", op(random), if index == 30 { "pc=0x4000 " } else { "" })
+        }),
+    ] {
+        assert_eq!(read_with(&text, &zeros()).unwrap().accesses, accesses(|random| random), "{text}");
+    }
+    refused("R ea=0x1000\nW ea=0x2000\nW ip=0x3000\n", &["line 3:", "address"]);
 }
 
 #[test]

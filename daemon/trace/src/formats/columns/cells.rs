@@ -4,7 +4,8 @@ use std::cell::RefCell;
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
-use crate::decode::text::{Fields, number, starts_comment};
+use super::survey::is_op;
+use crate::decode::text::{Fields, is_number, number, starts_comment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Separator {
@@ -16,7 +17,7 @@ pub(super) enum Separator {
     Delimiter(u8),
 }
 
-/// The cells of one line, without quotes, brackets or a closing colon.
+/// The cells of one line, without quotes, brackets, a closing colon or a `key=` before them.
 #[derive(Clone)]
 pub(super) struct Cells<'a> {
     /// `None` after the last cell.
@@ -25,11 +26,18 @@ pub(super) struct Cells<'a> {
     is_first: bool,
     /// DRAMSys may put a request's length in brackets after the cycle. That is no cell, since other lines lack it.
     pub(super) burst: Option<u64>,
+    /// The key of the last cell, or nothing.
+    pub(super) key: &'a [u8],
 }
 
 impl<'a> Cells<'a> {
     pub(super) fn new(line: &'a [u8], separator: Separator) -> Self {
-        Self { rest: Some(line), separator, is_first: true, burst: None }
+        Self { rest: Some(line), separator, is_first: true, burst: None, key: &[] }
+    }
+
+    /// The cells that are left, each after its key.
+    pub(super) fn with_keys(mut self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        std::iter::from_fn(move || self.next().map(|cell| (self.key, cell)))
     }
 
     /// What is left of the line, unless that is only empty cells.
@@ -90,11 +98,35 @@ impl<'a> Iterator for Cells<'a> {
 
     fn next(&mut self) -> Option<&'a [u8]> {
         let cell = match self.separator {
-            Separator::Delimiter(delimiter) => self.delimited(self.rest?, delimiter),
+            Separator::Delimiter(delimiter) => {
+                let cell = self.delimited(self.rest?, delimiter);
+                self.rest = self.rest.filter(|_| !ends_record(cell));
+                cell
+            }
             _ => self.between_blanks(self.rest?)?,
         };
         self.is_first = false;
-        Some(trim(cell))
+        let content;
+        (self.key, content) = split_key(trim(cell));
+        Some(content)
+    }
+}
+
+/// Whether a comment starts in `cell` after a number or an operation, so that later delimiters are part of it.
+fn ends_record(cell: &[u8]) -> bool {
+    let starts_at = |at: &usize| cell[at - 1].is_ascii_whitespace() && starts_comment(&cell[*at..]);
+    let Some(start) = (1..cell.len()).find(starts_at).filter(|_| !cell.contains(&b'"')) else { return false };
+    let last_word = cell[..start].trim_ascii_end().rsplit(|byte| !byte.is_ascii_alphanumeric()).next();
+    last_word.is_some_and(|word| is_number(word) || is_op(word))
+}
+
+/// The two sides of `key=value`, or nothing and the whole cell.
+fn split_key(cell: &[u8]) -> (&[u8], &[u8]) {
+    let (key, rest) =
+        cell.split_at(cell.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count());
+    match rest {
+        [b'=', value @ ..] if key.first().is_some_and(u8::is_ascii_alphabetic) => (key, trim(value)),
+        _ => (&[], cell),
     }
 }
 

@@ -1,12 +1,21 @@
 //! Finds the roles of a trace's columns, from its header and from what the columns hold.
 
 use super::names::role_in_header;
-use super::survey::{Look, is_op};
+use super::survey::{Column, Look, is_op};
 use super::{Columns, Role, Survey, Table};
 use crate::decode::text::{Vocabulary, is_number};
 
 /// No process or thread has a larger id, so a column with larger numbers is no column of them.
 const LARGEST_ID: u64 = 1 << 22;
+/// The code of most programs lies within this many bytes.
+const LARGEST_PROGRAM: u64 = 16 << 20;
+
+/// Why roles are not plain.
+pub(crate) struct Doubt {
+    pub(crate) reasons: Vec<String>,
+    /// Whether the evidence for them is still good enough to suggest them.
+    pub(crate) is_likely: bool,
+}
 
 /// The likeliest roles.
 pub(crate) struct Inferred {
@@ -15,7 +24,7 @@ pub(crate) struct Inferred {
     /// Whether the addresses are mere small numbers, as any column might hold.
     pub(crate) is_weak: bool,
     /// Why they are not plain, if they are not.
-    pub(crate) doubt: Option<&'static str>,
+    pub(crate) doubt: Option<Doubt>,
 }
 
 /// `None` if no column could hold addresses.
@@ -24,12 +33,13 @@ pub(crate) fn infer(survey: &Survey) -> Option<Inferred> {
     guess.op();
     guess.address()?;
     guess.missing_op();
+    guess.short_lines();
     guess.size();
     let is_value = |index| survey.column(index).cells.iter().all(|cell| cell.len() <= 20 || guess.has(Role::Size));
     let values = guess.free(|index| {
         guess.name(index) == Some(Role::Value) && survey.column(index).mostly(is_numeric) && is_value(index)
     });
-    guess.assign(Role::Value, &values, "several columns could be the value");
+    guess.assign(Role::Value, &values, "value");
 
     let columns = Columns::of(&guess.roles, &survey.header);
     let mut table = survey.table(&columns);
@@ -61,7 +71,7 @@ impl Inferred {
 struct Guess<'a> {
     survey: &'a Survey<'a>,
     roles: Vec<Role>,
-    doubt: Option<&'static str>,
+    doubt: Option<Doubt>,
 }
 
 impl Guess<'_> {
@@ -73,8 +83,8 @@ impl Guess<'_> {
         self.roles.contains(&role)
     }
 
-    fn op_position(&self) -> Option<usize> {
-        self.roles.iter().position(|&role| role == Role::Op)
+    fn position(&self, role: Role) -> Option<usize> {
+        self.roles.iter().position(|&found| found == role)
     }
 
     /// The columns that have no role yet and pass `test`.
@@ -83,11 +93,20 @@ impl Guess<'_> {
     }
 
     /// Gives `role` to the first of `candidates`. More than one is a doubt.
-    fn assign(&mut self, role: Role, candidates: &[usize], doubt: &'static str) {
+    fn assign(&mut self, role: Role, candidates: &[usize], noun: &str) {
         if let Some(&first) = candidates.first() {
             self.roles[first] = role;
         }
-        self.doubt = self.doubt.or((candidates.len() > 1).then_some(doubt));
+        if candidates.len() > 1 {
+            self.doubt(format!("{} could each be the {noun}", numbered(candidates)), false);
+        }
+    }
+
+    /// Notes a reason not to read the trace unasked. The roles stay likely only if they are so despite every doubt.
+    fn doubt(&mut self, reason: String, is_likely: bool) {
+        let doubt = self.doubt.get_or_insert(Doubt { reasons: Vec::new(), is_likely });
+        doubt.reasons.push(reason);
+        doubt.is_likely &= is_likely;
     }
 
     fn op(&mut self) {
@@ -104,11 +123,10 @@ impl Guess<'_> {
             self.free(|index| named(index) && has_codes(index)),
         ];
         let candidates = choices.into_iter().find(|candidates| !candidates.is_empty()).unwrap_or_default();
-        self.assign(Role::Op, &candidates, "several columns could be the operation");
+        self.assign(Role::Op, &candidates, "operation");
     }
 
     fn address(&mut self) -> Option<()> {
-        const SEVERAL: &str = "several columns could be the address";
         let survey = self.survey;
         let mut candidates = self.free(|index| self.name(index) == Some(Role::Address));
         let is_named = !candidates.is_empty();
@@ -116,7 +134,7 @@ impl Guess<'_> {
             candidates = self.free(|index| self.name(index).is_none() && survey.look(index) > Look::NoNumbers);
         }
         // Among equals, an address tends to follow its operation, and an instruction's address to come before it.
-        let (op, merit) = (self.op_position(), |index| (survey.look(index), survey.column(index).cells.len()));
+        let (op, merit) = (self.position(Role::Op), |index| (survey.look(index), survey.column(index).cells.len()));
         candidates.sort_by_key(|&index| (std::cmp::Reverse(merit(index)), op.is_some_and(|op| index < op)));
         let &best = candidates.first()?;
         // Without an operation, words and plain numbers are just some text.
@@ -124,23 +142,43 @@ impl Guess<'_> {
         if !is_named && op.is_none() && has_words && survey.look(best) < Look::SmallHex {
             return None;
         }
-        let is_rival = |&index: &usize| match (survey.look(best), survey.look(index)) {
+        let follows_op = |index| op.is_some_and(|op| op + 1 == index);
+        let is_rival = |&index: &usize| match (survey.look(best), survey.look(index), survey.column(index)) {
             _ if is_named || merit(index) == merit(best) => true,
-            (Look::LargeHex, Look::Large) => survey.column(index).median() > LARGEST_ID,
-            (Look::Large, Look::SmallHex) => true,
-            (Look::Rising, Look::Small) => survey.column(index).max() > 256,
+            // Some lines go on with an instruction's address, and others start with it.
+            (one, other, _) if one == other => !follows_op(best),
+            (Look::LargeHex, Look::Large | Look::Rising, rival)
+                if follows_op(index) && rival.share_aligned(4) >= 0.9 =>
+            {
+                rival.median() > LARGEST_ID
+            }
+            (Look::LargeHex, Look::Large, rival) => rival.median() > LARGEST_ID && !rival.is_clock(),
+            (Look::Large, Look::SmallHex, _) => true,
+            (Look::Rising, Look::Small, rival) => rival.max() > 256,
             _ => false,
         };
         candidates.retain(is_rival);
-        self.assign(Role::Address, &candidates, SEVERAL);
+        let beats_all = |&&index: &&usize| {
+            candidates.iter().all(|&other| other == index || is_data_beside(survey.column(index), survey.column(other)))
+        };
+        match candidates.iter().find(beats_all).filter(|_| !is_named && op.is_some() && candidates.len() > 1) {
+            Some(&data) if follows_op(data) => self.roles[data] = Role::Address,
+            Some(&data) => {
+                self.roles[data] = Role::Address;
+                self.doubt(format!("{} could each be the address", numbered(&candidates)), true);
+            }
+            None => self.assign(Role::Address, &candidates, "address"),
+        }
+        if !is_named && survey.has_mixed_keys {
+            self.doubt("the keys differ from line to line, and none names an address".to_owned(), false);
+        }
         if !is_named
             && op.is_none()
             && survey.look(best) < Look::Large
             && self.roles.len() + usize::from(survey.look(best) == Look::Small) > 1
         {
-            self.doubt = self
-                .doubt
-                .or(Some("no column looks like an operation, or plainly like addresses, so it is perhaps not a trace"));
+            let reason = "no column looks like an operation, or plainly like addresses, so it is perhaps not a trace";
+            self.doubt(reason.to_owned(), false);
         }
         Some(())
     }
@@ -164,24 +202,70 @@ impl Guess<'_> {
         });
         if let Some(&first) = codes.iter().min_by_key(|&&index| survey.column(index).max()) {
             self.roles[first] = Role::Op;
-            self.doubt =
-                self.doubt.or(Some("a column of small numbers could be the operation (0 read, 1 write, 2 fetch)"));
+            // Cores are as likely where they lead the line, and likelier where they go beyond 2.
+            let leads = (0..first).all(|index| survey.column(index).cells.is_empty());
+            let is_likely = codes.len() == 1 && words.is_empty() && !leads && survey.column(first).max() <= 2;
+            let columns = numbered(&codes);
+            self.doubt(format!("{columns} may be a core, or the operation (0 read, 1 write, 2 fetch)"), is_likely);
         } else if !words.is_empty() {
-            self.doubt = self.doubt.or(Some("a column of words could be the operation, but they are not known"));
+            self.doubt(format!("{} could be the operation, in words that are not known", numbered(&words)), false);
         }
     }
 
-    fn size(&mut self) {
-        let (survey, op) = (self.survey, self.op_position());
-        let mut candidates = self.free(|index| self.name(index) == Some(Role::Size));
-        if candidates.is_empty() && !survey.names_address() {
-            let is_everywhere = |index| 10 * survey.column(index).cells.len() >= 9 * survey.rows.len();
-            candidates = self.free(|index| {
-                self.name(index).is_none() && is_everywhere(index) && survey.data_column(index, op).has_sizes()
-            });
+    /// In a log of instructions, only some lines go on to an access. To skip the others would lose their fetches.
+    fn short_lines(&mut self) {
+        let (survey, address) = (self.survey, self.position(Role::Address).unwrap_or(0));
+        let short = survey.rows.len() - survey.column(address).cells.len();
+        let code = self.free(|index| index < address && survey.look(index) == Look::LargeHex);
+        if 10 * short > survey.rows.len() && !code.is_empty() && !survey.names_address() {
+            let (address, code) = (numbered(&[address]), numbered(&code));
+            self.doubt(format!("many lines end before {address}, and {code} could be addresses too"), false);
         }
-        self.assign(Role::Size, &candidates, "several columns could be the size");
     }
+
+    /// The number of a thread or a core is as small as a size, so an unnamed column needs evidence.
+    fn size(&mut self) {
+        let survey = self.survey;
+        let mut sizes = self.free(|index| self.name(index) == Some(Role::Size));
+        let address = self.position(Role::Address).filter(|_| sizes.is_empty() && !survey.names_address());
+        let (op, mut unsure) = (self.position(Role::Op), Vec::new());
+        let is_everywhere = |index| 10 * survey.column(index).cells.len() >= 9 * survey.rows.len();
+        for index in self.free(|index| self.name(index).is_none() && is_everywhere(index)) {
+            let (Some(address), column) = (address, survey.data_column(index, op)) else { break };
+            let leads = index < address.min(op.unwrap_or(address));
+            let is_aligned = survey.is_aligned_to(address, index, 10);
+            let is_varied = column.distinct() >= 3 && column.share_of_sizes(10) == 1.0;
+            if column.values.contains(&0) {
+                continue;
+            } else if !column.has_sizes() {
+                unsure.extend((index == address + 1 && column.share_of_sizes(10) == 1.0).then_some(index));
+            } else if is_varied && (is_aligned || !leads) || is_aligned && !leads && index.abs_diff(address) == 1 {
+                sizes.push(index);
+            } else if is_aligned || !leads {
+                unsure.push(index);
+            }
+        }
+        self.assign(Role::Size, &sizes, "size");
+        if sizes.is_empty() && !unsure.is_empty() {
+            self.doubt(format!("{} could be the size, or the number of a thread", numbered(&unsure)), false);
+        }
+    }
+}
+
+/// Whether `data` is aligned or spread as the addresses of data are, while `other` is as those of instructions are.
+fn is_data_beside(data: &Column, other: &Column) -> bool {
+    let is_aligned_alone = |bytes| data.share_aligned(bytes) >= 0.9 && other.share_aligned(bytes) < 0.7;
+    let is_wider = other.span() < LARGEST_PROGRAM && data.span() / 16 > other.span();
+    data.distinct() >= 8 && other.distinct() >= 4 && (is_aligned_alone(8) || is_aligned_alone(4) && is_wider)
+}
+
+/// `column 2`, or `columns 2, 3 and 5`, counted from 1.
+fn numbered(indices: &[usize]) -> String {
+    let mut numbers: Vec<usize> = indices.iter().map(|index| index + 1).collect();
+    numbers.sort_unstable();
+    let mut numbers: Vec<String> = numbers.iter().map(usize::to_string).collect();
+    let last = numbers.pop().unwrap_or_default();
+    if numbers.is_empty() { format!("column {last}") } else { format!("columns {} and {last}", numbers.join(", ")) }
 }
 
 /// A number of any kind: also a time, or one with a sign.

@@ -5,7 +5,7 @@
 
 use super::survey::{Look, is_op};
 use super::{Role, Survey, Table};
-use crate::decode::text::{Base, Op, Vocabulary};
+use crate::decode::text::{Base, Op, Vocabulary, after_0x};
 
 /// A DRAM simulator's request moves one cache line.
 const LINE_BYTES: u64 = 64;
@@ -45,8 +45,23 @@ pub(crate) const RW: Known = Known {
 /// Dinero's din: `2 408ed4`.
 pub(crate) const DINERO: Known = Known {
     table: || Table { size: 4, aligns: true, ..Table::new(&[Role::Op, Role::Address], Vocabulary::CODES) },
-    columns: "label, address",
-    trust: |survey| if survey.column(0).median() <= 2 { Trust::Sure } else { Trust::No },
+    columns: "label (0 read, 1 write, 2 fetch), address; but the first column may be a core",
+    trust: |survey| {
+        // A core's number and an address look the same. Only fetches that follow each other tell the two apart.
+        let labelled = |label: &[u8]| survey.column_where(1, |row| row[0] == label);
+        let [loads, stores, fetches] = [b"0", b"1", b"2"].map(|label| labelled(label));
+        let has_code = fetches.runs_like_code() && !(loads.runs_like_code() && stores.runs_like_code());
+        let has_0x = survey.column(1).mostly(|cell| after_0x(cell).is_some());
+        let labels = survey.column(0);
+        let no_accesses = labels.values.iter().filter(|&&label| label > 2).count();
+        match no_accesses {
+            _ if labels.median() > 2 => Trust::No,
+            _ if has_code && !has_0x => Trust::Sure,
+            0 => Trust::Likely,
+            _ if has_code || !has_0x && 20 * no_accesses < labels.values.len() => Trust::Likely,
+            _ => Trust::No,
+        }
+    },
 };
 
 /// Dinero IV's extended din: `i 408ed4 4`. Its `m` is miscellaneous, not modify.
@@ -63,7 +78,8 @@ pub(crate) const DINERO_EXTENDED: Known = Known {
         match sizes.share_of_sizes(16) {
             share if share < sizes.share_of_sizes(10) => Trust::No,
             0.5.. if has_own_letters && sizes.max() >= 4 => Trust::Sure,
-            0.9.. => Trust::Likely,
+            0.9.. if has_own_letters => Trust::Likely,
+            0.9.. if sizes.max() >= 4 && !sizes.values.contains(&0) && survey.is_aligned_to(1, 2, 16) => Trust::Likely,
             _ if has_own_letters && sizes.cells.is_empty() => Trust::Likely,
             _ => Trust::No,
         }
@@ -122,13 +138,17 @@ pub(crate) const RAMULATOR_CPU: Known = Known {
     trust: |survey| {
         let (reads, writes) = (survey.column(1), survey.column(2));
         let is_optional = writes.values.len() < reads.values.len();
+        // Small ones could be labels or cores.
+        let has_wide_gaps = survey.column(0).max() >= 16;
         let writes_are_small = !writes.values.is_empty() && writes.median() < 4096;
         if !has_gaps(survey)
             || (survey.look(1) == Look::Small) != (writes_are_small || writes.values.is_empty())
                 && !writes.values.is_empty()
         {
             Trust::No
-        } else if is_optional && (!writes.values.is_empty() || !reads.is_hex && reads.values.len() >= 16) {
+        } else if is_optional
+            && (!writes.values.is_empty() || !reads.is_hex && reads.values.len() >= 16 && has_wide_gaps)
+        {
             Trust::Sure
         } else if reads.is_hex {
             Trust::No

@@ -11,7 +11,7 @@ mod quick;
 mod survey;
 mod table;
 
-pub(super) use self::infer::{Inferred, infer};
+pub(super) use self::infer::{Doubt, Inferred, infer};
 pub(super) use self::known::{Known, Trust};
 pub use self::names::Columns;
 pub(super) use self::survey::Survey;

@@ -33,6 +33,10 @@ impl Columns {
         Self(roles.iter().copied().enumerate().map(name).collect())
     }
 
+    pub(crate) fn has_roles_of(&self, other: &Self) -> bool {
+        self.roles() == other.roles()
+    }
+
     pub(super) fn roles(&self) -> Vec<Role> {
         self.0.iter().map(|name| role_named(name)).collect()
     }
@@ -85,15 +89,16 @@ impl From<Columns> for String {
 /// `None` for a name that is not known.
 pub(super) fn role_in_header(name: &[u8]) -> Option<Role> {
     const NAMES: [(Role, &str); 4] = [
-        (Role::Address, "va pa ea addresses"),
+        (Role::Address, "va pa ea adr addresses"),
         (
             Role::Op,
             "op operation opcode optype type accesstype access kind rw ls readwrite iswrite write cmd command label",
         ),
-        (Role::Size, "size bytes len length width sizebytes sizeb sizeinbytes accesssize datasize nbytes numbytes"),
+        (Role::Size, "size sz bytes len length width sizebytes sizeb sizeinbytes accesssize datasize nbytes numbytes"),
         (Role::Value, "value val data"),
     ];
-    const OTHERS: &str = "pc ip rip inst instr instruction return time timestamp tick cycle tid pid thread core cpu";
+    const OTHERS: &str = "pc ip rip inst instr instruction return time timestamp tick cycle tid pid thread core cpu \
+                          symbol function weight latency";
     let (words, among) = (words(name), |list: &str, word: &str| list.split(' ').any(|known| known == word));
     if words.iter().any(|word| among(OTHERS, word)) {
         Some(Role::Other)

@@ -1,11 +1,13 @@
 //! What the first lines of a text trace hold, column by column.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::cells::{Cells, Separator, cell_number};
 use super::names::{MAX_COLUMNS, role_in_header};
 use super::{Columns, Role, Table};
 use crate::decode::text::{Base, Op, Sample, Vocabulary, after_0x, is_comment, is_hex, is_number};
+use crate::error::excerpt;
 
 const SURVEYED_LINES: usize = 2000;
 /// The lines by which the separator is chosen.
@@ -17,19 +19,23 @@ const PAGE: u64 = 4096;
 
 type Row<'a> = Vec<&'a [u8]>;
 
+#[derive(Clone)]
 pub(crate) struct Survey<'a> {
     pub(super) separator: Separator,
     /// The byte with which every line starts, if that would otherwise make them all comments.
     mark: Option<u8>,
     /// The names of the columns, or nothing.
     pub(super) header: Row<'a>,
+    /// Whether those are the keys of `key=value` cells, and whether a column has several keys.
+    is_keyed: bool,
+    pub(super) has_mixed_keys: bool,
     /// The lines that could be records.
     pub(super) rows: Vec<Row<'a>>,
     pub(super) columns: Vec<Column<'a>>,
 }
 
 /// The cells of one column that are not empty.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Column<'a> {
     pub(super) cells: Vec<&'a [u8]>,
     /// Those that are numbers.
@@ -67,10 +73,36 @@ impl<'a> Survey<'a> {
         (self.separator != Separator::Blanks).then(|| Self::by(sample, Separator::Blanks, SURVEYED_LINES))
     }
 
+    /// This survey with a comment for its header, if one before the first line names each column.
+    pub(crate) fn headed_by_comment(&self, sample: Sample<'a>) -> Option<Self> {
+        let comments = sample.lines().map(|(line, _)| line).take_while(|line| is_comment(line));
+        let readings = comments.filter(|_| self.header.is_empty()).flat_map(|line| {
+            let names = &line[line.iter().position(u8::is_ascii_alphanumeric).unwrap_or(line.len())..];
+            [Separator::Delimiter(b','), Separator::BlanksOrCommas, self.separator]
+                .map(|separator| Cells::new(names, separator).take(MAX_COLUMNS).collect::<Row>())
+        });
+        let is_header = |names: &Row| {
+            let is_address = |index: &usize| role_in_header(names[*index]) == Some(Role::Address);
+            self.widths(0).is_some_and(|(usual, most)| names.len() == usual || names.len() == most)
+                && names.iter().flat_map(|name| role_in_header(name)).count() > 1
+                && (0..names.len()).find(is_address).is_some_and(|index| self.look(index) > Look::NoNumbers)
+        };
+        readings.filter(is_header).last().map(|header| Self { header, ..self.clone() })
+    }
+
+    /// The cells of the widest line, each after its number.
+    pub(crate) fn numbered_cells(&self) -> String {
+        const SHOWN: usize = 16;
+        let widest = self.rows.iter().min_by_key(|row| Reverse(filled_width(row))).map_or(&[][..], |row| row);
+        let cells = widest.iter().zip(1..).take(SHOWN).map(|(cell, number)| format!("{number} \"{}\"", excerpt(cell)));
+        cells.chain((widest.len() > SHOWN).then(|| "…".to_owned())).collect::<Vec<_>>().join(", ")
+    }
+
     /// How much sense the separator makes of the lines; more is better. Blanks split any text into something, so a
     /// delimiter that makes a proper table of it comes first.
-    fn merit(&self) -> (bool, bool, usize, bool) {
+    fn merit(&self) -> (bool, bool, bool, usize, bool) {
         let is_named = self.names_address()
+            && !self.is_keyed
             && (self.header.len() > 1 || !self.header[0].iter().any(|byte| b" \t,;|:".contains(byte)));
         let cells = self.rows.iter().flatten().filter(|cell| !cell.is_empty());
         let sensible = cells.clone().filter(|cell| cell_number(cell, 16).is_some() || is_op(cell)).count();
@@ -86,35 +118,35 @@ impl<'a> Survey<'a> {
         };
         let has_ops = self.columns.iter().any(|column| column.mostly(is_op));
         let is_table = is_delimited && (is_named || is_even && has_ops && 2 * sensible > cells.count());
-        (is_named, is_table, sensible, is_delimited)
+        (!self.rows.is_empty(), is_named, is_table, sensible, is_delimited)
     }
 
     fn by(sample: Sample<'a>, separator: Separator, most_lines: usize) -> Self {
         let first = sample.lines().next().map(|(line, _)| line[0]);
         let mark = first.filter(|&first| b"#;".contains(&first) && sample.lines().all(|(line, _)| line[0] == first));
-        let mut survey = Self { separator, mark, header: Vec::new(), rows: Vec::new(), columns: Vec::new() };
-        let (mut named, mut unnamed, mut other_lines) = (None, None, 0);
-        for (line, has_end) in sample.lines() {
-            let is_comment = mark.is_none() && is_comment(line);
-            let line = if is_comment { line.strip_prefix(b"#").unwrap_or_default() } else { line };
-            let mut row: Row = Cells::new(line, separator).take(MAX_COLUMNS).collect();
+        let (header, rows, columns) = Default::default();
+        let mut survey = Self { separator, mark, header, is_keyed: false, has_mixed_keys: false, rows, columns };
+        let (mut named, mut unnamed, mut other_lines, mut keys) = (None, None, 0, Vec::new());
+        for (line, has_end) in sample.lines().filter(|(line, _)| mark.is_some() || !is_comment(line)) {
+            let (row_keys, mut row): (Row, Row) = Cells::new(line, separator).with_keys().take(MAX_COLUMNS).unzip();
             let is_cut = !has_end && survey.rows.last().is_some_and(|last| row.len() < last.len());
             if !row.iter().any(|cell| cell.first().is_some_and(u8::is_ascii_digit) || is_number(cell)) {
-                row.truncate(row.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1));
-                other_lines += usize::from(!is_comment);
+                row.truncate(filled_width(&row));
+                other_lines += 1;
                 if other_lines < LINES_BEFORE_HEADER
                     && survey.rows.len() <= ROWS_BEFORE_HEADER
                     && names_address(&row)
                     && (named.is_none() || survey.rows.is_empty())
                 {
                     named = Some((row, survey.rows.len()));
-                } else if survey.rows.is_empty() && !is_comment {
+                } else if survey.rows.is_empty() {
                     unnamed = Some((row, 0));
                 }
-            } else if !is_comment && !is_cut && could_be_record(&row) {
+            } else if !is_cut && could_be_record(&row) {
                 survey.rows.push(row);
+                keys.push(row_keys);
             } else {
-                other_lines += usize::from(!is_comment);
+                other_lines += 1;
             }
             if survey.rows.len() == most_lines || other_lines == 2 * most_lines {
                 break;
@@ -124,27 +156,50 @@ impl<'a> Survey<'a> {
         if let Some((header, rows_before)) = header {
             survey.header = header;
             survey.rows.drain(..rows_before);
+        } else {
+            survey.name_by_keys(keys);
         }
         let width = survey.rows.iter().map(|row| filled_width(row)).max().unwrap_or(0).max(survey.header.len());
         // A cell beyond a delimited header is a slip, such as a thousands comma, and no column.
-        let is_bounded = matches!(separator, Separator::Delimiter(_)) && survey.names_address();
+        let is_bounded = matches!(separator, Separator::Delimiter(_)) && survey.names_address() && !survey.is_keyed;
         let width = if is_bounded { survey.header.len() } else { width };
         survey.columns = (0..width).map(|index| survey.column_where(index, |_| true)).collect();
         survey
     }
 
-    /// Whether `header` has a name for each cell of the rows from `first` on.
-    fn is_headed_by(&self, header: &[&[u8]], first: usize) -> bool {
+    /// Takes the keys of the commonest kind of line for the header, if most lines have keys.
+    fn name_by_keys(&mut self, mut keys: Vec<Row<'a>>) {
+        keys.retain(|row| filled_width(row) > 0);
+        keys.sort_unstable();
+        let usual = keys.chunk_by(|one, next| one == next).max_by_key(|same| same.len());
+        if let Some(usual) = usual.filter(|_| 2 * keys.len() > self.rows.len()) {
+            self.header = usual[0].clone();
+            self.is_keyed = true;
+            self.has_mixed_keys = keys.iter().any(|row| row.iter().zip(&usual[0]).any(|(key, usual)| key != usual));
+        }
+    }
+
+    /// The usual and the greatest number of cells, in the rows from `first` on.
+    fn widths(&self, first: usize) -> Option<(usize, usize)> {
         let mut widths: Vec<usize> = self.rows[first..].iter().map(|row| filled_width(row)).collect();
         widths.sort_unstable();
+        Some((*widths.get(widths.len() / 2)?, *widths.last()?))
+    }
+
+    /// Whether `header` has a name for each cell of the rows from `first` on.
+    fn is_headed_by(&self, header: &[&[u8]], first: usize) -> bool {
         let is_delimited = matches!(self.separator, Separator::Delimiter(_));
-        match (widths.get(widths.len() / 2), widths.last()) {
+        match self.widths(first) {
             // Between blanks, a name of two words would shift those after it.
-            (Some(&usual), Some(&most)) if !is_delimited || !names_address(header) => {
+            Some((usual, most)) if !is_delimited || !names_address(header) => {
                 (header.len() == usual || header.len() == most) && (usual > 1 || names_address(header))
             }
-            (Some(_), _) => header.len() >= widths[0],
-            _ => {
+            // A delimiter that only the header has is none.
+            Some((_, most)) => {
+                (most > 1 || header.len() == 1)
+                    && self.rows[first..].iter().any(|row| filled_width(row) <= header.len())
+            }
+            None => {
                 first == 0
                     && is_delimited
                     && names_address(header)
@@ -195,6 +250,19 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// Whether the numbers in column `sizes`, in `radix`, nearly always divide the address beside them, up to 8.
+    pub(super) fn is_aligned_to(&self, addresses: usize, sizes: usize, radix: u32) -> bool {
+        let address_radix = if self.column(addresses).is_hex { 16 } else { 10 };
+        let is_aligned = |row: &Row| {
+            let (address, size) =
+                (cell_number(row.get(addresses)?, address_radix)?, cell_number(row.get(sizes)?, radix)?);
+            size.is_power_of_two().then(|| address.is_multiple_of(size.min(8)))
+        };
+        let is_data = |row: &&Row| !row.iter().any(|cell| Vocabulary::USUAL.find(cell) == Some(Op::Fetch));
+        let found: Vec<bool> = self.rows.iter().filter(is_data).filter_map(is_aligned).collect();
+        5 * found.iter().filter(|&&is_aligned| is_aligned).count() >= 4 * found.len()
+    }
+
     /// Whether any column has large numbers that are not just a clock.
     pub(crate) fn has_addresses(&self) -> bool {
         (0..self.columns.len()).any(|index| self.look(index) >= Look::Large)
@@ -221,11 +289,13 @@ impl<'a> Survey<'a> {
         let has_points = !address.is_bare_hex && address.cells.iter().any(|cell| cell.contains(&b'.'));
         let value = column(Role::Value);
         let values_are_bare = !value.cells.iter().any(|cell| after_0x(cell).is_some());
+        let names = |is_wanted: bool| self.header.iter().filter(|_| is_wanted).map(|name| name.to_vec()).collect();
         Table {
             separator: self.separator,
             base: if has_points { Base::Decimal } else { Base::Guess(if is_delimited { 10 } else { 16 }) },
             value_radix: if value.is_bare_hex || address.is_bare_hex && values_are_bare { 16 } else { 10 },
-            header: self.header.iter().map(|name| name.to_vec()).collect(),
+            header: names(!self.is_keyed),
+            keys: names(self.is_keyed),
             mark: self.mark,
             ..Table::new(&roles, if has_codes { Vocabulary::CODES } else { Vocabulary::USUAL })
         }
@@ -238,11 +308,31 @@ impl Column<'_> {
         2 * self.cells.iter().filter(|cell| test(cell)).count() > self.cells.len()
     }
 
-    /// Whether it never falls, and only its leading zeros speak for hexadecimal.
+    /// Whether it is a clock, and only its leading zeros speak for hexadecimal.
     fn is_padded_clock(&self) -> bool {
-        self.values.len() >= 16
-            && self.values.is_sorted()
-            && self.cells.iter().all(|cell| cell.iter().all(u8::is_ascii_digit))
+        self.is_clock() && self.cells.iter().all(|cell| cell.iter().all(u8::is_ascii_digit))
+    }
+
+    /// Whether it seldom falls, as a clock does that is restarted or shared by several threads.
+    pub(super) fn is_clock(&self) -> bool {
+        let falls = self.values.windows(2).filter(|pair| pair[1] < pair[0]).count();
+        self.values.len() >= 16 && 6 * falls < self.values.len()
+    }
+
+    /// Whether most steps go forward by the length of an instruction.
+    pub(super) fn runs_like_code(&self) -> bool {
+        let steps = self.values.windows(2).filter(|pair| (1..16).contains(&pair[1].wrapping_sub(pair[0]))).count();
+        steps > 0 && 2 * steps + 1 >= self.values.len()
+    }
+
+    /// The share of the numbers that are multiples of `bytes`.
+    pub(super) fn share_aligned(&self, bytes: u64) -> f64 {
+        self.values.iter().filter(|value| value.is_multiple_of(bytes)).count() as f64 / self.values.len().max(1) as f64
+    }
+
+    /// From the least number to the greatest.
+    pub(super) fn span(&self) -> u64 {
+        self.max() - self.values.iter().copied().min().unwrap_or(0)
     }
 
     pub(super) fn median(&self) -> u64 {

@@ -26,6 +26,8 @@ pub(crate) struct Table {
     pub(super) aligns: bool,
     /// The names of the columns, if the trace has a line of them.
     pub(super) header: Vec<Vec<u8>>,
+    /// In a trace of `key=value` cells, the key by which each column is found. It is empty for one found by its place.
+    pub(super) keys: Vec<Vec<u8>>,
     /// A byte that starts comments elsewhere, and records here.
     pub(super) mark: Option<u8>,
 }
@@ -55,6 +57,7 @@ impl Table {
             size: 8,
             aligns: false,
             header: Vec::new(),
+            keys: Vec::new(),
             mark: None,
         }
     }
@@ -78,7 +81,13 @@ impl Table {
         let (mut cells, mut row) = (Cells::new(fields.line(), self.separator), self.empty_row(sink));
         for (index, &role) in self.roles.iter().enumerate() {
             let mut ahead = cells.clone();
-            let Some(cell) = ahead.next().or((index < self.required).then_some(&[])) else { break };
+            let mut cell = ahead.next();
+            let key = self.keys.get(index).filter(|key| !key.is_empty() && role != Role::Other);
+            if let Some(key) = key.filter(|key| *key != ahead.key) {
+                let mut all = Cells::new(fields.line(), self.separator).with_keys();
+                cell = all.find(|found| found.0 == key).map(|found| found.1);
+            }
+            let Some(cell) = cell.or((index < self.required).then_some(&[])) else { break };
             let is_words = || !matches!(cell, [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]);
             match role {
                 Role::WriteBack if is_words() => break,
@@ -92,6 +101,9 @@ impl Table {
             if cells.clone().skip(unnamed).any(|cell| !cell.is_empty()) {
                 return Err(Flaw::Other("it has more cells than the header"));
             }
+        }
+        if !self.keys.is_empty() {
+            cells.by_ref().for_each(drop);
         }
         row.size = cells.burst.unwrap_or(row.size);
         fields.resume_at(cells.rest());
@@ -187,7 +199,7 @@ impl Syntax for Table {
     }
 
     fn quick(&self, text: &[u8], radix: u32, sink: &mut Sink) -> (usize, u64) {
-        self.quick_lines(text, radix, sink)
+        if self.keys.is_empty() { self.quick_lines(text, radix, sink) } else { (0, 0) }
     }
 
     fn base(&self) -> Base {
