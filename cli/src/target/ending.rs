@@ -24,8 +24,8 @@ pub(crate) struct Ending {
 impl Ending {
     /// That of a replay, wherever it ran.
     pub(crate) fn of_replay(outcome: Outcome, measurement: Option<Measurement>) -> Self {
-        let shortfall =
-            outcome.partial.then(|| "stopped before the end of the trace; the results are partial".to_owned());
+        let cause = if outcome.cut_off { "the trace is cut off" } else { "stopped before the end of the trace" };
+        let shortfall = outcome.partial.then(|| format!("{cause}; the results are partial"));
         let status = if outcome.partial { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         Self {
             stat: Stat { outcome: Some(outcome), measurement, ..Stat::default() },

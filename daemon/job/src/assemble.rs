@@ -21,6 +21,7 @@ pub(crate) fn gather(spec: &Spec, files: &Files, cpus: &[Done], spent: Spent) ->
     let remarks = named().flat_map(|(name, done)| done.remarks.iter().map(move |remark| format!("{name}: {remark}")));
     Outcome {
         partial: cpus.iter().any(|done| done.partial),
+        cut_off: cpus.iter().any(|done| done.cut_off) && cpus.iter().all(|done| done.cut_off == done.partial),
         accesses,
         loads: accesses - stores,
         stores,

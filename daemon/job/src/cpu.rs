@@ -36,6 +36,7 @@ pub(crate) struct Run<'a> {
 #[derive(Default)]
 pub(crate) struct Done {
     pub(crate) partial: bool,
+    pub(crate) cut_off: bool,
     pub(crate) format: Option<&'static str>,
     pub(crate) totals: Totals,
     pub(crate) digest: Option<u64>,
@@ -123,7 +124,8 @@ impl Run<'_> {
         };
         self.handle.gauge(index).show_memory(memory);
         let mut done = Done {
-            partial: !whole,
+            partial: !whole || reader.is_cut_off(),
+            cut_off: whole && reader.is_cut_off(),
             format: Some(reader.format().name()),
             totals: replay.totals(),
             values_made_up: reader.values_made_up(),
@@ -138,7 +140,7 @@ impl Run<'_> {
         if whole && self.spec.digest {
             done.digest = Some(memory.digest().map_err(about_restored)?);
         }
-        if let Some(target) = self.files.save.as_ref().filter(|_| whole && self.last) {
+        if let Some(target) = self.files.save.as_ref().filter(|_| !done.partial && self.last) {
             done.saved_pages = Some(memory.save(&target.file).map_err(|error| match error {
                 Error::Snapshot(SnapshotError::Write(_)) => blame(error, Some(target)),
                 error => about_restored(error),

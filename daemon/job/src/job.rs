@@ -60,7 +60,7 @@ impl Job {
         let result = loop {
             let last = walls.len() + 1 == self.spec.repeats() as usize;
             match self.run_once(&supply, last, kept.as_deref_mut()) {
-                Ok(outcome) if !last && !outcome.partial => walls.push(outcome.wall_ns),
+                Ok(outcome) if !last && (!outcome.partial || outcome.cut_off) => walls.push(outcome.wall_ns),
                 ended => break ended,
             }
         };

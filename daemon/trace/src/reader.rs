@@ -258,6 +258,12 @@ impl Reader {
         matches!(&self.engine, Engine::Decoded(decoded) if decoded.sink.values_made_up() || decoded.decoder.values_made_up())
     }
 
+    /// Once the trace has been read to its end: whether it is a packed one that was cut off or never finished. What was
+    /// found from it is then partial.
+    pub fn is_cut_off(&self) -> bool {
+        matches!(&self.engine, Engine::Decoded(decoded) if decoded.decoder.is_cut_off())
+    }
+
     /// What the user should be told about the part read so far: guesses made and lines skipped.
     pub fn remarks(&self) -> Vec<String> {
         self.remarks_with_remedies().into_iter().map(|remark| remark.text).collect()

@@ -55,6 +55,8 @@ pub(crate) struct Args {
 struct Copied {
     accesses_read: u64,
     was_interrupted: bool,
+    /// Whether the input is cut off before the end of the range.
+    is_cut_off: bool,
 }
 
 impl Args {
@@ -83,6 +85,11 @@ impl Args {
             output::remark(format_args!("interrupted; {name} keeps the {written} accesses that were converted"));
             return Ok(ExitCode::FAILURE);
         }
+        if copied.is_cut_off {
+            let (name, written) = (self.output.display(), count(written));
+            output::remark(format_args!("{name} has {written} accesses, and is partial too"));
+            return Ok(ExitCode::FAILURE);
+        }
         if self.take.map_or(self.skip > 0 && written == 0, |take| written < take) {
             let (name, read, written) = (trace.name, count(copied.accesses_read), count(written));
             output::remark(format_args!("{name} has only {read} accesses, so {written} were written"));
@@ -100,6 +107,14 @@ impl Args {
         let copied = if is_packed { self.copy_packed(trace, out) } else { self.copy_raw(trace, out) }?;
         if copied.was_interrupted && copied.accesses_read <= self.skip {
             bail!("interrupted before any access was converted, so {} was not written", self.output.display());
+        }
+        if copied.is_cut_off && !is_packed {
+            bail!(
+                "{} is cut off, and a raw trace cannot say that it is partial. Write a packed one, or ask for what is \
+                 there with --take {}",
+                trace.name,
+                copied.accesses_read.saturating_sub(self.skip)
+            );
         }
         Ok(copied)
     }
@@ -121,15 +136,16 @@ impl Args {
             records.clear();
             Ok(written.map(|()| more))
         })?;
-        Ok(Copied { accesses_read: read, was_interrupted })
+        Ok(Copied { accesses_read: read, was_interrupted, is_cut_off: read < end && trace.reader.is_cut_off() })
     }
 
     fn copy_packed(&self, trace: &mut Opened, out: &mut dyn Write) -> Result<Copied> {
         let started = Repacker::new(&mut trace.reader, out, self.skip, self.take);
         let mut repacker = started.map_err(|error| failure(&trace.name, &error))??;
         let was_interrupted = self.repeat(trace, |reader| repacker.step(reader))?;
-        repacker.writer().end()?;
-        Ok(Copied { accesses_read: repacker.accesses_read(), was_interrupted })
+        let is_cut_off = !repacker.writer().is_full() && trace.reader.is_cut_off();
+        if is_cut_off { repacker.writer().flush() } else { repacker.writer().end() }?;
+        Ok(Copied { accesses_read: repacker.accesses_read(), was_interrupted, is_cut_off })
     }
 
     /// Calls `step` until it gives false, and says whether the user stopped that early. The step's outer error is of

@@ -65,7 +65,7 @@ impl Display for Text<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let Self { name, found } = *self;
         let (accesses, records) = (found.accesses, found.records);
-        let partial = if found.partial { "  PARTIAL: interrupted" } else { "" };
+        let partial = if found.partial { "  PARTIAL: stopped before the end" } else { "" };
         writeln!(out, "{}  {}  {} accesses{partial}\n", printable(name), found.format, count(accesses))?;
         let [fetches, loads, stores] = [records.fetches, records.loads, records.stores].map(count);
         writeln!(out, "records in the file   {fetches} fetches, {loads} loads, {stores} stores")?;

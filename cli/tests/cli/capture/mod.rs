@@ -13,11 +13,16 @@ use crate::common::{BINARY, Scratch, eventually, failed, succeeded};
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
 
 fn with_planted() -> Scratch {
+    with_program(include_str!("stores.c"))
+}
+
+/// A folder in which `source` is compiled as `planted`.
+fn with_program(source: &str) -> Scratch {
     let scratch = Scratch::new();
-    scratch.write("planted.c", include_str!("stores.c"));
+    scratch.write("planted.c", source);
     let mut compiler = Command::new("cc");
     succeeded(
-        &compiler.args("-O1 -pthread planted.c -o planted".split(' ')).current_dir(scratch.dir()).output().unwrap(),
+        &compiler.args("-O1 -g -pthread planted.c -o planted".split(' ')).current_dir(scratch.dir()).output().unwrap(),
     );
     scratch
 }
@@ -137,7 +142,9 @@ fn a_full_disk_keeps_whole_chunks_and_the_program_runs_on() {
     let output = limited.current_dir(scratch.dir()).env("XDG_CACHE_HOME", CACHE).output().unwrap();
     let message = failed(1, &output);
     assert_eq!(output.stdout.len(), read(&scratch, "in").len());
-    let accesses = faultline_account::text::count(scratch.json("replay t.flt")["accesses"].as_u64().unwrap());
+    let replayed: serde_json::Value = serde_json::from_slice(&scratch.run("replay t.flt --json").stdout).unwrap();
+    assert_eq!(replayed["partial"], true);
+    let accesses = faultline_account::text::count(replayed["accesses"].as_u64().unwrap());
     assert!(message.contains("too large") && message.contains(&format!("the first {accesses} accesses")), "{message}");
     assert!(message.contains("t.flt.old") && scratch.path("t.flt.old").exists());
 }
@@ -166,6 +173,56 @@ fn a_program_that_does_not_start_leaves_the_earlier_file() {
     scratch.write("t.flt", "earlier");
     assert!(failed(127, &capture(&scratch, "-o t.flt -- ./missing").output().unwrap()).contains("did not start"));
     assert_eq!(read(&scratch, "t.flt"), b"earlier");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs valgrind"]
+fn a_program_gets_what_it_asks_or_valgrinds_limit_is_named() {
+    let scratch = with_program(include_str!("demanding.c"));
+    let checked = "checked for changes";
+    for (demand, status, remark) in [
+        ("shared", 0, checked),
+        ("private", 0, checked),
+        ("protected", 0, checked),
+        ("patch", 0, checked),
+        ("threads", 0, ""),
+        ("malloc", 0, ""),
+        ("reserve", 1, "a mapping of 204800 MiB, because Valgrind"),
+        ("brk", 1, "a brk, because Valgrind"),
+    ] {
+        let output = capture(&scratch, &format!("-o t.flt -- ./planted {demand}")).output().unwrap();
+        let remarks = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(status), "{demand}: {remarks}");
+        assert!(remarks.contains(remark) && remarks.contains("Valgrind says") != remark.is_empty(), "{remarks}");
+    }
+}
+
+#[test]
+fn a_trace_that_is_cut_off_is_partial_in_every_result_and_after_convert() {
+    let scratch = Scratch::new();
+    scratch.ok("gen exec -n 100k --size 1M -o t.bin");
+    scratch.ok("convert t.bin -o t.flt");
+    let whole = read(&scratch, "t.flt");
+    scratch.write("cut.flt", &whole[..whole.len() - 1]);
+    assert!(scratch.fails(1, "convert cut.flt -o again.flt").contains("partial too"));
+    let mut accesses = 0;
+    for command in ["replay", "replay --repeat 2", "replay --backend map", "stat", "inspect"] {
+        for name in ["cut.flt", "again.flt"] {
+            let output = scratch.run(&format!("{command} --json {name}"));
+            let found: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+            assert_eq!((output.status.code(), &found["partial"]), (Some(1), &true.into()), "{command} {name}");
+            accesses = found["accesses"].as_u64().unwrap();
+            assert!((1..100_000).contains(&accesses));
+        }
+    }
+    scratch.run("replay cut.flt --save cut.snap");
+    assert!(scratch.fails(1, "convert cut.flt -o cut.bin").contains(&format!("--take {accesses}")));
+    assert!(!scratch.path("cut.bin").exists() && !scratch.path("cut.snap").exists());
+    for name in ["range.bin", "range.flt"] {
+        scratch.ok(&format!("convert cut.flt --take {accesses} -o {name}"));
+        assert_eq!(scratch.json(&format!("replay {name}"))["partial"], false);
+    }
 }
 
 #[test]

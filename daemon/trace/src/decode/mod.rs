@@ -28,6 +28,11 @@ pub(crate) trait Decoder: Send {
         false
     }
 
+    /// Whether the reading has come to the end of a trace that says that it should go on.
+    fn is_cut_off(&self) -> bool {
+        false
+    }
+
     /// The decoder, if it is that of a packed trace.
     fn runs(&mut self) -> Option<&mut Runs> {
         None

@@ -337,6 +337,10 @@ impl Decoder for Runs {
         self.values_made_up
     }
 
+    fn is_cut_off(&self) -> bool {
+        self.is_cut_off
+    }
+
     fn runs(&mut self) -> Option<&mut Runs> {
         Some(self)
     }

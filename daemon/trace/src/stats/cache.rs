@@ -147,5 +147,5 @@ pub fn simulate_tlb(reader: &mut Reader, most_lookups: u64) -> Result<TlbMisses>
         tlb.look_up(access.address);
         ControlFlow::Continue(())
     })? {}
-    Ok(tlb.misses(whole_trace))
+    Ok(tlb.misses(whole_trace && !reader.is_cut_off()))
 }

@@ -29,7 +29,7 @@ const MAX_PAGES: usize = 1 << 30;
 pub struct Inspection {
     /// The format that was read.
     pub format: Format,
-    /// Whether the stop flag ended the pass early.
+    /// Whether the stop flag ended the pass early, or the trace is cut off.
     pub partial: bool,
     /// The records as the file has them.
     pub records: RecordCounts,
@@ -127,7 +127,7 @@ pub fn inspect(
     loop {
         match reader.next_records(|record| pass.record(record)) {
             Ok(true) => progress(reader),
-            Ok(false) => return Ok(pass.finish(reader.format(), false)),
+            Ok(false) => return Ok(pass.finish(reader.format(), reader.is_cut_off())),
             Err(TraceError::Interrupted) => return Ok(pass.finish(reader.format(), true)),
             Err(error) => return Err(error),
         }

@@ -8,8 +8,10 @@ use super::Hex;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outcome {
-    /// Whether the replay was stopped before the end of its trace.
+    /// Whether the replay was stopped before the end of its trace, or that trace is cut off.
     pub partial: bool,
+    /// Whether it is partial only because a packed trace is cut off.
+    pub cut_off: bool,
     /// Loads and stores.
     pub accesses: u64,
     /// Loads.
