@@ -73,7 +73,7 @@ pub(crate) fn bundle(bytes: &[u8]) {
 
 pub(crate) fn inspect(bytes: &[u8]) {
     let Ok(mut reader) = Reader::open(file_of(bytes), &ReadOptions::default(), &MAPPER) else { return };
-    if let Ok(found) = faultline_trace::inspect(&mut reader, "3x2x24".parse().ok(), MAPPER.budget(), |_| {}) {
+    if let Ok(found) = faultline_locality::inspect(&mut reader, "3x2x24".parse().ok(), MAPPER.budget(), |_| {}) {
         let reuses: u64 = found.reuse_distances.iter().map(|bucket| bucket.count).sum();
         assert_eq!(reuses + found.pages, found.accesses + found.straddles);
     }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use bytemuck::{Pod, Zeroable};
 use faultline_trace::Writer;
-use faultline_trace::packed::{Block, Kind, Operand, Step, Tracked, Value};
+use faultline_trace::packed::{Block, BlockStep, Kind, Operand, Tracked, Value};
 
 /// The mark of a row that describes a block, and the address of a guarded access that did not happen.
 const DESCRIPTION: u64 = u64::MAX;
@@ -102,7 +102,7 @@ impl Rows {
         let mark = &mut self.marks[index];
         let described = &self.steps[index + 1 - usize::from(mark.steps)..=index];
         let steps = described.iter().map(|step| {
-            Some(Step {
+            Some(BlockStep {
                 kind: *KINDS.get(usize::from(step.kind))?,
                 size: step.size.into(),
                 address: Operand { variable: step.address_word, offset: step.address },

@@ -1,4 +1,4 @@
-//! Memory traces: readers for the formats that tools write, seeded generators, and statistics.
+//! Memory traces: readers for the formats that tools write, a writer, and seeded generators.
 //!
 //! Every format is told apart by its content and decoded to the records of the raw format, so one replay loop
 //! serves them all. See [`Reader`]. An emulator records its guest with a [`Writer`].
@@ -11,14 +11,13 @@ mod formats;
 pub mod generate;
 mod guest;
 mod options;
-// For faultline's own capture and replay. Of it, only `Writer` is promised.
+// For faultline's own capture, replay and inspect. Of it, only `Writer` is promised.
 #[doc(hidden)]
 pub mod packed;
 mod reader;
 mod record;
 mod remedy;
 mod source;
-mod stats;
 mod unpack;
 
 pub use access::{Access, LOAD, MAX_RECORD, RECORD_HEAD, STORE};
@@ -31,13 +30,6 @@ pub use options::{Input, ReadOptions, Values};
 pub use packed::Writer;
 pub use reader::Reader;
 pub use remedy::{Remark, Remedy};
-// What `faultline inspect` prints is promised as JSON, and not as these types.
-#[doc(hidden)]
-pub use record::RecordCounts;
-#[doc(hidden)]
-pub use stats::{
-    Bucket, CacheCounts, CacheShape, HotPage, Inspection, PageCacheRate, TlbMisses, Width, inspect, simulate_tlb,
-};
 
 /// The longest line of a text trace, in bytes. Only Spike's may be longer.
 pub const MAX_LINE: usize = 64 << 10;

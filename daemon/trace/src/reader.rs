@@ -180,7 +180,8 @@ impl Reader {
 
     /// Calls `visit` with the next records as the file has them, and gives false at the end.
     /// A reader is read either this way or by accesses.
-    pub(crate) fn next_records(&mut self, mut visit: impl FnMut(Record)) -> Result<bool> {
+    #[doc(hidden)]
+    pub fn next_records(&mut self, mut visit: impl FnMut(Record)) -> Result<bool> {
         self.next_records_with_values(|record, _| visit(record))
     }
 
@@ -235,7 +236,9 @@ impl Reader {
         matches!(&self.engine, Engine::Decoded(decoded) if decoded.sink.makes_up_zeros())
     }
 
-    pub(crate) fn skips_fetches(&self) -> bool {
+    /// Whether fetches make no accesses.
+    #[doc(hidden)]
+    pub fn skips_fetches(&self) -> bool {
         matches!(&self.engine, Engine::Decoded(decoded) if decoded.sink.skips_fetches())
     }
 

@@ -2,8 +2,6 @@
 
 use std::num::NonZeroU8;
 
-use serde::Serialize;
-
 use crate::MAX_ACCESS_SIZE;
 use crate::error::Flaw;
 
@@ -24,10 +22,13 @@ pub enum Kind {
 
 /// A range of bytes that lies inside the address space and may be empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Record {
-    pub(crate) kind: Kind,
-    pub(crate) address: u64,
-    pub(crate) size: u64,
+pub struct Record {
+    /// What it does.
+    pub kind: Kind,
+    /// Its first byte.
+    pub address: u64,
+    /// Its length.
+    pub size: u64,
 }
 
 impl Record {
@@ -42,7 +43,7 @@ impl Record {
 
     /// The address and width of each access: from the low end, the largest of 8, 4, 2 and 1 bytes that fits.
     #[inline]
-    pub(crate) fn pieces(self) -> impl Iterator<Item = (u64, u8)> {
+    pub fn pieces(self) -> impl Iterator<Item = (u64, u8)> {
         let mut done = 0;
         std::iter::from_fn(move || {
             let width = NonZeroU8::new(WIDTHS[(self.size - done).min(8) as usize][0])?.get();
@@ -50,26 +51,5 @@ impl Record {
             done += u64::from(width);
             Some((address, width))
         })
-    }
-}
-
-/// Records as the file has them, before any is cut or dropped. A modify is a load and a store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct RecordCounts {
-    /// Instruction fetches.
-    pub fetches: u64,
-    /// Data loads.
-    pub loads: u64,
-    /// Data stores.
-    pub stores: u64,
-}
-
-impl RecordCounts {
-    pub(crate) fn add(&mut self, kind: Kind) {
-        match kind {
-            Kind::Fetch => self.fetches += 1,
-            Kind::Load => self.loads += 1,
-            Kind::Store => self.stores += 1,
-        }
     }
 }

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use faultline_job::Backend;
+use faultline_locality::simulate_tlb;
 use faultline_mapping::Mapper;
 use faultline_results::statistics::{is_tight, rounds};
 use faultline_results::{Arm, Comparison, Conditions, HugePageHost, Run, SimulatedTlb, Stop, checksum_conflict};
-use faultline_trace::{Reader, open_path, simulate_tlb};
+use faultline_trace::{Reader, open_path};
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
 

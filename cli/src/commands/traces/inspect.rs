@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use faultline_account::text::{UNKNOWN, bytes, count, printable};
+use faultline_locality::{Bucket, CacheShape, Inspection};
 use faultline_mapping::Budget;
-use faultline_trace::{Bucket, CacheShape, Inspection};
 
 use super::Opened;
 use crate::progress::Meter;
@@ -42,7 +42,7 @@ impl Args {
         interrupt::install()?;
         let mut trace = Opened::new(&self.trace, &self.reading, interrupt::flag())?;
         let mut meter = Meter::new("inspecting");
-        let found = faultline_trace::inspect(&mut trace.reader, self.cache, &Budget::default(), move |reader| {
+        let found = faultline_locality::inspect(&mut trace.reader, self.cache, &Budget::default(), move |reader| {
             meter.show(reader.progress());
         });
         let found = found.map_err(|error| super::failure(&trace.name, &error))?;

@@ -78,7 +78,7 @@ fn fib(out: &mut Out<impl FnMut(Access) -> bool>, mut dice: Dice) -> Option<Infa
 
 /// One access of a loop's body, at an offset from the code, the stack frame or the heap object.
 #[derive(Clone, Copy)]
-struct Step {
+struct LoopAccess {
     base: usize,
     offset: u64,
     width: u8,
@@ -101,18 +101,23 @@ fn exec(out: &mut Out<impl FnMut(Access) -> bool>, mut dice: Dice, heap_pages: u
         for _ in 0..6 + dice.below(24) {
             // Most instructions take two fetches; compressed ones take one.
             for _ in 0..1 + u64::from(dice.percent(70)) {
-                steps.push(Step { base: 0, offset: pc, width: 2, is_store: false });
+                steps.push(LoopAccess { base: 0, offset: pc, width: 2, is_store: false });
                 pc += 2;
             }
             if dice.percent(35) {
                 let width = if dice.percent(85) { 8 } else { 1 };
                 let offset = u64::from(width) * dice.below(OBJECT_BYTES / u64::from(width));
-                steps.push(Step { base: 1 + usize::from(dice.percent(45)), offset, width, is_store: dice.percent(44) });
+                steps.push(LoopAccess {
+                    base: 1 + usize::from(dice.percent(45)),
+                    offset,
+                    width,
+                    is_store: dice.percent(44),
+                });
             }
         }
         steps
     };
-    let loops: Vec<Vec<Step>> = (0..LOOPS).map(|_| loop_body()).collect();
+    let loops: Vec<Vec<LoopAccess>> = (0..LOOPS).map(|_| loop_body()).collect();
     loop {
         let choice = if dice.percent(90) { HOT_LOOPS } else { LOOPS };
         let body = &loops[dice.below(choice) as usize];

@@ -57,7 +57,7 @@ impl Value {
 
 /// One record of a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Step {
+pub struct BlockStep {
     /// What it does.
     pub kind: Kind,
     /// Its length in bytes.
@@ -102,7 +102,7 @@ pub(super) fn accesses_in(size: u64) -> u64 {
     size / 8 + u64::from((size % 8).count_ones())
 }
 
-impl Step {
+impl BlockStep {
     /// Its accesses, in order.
     pub fn pieces(self) -> impl Iterator<Item = Piece> {
         Record { kind: self.kind, address: 0, size: self.size.into() }.pieces().map(move |(start, width)| {
@@ -146,7 +146,7 @@ impl Step {
 /// A list of steps that is within the format's limits.
 #[derive(Clone, Debug)]
 pub struct Block {
-    steps: Box<[Step]>,
+    steps: Box<[BlockStep]>,
     variables: usize,
     pub(super) accesses: u64,
     /// The accesses that are fetches.
@@ -155,11 +155,11 @@ pub struct Block {
 
 impl Block {
     /// It has as many variables as its steps use.
-    pub fn new(steps: Box<[Step]>) -> Result<Self, Flaw> {
+    pub fn new(steps: Box<[BlockStep]>) -> Result<Self, Flaw> {
         if let Some(step) = steps.iter().find(|step| u64::from(step.size) > MAX_ACCESS_SIZE) {
             return Err(Flaw::TooLarge(step.size.into()));
         }
-        let accesses_of = |step: &Step| accesses_in(step.size.into());
+        let accesses_of = |step: &BlockStep| accesses_in(step.size.into());
         let accesses = steps.iter().map(accesses_of).sum();
         let fetch_accesses = steps.iter().filter(|step| step.kind == Kind::Fetch).map(accesses_of).sum();
         let variables = steps.iter().map(|step| step.last_variable()).max().unwrap_or(0);
@@ -170,7 +170,7 @@ impl Block {
     }
 
     /// Its records, in order.
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[BlockStep] {
         &self.steps
     }
 
@@ -233,8 +233,13 @@ impl Block {
                 Kind::Store => Value::Given(operand()?),
                 _ => Value::ZERO,
             };
-            let step =
-                Step { kind, size: (shape >> SIZE_SHIFT) as u32, address, value, is_made_up: shape & MADE_UP != 0 };
+            let step = BlockStep {
+                kind,
+                size: (shape >> SIZE_SHIFT) as u32,
+                address,
+                value,
+                is_made_up: shape & MADE_UP != 0,
+            };
             ends.pass(&step);
             steps.push(step);
         }
@@ -251,7 +256,7 @@ impl FixedEnds {
         if variable == 0 { self.0[kind as usize] } else { 0 }
     }
 
-    fn pass(&mut self, step: &Step) {
+    fn pass(&mut self, step: &BlockStep) {
         if step.address.variable == 0 {
             self.0[step.kind as usize] = step.address.offset.wrapping_add(step.size.into());
         }

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 
-use super::block::{Block, MAX_WEIGHT, Operand, Step, Value, accesses_in};
+use super::block::{Block, BlockStep, MAX_WEIGHT, Operand, Value, accesses_in};
 use super::encoder::{Encoder, Tracked};
 use crate::access::little_endian;
 use crate::record::{Kind, Record};
@@ -160,7 +160,7 @@ impl Finder {
                 Value::ZERO
             };
             let kind = [Kind::Fetch, Kind::Load, Kind::Store][shape.0 as usize % 4];
-            Step { kind, size, address, value, is_made_up: shape.has(Shape::MADE_UP) }
+            BlockStep { kind, size, address, value, is_made_up: shape.has(Shape::MADE_UP) }
         });
         let block = Block::new(steps.collect()).map_err(io::Error::other)?;
         self.guess.new_steps += block.steps().len() as u64;

@@ -18,10 +18,10 @@ mod runs;
 mod unpacker;
 mod writer;
 
-pub use self::block::{Block, Operand, Piece, Step, Value};
+pub use self::block::{Block, BlockStep, Operand, Piece, Value};
 pub(crate) use self::chunk::MAGIC;
 pub use self::encoder::Tracked;
 pub use self::repack::Repacker;
 pub use self::runs::{Defined, LANES, Numbers, Runs, Stretch};
 pub use self::writer::Writer;
-pub use crate::record::Kind;
+pub use crate::record::{Kind, Record};

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use faultline_mapping::Mapper;
 
-use super::block::{Block, MAX_DESCRIPTION, MAX_VARIABLES, MAX_WEIGHT, Step, Value, accesses_in};
+use super::block::{Block, BlockStep, MAX_DESCRIPTION, MAX_VARIABLES, MAX_WEIGHT, Value, accesses_in};
 use super::chunk::FORGETS;
 use super::numbers::unzigzag;
 use super::unpacker::{CUT_OFF, Notice, SKIPPED, Unpacker};
@@ -348,7 +348,7 @@ impl Decoder for Runs {
 
 /// Adds the record of `step`, which comes after `position` accesses.
 #[inline(always)]
-fn push(step: &Step, variables: &[u64], position: u64, bytes: &mut Vec<u8>, sink: &mut Sink) -> Result<(), Flaw> {
+fn push(step: &BlockStep, variables: &[u64], position: u64, bytes: &mut Vec<u8>, sink: &mut Sink) -> Result<(), Flaw> {
     let (address, size) = (step.address.of(variables), u64::from(step.size));
     let word;
     let stored = match (step.kind, step.value) {
@@ -367,7 +367,7 @@ fn push(step: &Step, variables: &[u64], position: u64, bytes: &mut Vec<u8>, sink
 
 /// Addresses wrap from one access of a step to the next, so only an access that lies across 2^64 is an error.
 #[cold]
-fn push_wrapping(step: &Step, address: u64, stored: Option<&[u8]>, sink: &mut Sink) -> Result<(), Flaw> {
+fn push_wrapping(step: &BlockStep, address: u64, stored: Option<&[u8]>, sink: &mut Sink) -> Result<(), Flaw> {
     if step.kind == Kind::Fetch && sink.skips_fetches() {
         return Ok(());
     }

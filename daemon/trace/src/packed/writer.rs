@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use faultline_host::private;
 
-use super::block::{Step, Value, accesses_in};
+use super::block::{BlockStep, Value, accesses_in};
 use super::encoder::{Encoder, Tracked};
 use super::finder::{Finder, Stored};
 use crate::access::{Access, little_endian, mix};
@@ -164,7 +164,7 @@ impl<W: Write> Writer<W> {
 
     /// Records one step of a block on its own.
     #[doc(hidden)]
-    pub fn step(&mut self, step: &Step, variables: &[u64]) -> io::Result<()> {
+    pub fn step(&mut self, step: &BlockStep, variables: &[u64]) -> io::Result<()> {
         let record = Record { kind: step.kind, address: step.address.of(variables), size: step.size.into() };
         let mut bytes = Vec::new();
         let stored = match (step.kind, step.value) {

@@ -9,5 +9,4 @@ mod folders;
 mod generators;
 mod packed;
 mod raw;
-mod statistics;
 mod text;

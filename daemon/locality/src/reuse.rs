@@ -94,12 +94,13 @@ impl Recency {
 
 #[cfg(test)]
 mod tests {
+    use faultline_trace::packed::Value;
+
     use super::*;
-    use crate::access::mix;
 
     #[test]
     fn distances_match_a_plain_stack() {
-        let (mut recency, mut stack) = (Recency::default(), Vec::new());
+        let (mut recency, mut stack, mix) = (Recency::default(), Vec::new(), Value::at_position);
         for step in 0..20_000 {
             let page = mix(step) % [3, 20, 300][(mix(!step) % 3) as usize];
             let expected = stack.iter().position(|&other| other == page);

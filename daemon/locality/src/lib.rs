@@ -6,13 +6,13 @@ mod reuse;
 use std::cmp::Reverse;
 
 use faultline_mapping::Budget;
+use faultline_trace::packed::{Kind, Record};
+use faultline_trace::{Format, Reader, Result, TraceError};
 use serde::{Serialize, Serializer};
 
 use self::cache::{Cache, Tlb};
 pub use self::cache::{CacheCounts, CacheShape, TlbMisses, simulate_tlb};
 use self::reuse::Recency;
-use crate::record::{Kind, Record};
-use crate::{Format, Reader, RecordCounts, Result, TraceError};
 
 const PAGE_BITS: u32 = 12;
 const HOTTEST: usize = 10;
@@ -63,6 +63,27 @@ pub struct Inspection {
     pub tlb: TlbMisses,
     /// How the cache that was asked for would do, on the first byte of each data record.
     pub cache: Option<CacheCounts>,
+}
+
+/// Records as the file has them, before any is cut or dropped. A modify is a load and a store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct RecordCounts {
+    /// Instruction fetches.
+    pub fetches: u64,
+    /// Data loads.
+    pub loads: u64,
+    /// Data stores.
+    pub stores: u64,
+}
+
+impl RecordCounts {
+    fn add(&mut self, kind: Kind) {
+        match kind {
+            Kind::Fetch => self.fetches += 1,
+            Kind::Load => self.loads += 1,
+            Kind::Store => self.stores += 1,
+        }
+    }
 }
 
 /// The accesses of one width.

@@ -4,9 +4,8 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::str::FromStr;
 
+use faultline_trace::{Reader, Result};
 use serde::{Deserialize, Serialize};
-
-use crate::{Reader, Result};
 
 const MAX_LINES: u64 = 1 << 24;
 const MAX_WAYS: u64 = 1 << 16;

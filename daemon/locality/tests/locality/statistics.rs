@@ -1,15 +1,11 @@
 //! `inspect` and the simulated TLB, on traces small enough to work out by hand.
 
+use faultline_locality::{Bucket, CacheShape, HotPage, inspect, simulate_tlb};
 use faultline_mapping::Budget;
+use faultline_trace::ReadOptions;
 use faultline_trace::generate::{Encoding, Shape, Workload};
-use faultline_trace::{Bucket, CacheShape, HotPage, Inspection, ReadOptions, inspect, simulate_tlb};
 
-use crate::common::{file_of, open, workload};
-
-pub(crate) fn inspected(bytes: &[u8], options: &ReadOptions, cache: &str) -> Inspection {
-    let mut reader = open(file_of(bytes), options).unwrap();
-    inspect(&mut reader, Some(cache.parse().unwrap()), &Budget::default(), |_| {}).unwrap()
-}
+use crate::{inspected, open, workload};
 
 const LOG: &[u8] = b"I  1000,3\n L 2000,8\n S 2ffe,4\n L 3000,1\nI  1003,1\n M 12000,8\n L 2000,2\n";
 
@@ -50,7 +46,7 @@ fn an_empty_trace_has_no_rates() {
 
 #[test]
 fn the_tables_of_pages_keep_to_a_budget() {
-    let mut reader = open(file_of(&workload(Shape::Touch, 60_000, Encoding::Raw)), &ReadOptions::default()).unwrap();
+    let mut reader = open(&workload(Shape::Touch, 60_000, Encoding::Raw), &ReadOptions::default());
     let error = inspect(&mut reader, None, &Budget::new("the test", 1 << 20), |_| {}).unwrap_err();
     assert!(error.to_string().contains("out of memory"), "{error}");
 }
@@ -60,7 +56,7 @@ fn a_tlb_thrashes_on_small_pages_only() {
     let touch = Workload { size: Some(16 << 20), read_back: true, ..Workload::new(Shape::Touch) };
     let bytes = touch.to_bytes(Encoding::Raw).unwrap();
     for (limit, expected) in [(8192, (8192, 8, true)), (600, (600, 2, false))] {
-        let tlb = simulate_tlb(&mut open(file_of(&bytes), &ReadOptions::default()).unwrap(), limit).unwrap();
+        let tlb = simulate_tlb(&mut open(&bytes, &ReadOptions::default()), limit).unwrap();
         assert_eq!((tlb.misses_4k, tlb.misses_2m, tlb.whole_trace), expected);
     }
 }

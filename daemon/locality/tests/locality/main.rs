@@ -1,0 +1,26 @@
+//! `inspect`'s models, through the library.
+
+mod generators;
+mod statistics;
+
+use std::io::{Seek, Write};
+
+use faultline_locality::{Inspection, inspect};
+use faultline_mapping::{Budget, Mapper};
+use faultline_trace::generate::{Encoding, Shape, Workload};
+use faultline_trace::{ReadOptions, Reader};
+
+fn open(bytes: &[u8], options: &ReadOptions) -> Reader {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).unwrap();
+    file.rewind().unwrap();
+    Reader::open(file, options, &Mapper::default()).unwrap()
+}
+
+fn inspected(bytes: &[u8], options: &ReadOptions, cache: &str) -> Inspection {
+    inspect(&mut open(bytes, options), Some(cache.parse().unwrap()), &Budget::default(), |_| {}).unwrap()
+}
+
+fn workload(shape: Shape, accesses: u64, encoding: Encoding) -> Vec<u8> {
+    Workload { accesses: Some(accesses), ..Workload::new(shape) }.to_bytes(encoding).unwrap()
+}
