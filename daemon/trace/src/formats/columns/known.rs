@@ -3,7 +3,7 @@
 //! Their lines are so plain that other traces have the same shape. So each also says how far to trust that a trace
 //! whose lines it can read is really its own.
 
-use super::survey::{Look, is_op};
+use super::survey::{Column, Look, is_op};
 use super::{Role, Survey, Table};
 use crate::decode::text::{Base, Op, Vocabulary, after_0x};
 
@@ -54,8 +54,10 @@ pub(crate) const DINERO: Known = Known {
         let has_0x = survey.column(1).mostly(|cell| after_0x(cell).is_some());
         let labels = survey.column(0);
         let no_accesses = labels.values.iter().filter(|&&label| label > 2).count();
+        let holds_addresses = |column: &Column| 10 * column.values.len() > survey.rows.len() && column.median() >= 4096;
+        let has_later_addresses = survey.columns.iter().skip(2).any(holds_addresses);
         match no_accesses {
-            _ if labels.median() > 2 => Trust::No,
+            _ if labels.median() > 2 || has_later_addresses && !has_code => Trust::No,
             _ if has_code && !has_0x => Trust::Sure,
             0 => Trust::Likely,
             _ if has_code || !has_0x && 20 * no_accesses < labels.values.len() => Trust::Likely,
