@@ -93,6 +93,14 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
     print(json_line(value)?)
 }
 
+/// The columns that text may fill: the terminal's, up to what is easy to read.
+pub(crate) fn width() -> usize {
+    const WIDEST: usize = 100;
+    let named = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let found = rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| usize::from(size.ws_col));
+    found.into_iter().chain(named).find(|&columns| columns > 0).map_or(WIDEST, |columns| columns.min(WIDEST))
+}
+
 /// Whether standard output may be coloured.
 pub(crate) fn colour() -> bool {
     io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())

@@ -9,40 +9,7 @@
 #pragma once
 
 #include "faults.h"
-#include "sites.h"
-
-static __always_inline __u32 call_kind(__u64 number)
-{
-	switch (number) {
-	case NR_MMAP:
-		return FL_KIND_MMAP;
-	case NR_MUNMAP:
-		return FL_KIND_MUNMAP;
-	case NR_MADVISE:
-	case NR_PROCESS_MADVISE:
-		return FL_KIND_MADVISE;
-	case NR_READ:
-	case NR_PREAD:
-		return FL_KIND_READ;
-	case NR_MREMAP:
-		return FL_KIND_MREMAP;
-	case NR_BRK:
-		return FL_KIND_BRK;
-	case NR_MLOCK:
-	case NR_MLOCK2:
-		return FL_KIND_MLOCK;
-	case NR_MPROTECT:
-	case NR_PKEY_MPROTECT:
-		return FL_KIND_MPROTECT;
-	case NR_RT_SIGRETURN:
-		return FL_KIND_SIGRETURN;
-	case NR_CLONE:
-	case NR_CLONE3:
-		return FL_KIND_FORK;
-	default:
-		return IS_OLD_FORK(number) ? FL_KIND_FORK : FL_KIND_OTHER_CALL;
-	}
-}
+#include "locks.h"
 
 /* Whether a 32-bit call can map memory or give it back. */
 static __always_inline bool is_32_bit_mapping_call(__u64 number)
@@ -334,6 +301,38 @@ __noinline int fl_end_event(struct fl_thread *thread, __u64 result, __u64 popula
 	return 0;
 }
 
+/* What a call that has just been closed says about the causes of faults, and about its own cost. */
+__noinline int fl_explain_call(struct fl_thread *thread, __u64 own_ns)
+{
+	struct fl_control *control = element(&fl_control, 0);
+	__u64 kind, credit, freed = 0;
+
+	if (!thread || !control)
+		return 0;
+	credit = credit_of(thread);
+	if (thread->call.seen & FL_SEEN_RELEASE) {
+		fl_count_pages(thread, true);
+		freed = positive(credit_of(thread) - credit);
+	}
+	kind = thread->call_kind;
+	if (kind >= FL_KIND_FAULT)
+		return 0;
+	thread->freed_pages[kind] += freed;
+	thread->call_cpu_ns[kind] += own_ns;
+	if (kind == FL_KIND_READ || kind > FL_KIND_FORK)
+		return 0;
+	end_locking_call(thread);
+	if (kind == FL_KIND_FORK)
+		return 0;
+	fl_blame(thread, FL_BLAME_CALL, own_ns, kind, thread->call.extent);
+	if (freed)
+		return fl_blame(thread, FL_BLAME_RELEASE, freed * PAGE_NS, kind, thread->call.extent);
+	if ((kind == FL_KIND_MMAP || kind == FL_KIND_BRK) && thread->call.region == FL_REGION_ANONYMOUS)
+		fl_blame(thread, FL_BLAME_REGAIN, lesser(credit, thread->call.extent >> control->page_bits) * PAGE_NS, kind,
+			 thread->call.extent);
+	return 0;
+}
+
 SEC("raw_tp/sys_exit")
 int fl_call_end(struct raw_context *context)
 {
@@ -364,8 +363,7 @@ int fl_call_end(struct raw_context *context)
 	fl_close_call(thread, &times);
 	if (populated)
 		fl_count_populated(thread, populated, thread->call.row < FL_FAULT_ROWS ? times.charged_ns : 0);
-	if (thread->call.seen & FL_SEEN_RELEASE)
-		fl_count_pages(thread, true);
+	fl_explain_call(thread, thread->call.row < FL_FAULT_ROWS ? 0 : times.charged_ns);
 	kind = thread->call_kind;
 	if (kind >= FL_KIND_FAULT)
 		return 0;
@@ -408,6 +406,7 @@ int fl_signal(struct raw_context *context)
 		thread->signals++;
 		thread->signal_ns += session->costs.signal_ns;
 		charge(thread, FL_ROW_KERNEL_OTHER, session->costs.signal_ns);
+		fl_blame(thread, FL_BLAME_SIGNAL, PAGE_NS, FL_KIND_OTHER_CALL, 0);
 	} else if (signal == SIGKILL) {
 		/* Every fatal signal that dumps no core arrives as this one. The teardown follows. */
 		fl_enter_kernel(thread, FL_ROW_MUNMAP);

@@ -75,7 +75,10 @@ __noinline int fl_count_fault(struct fl_thread *thread, __u64 closer)
 	/* A huge page is a repeat if most of it is. */
 	if (2 * take_credit(thread, thread->fault.backing, thread->fault.pages, closer != BY_THREAD_END) > thread->fault.pages)
 		return FL_FAULT_REPEAT;
-	return FL_FAULT_FIRST_TOUCH;
+	if (!(thread->fault.seen & FL_SEEN_WARM))
+		return FL_FAULT_FIRST_TOUCH;
+	thread->fault.pages = 0;
+	return FL_FAULT_REMAP;
 }
 
 static __always_inline __u64 fault_class(const struct fl_bracket *fault, __u64 kind, __u64 flags)
@@ -114,6 +117,7 @@ __noinline int fl_charge_fault(struct fl_thread *thread, __u64 kind, __u64 flags
 	}
 	charge(thread, thread->fault.row, charged_ns);
 	charged_ns += thread->fault_stall_ns;
+	thread->fault_ns = charged_ns;
 	if (flags & FL_EVENT_FAILED) {
 		thread->signal_ns += thread->fault.row == FL_ROW_KERNEL_OTHER ? charged_ns : 0;
 	} else {
@@ -157,7 +161,8 @@ static __always_inline int close_fault(struct fl_thread *thread, __u64 closer, _
 		/* It never completed, and the user code since then is not its time. */
 		return 0;
 	}
-	return fl_charge_fault(thread, kind, flags, own_ns, latency_ns);
+	fl_charge_fault(thread, kind, flags, own_ns, latency_ns);
+	return has_completed && closer != BY_THREAD_END ? fl_explain_fault(thread, kind, closer == BY_MAJOR) : 0;
 }
 
 /* Closes the thread's fault if one is open, and gives how many other faults the kernel has counted meanwhile. */
@@ -199,6 +204,8 @@ static __always_inline int begin_fault(struct fl_thread *thread, __u64 address, 
 	thread->fault.seen = seen;
 	thread->fault.address = address;
 	thread->fault_stall_ns = 0;
+	thread->fault_asleep_ns = time_asleep(thread);
+	thread->fault_read_bytes = bytes_from_disk(task);
 	thread->swap_mark = swap_mark();
 	thread->searches = 0;
 	place(thread, session, &thread->fault);

@@ -65,6 +65,10 @@ enum {
 	GFP_MOVABLE = 0x8,
 	GFP_ZERO = 0x100,
 	GFP_NOWARN = 0x2000,
+	TLB_REMOTE_SHOOTDOWN = 1,
+	TLB_REMOTE_SEND_IPI = 4,
+	/* The low bits of a semaphore's owner are flags. */
+	RWSEM_OWNER_FLAGS = 7,
 	MM_ANONPAGES = 1,
 	MM_SWAPENTS = 2,
 	MM_SHMEMPAGES = 3,
@@ -72,7 +76,7 @@ enum {
 
 /* Registers are read as words of `struct pt_regs`, whose layout is ABI too. */
 #if defined(FL_ARCH_x86_64)
-enum { REG_ARG0 = 14, REG_ARG1 = 13, REG_ARG2 = 12, REG_ARG3 = 7, REG_IP = 16, REGS = 21 };
+enum { REG_ARG0 = 14, REG_ARG1 = 13, REG_ARG2 = 12, REG_ARG3 = 7, REG_CALL = 15, REG_IP = 16, REGS = 21 };
 enum {
 	NR_READ = 0, NR_MMAP = 9, NR_MPROTECT = 10, NR_MUNMAP = 11, NR_BRK = 12, NR_RT_SIGRETURN = 15, NR_PREAD = 17,
 	NR_MREMAP = 25, NR_MADVISE = 28, NR_SHMAT = 30, NR_CLONE = 56, NR_SHMDT = 67, NR_FTRUNCATE = 77, NR_MLOCK = 149,
@@ -86,7 +90,7 @@ enum { X86_PF_USER = 4 };
 /* TS_COMPAT, which a 64-bit program has too while it is in `int 0x80`. */
 #define IN_32_BIT_CALL(task) ((task)->thread_info.status & 2)
 #elif defined(FL_ARCH_aarch64)
-enum { REG_ARG0 = 0, REG_ARG1 = 1, REG_ARG2 = 2, REG_ARG3 = 3, REG_IP = 32, REGS = 34 };
+enum { REG_ARG0 = 0, REG_ARG1 = 1, REG_ARG2 = 2, REG_ARG3 = 3, REG_CALL = 35, REG_IP = 32, REGS = 34 };
 enum {
 	NR_FTRUNCATE = 46, NR_FALLOCATE = 47, NR_READ = 63, NR_PREAD = 67, NR_EXIT_GROUP = 94, NR_RT_SIGRETURN = 139,
 	NR_SHMAT = 196, NR_SHMDT = 197, NR_BRK = 214, NR_MUNMAP = 215, NR_MREMAP = 216, NR_CLONE = 220, NR_MMAP = 222,
@@ -209,7 +213,13 @@ struct bpf_array {
 	char value[1];
 };
 
+struct rw_semaphore {
+	atomic_long_t count;
+	atomic_long_t owner;
+};
+
 struct mm_struct {
+	struct rw_semaphore mmap_lock;
 	struct percpu_counter rss_stat[4];
 	/* Only with CONFIG_HUGETLB_PAGE. */
 	atomic_long_t hugetlb_usage;
@@ -225,12 +235,19 @@ struct vm_area_struct {
 	unsigned long vm_flags;
 	const void *vm_ops;
 	struct file *vm_file;
+	/* From Linux 6.4, where most faults lock only their own mapping. */
+	int vm_lock_seq;
 };
 
 struct thread_info {
 	unsigned long flags;
 	/* Only on x86. */
 	__u32 status;
+};
+
+struct task_io_accounting {
+	/* Only with CONFIG_TASK_IO_ACCOUNTING. */
+	__u64 read_bytes;
 };
 
 struct task_struct {
@@ -254,6 +271,7 @@ struct task_struct {
 	unsigned long min_flt;
 	unsigned long maj_flt;
 	char comm[16];
+	struct task_io_accounting ioac;
 	struct files_struct *files;
 };
 

@@ -10,6 +10,8 @@
  */
 #pragma once
 
+#include "culprits.h"
+#include "files.h"
 #include "spaces.h"
 
 SEC("raw_tp/mm_page_alloc")
@@ -76,6 +78,8 @@ static __always_inline int cause(struct fl_thread *thread, __u64 is_major, bool 
 	fault->huge = 0;
 	switch (fault->backing) {
 	case FL_BACKING_SHARED_FILE:
+		if (thread->area.pages && !pages && !is_major)
+			fault->seen |= FL_SEEN_WARM;
 		return FL_FAULT_FILE;
 	case FL_BACKING_PRIVATE_FILE:
 		return is_copy ? FL_FAULT_COPY : FL_FAULT_FILE;
@@ -94,7 +98,10 @@ static __always_inline int cause(struct fl_thread *thread, __u64 is_major, bool 
 		break;
 	case FL_BACKING_SHARED:
 		/* The page may exist already, through another mapping. */
-		pages += !pages && !was_present(fault);
+		if (!pages && !was_present(fault) && !is_major) {
+			fault->seen |= FL_SEEN_WARM;
+			pages = 1;
+		}
 		break;
 	default:
 		if (is_copy && was_present(fault))
@@ -118,6 +125,40 @@ static __always_inline void count_kind(struct fl_thread *thread, __u64 kind, __u
 	thread->kinds[kind].count += count;
 	thread->kinds[kind].bytes += pages;
 	thread->kinds[kind].ns += ns;
+}
+
+/* What the running thread's fault, which has just been counted and charged, says about its cause. */
+__noinline int fl_explain_fault(struct fl_thread *thread, __u64 kind, __u64 is_major)
+{
+	__u64 blame, ns;
+
+	if (!thread)
+		return 0;
+	ns = thread->fault_ns;
+	if (thread->fault.seen & FL_SEEN_WARM && kind != FL_FAULT_REPEAT) {
+		count_kind(thread, FL_FAULT_SHARED, 1, 0, ns);
+		blame = FL_BLAME_SHARED;
+	} else if (kind == FL_FAULT_FILE || is_major) {
+		__u64 object = thread->fault.backing == FL_BACKING_UNKNOWN || !thread->area.object ? FL_AREA_UNNAMED_FILE :
+												     thread->area.object;
+
+		fl_count_file(thread, kind == FL_FAULT_FILE ? object : FL_AREA_ANONYMOUS, is_major);
+		ns += positive(time_asleep(thread) - thread->fault_asleep_ns);
+		blame = FL_BLAME_FILE;
+	} else if (kind == FL_FAULT_COPY) {
+		blame = thread->fault.backing == FL_BACKING_PRIVATE_FILE ? FL_BLAME_FILE_COPY : FL_BLAME_COPY;
+	} else if (kind == FL_FAULT_REMAP) {
+		return 0;
+	} else if (!thread->fault.pages) {
+		count_kind(thread, FL_FAULT_ZERO_PAGE, 1, 0, ns);
+		blame = FL_BLAME_ZERO_PAGE;
+	} else {
+		if (was_present(&thread->fault))
+			count_kind(thread, FL_FAULT_AFTER_READ, 1, 0, ns);
+		blame = kind == FL_FAULT_REPEAT ? FL_BLAME_REPEAT : FL_BLAME_FIRST_TOUCH;
+		ns = thread->fault.pages * PAGE_NS;
+	}
+	return fl_blame(thread, blame, ns, FL_KIND_FAULT, 0);
 }
 
 /* Counts the faults that the running thread's call took without events, and their time. */
@@ -149,6 +190,7 @@ __noinline int fl_count_populated(struct fl_thread *thread, __u64 count, __u64 n
 	count_kind(thread, FL_FAULT_REPEAT, repeats, covered, repeat_ns);
 	count_kind(thread, FL_FAULT_FIRST_TOUCH, count - repeats, pages - covered, ns - repeat_ns);
 	count_kind(thread, FL_FAULT_HUGE, huge, 0, huge ? ns : 0);
+	fl_blame(thread, 2 * covered > pages ? FL_BLAME_REPEAT : FL_BLAME_FIRST_TOUCH, pages * PAGE_NS, thread->call_kind, 0);
 	return 0;
 }
 

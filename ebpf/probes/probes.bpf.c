@@ -4,6 +4,7 @@
 #include "calls.h"
 #include "faults.h"
 #include "sched.h"
+#include "shootdowns.h"
 #include "stalls.h"
 #include "tasks.h"
 

@@ -9,7 +9,7 @@
 
 #include "state.h"
 
-/* These two are filled only for sessions whose rules name mappings. */
+/* Filled only for sessions whose rules name mappings. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
@@ -18,6 +18,8 @@ struct {
 	__type(value, struct fl_tally);
 } fl_mappings SEC(".maps");
 
+/* Other sessions keep the paths of files that are large enough to cost much. */
+#define LEAST_NAMED_BYTES (2 << 20)
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
@@ -141,6 +143,7 @@ static long note_area(struct task_struct *task, struct vm_area_struct *vma, stru
 			search->area.backing = is_shared ? FL_BACKING_SHARED : FL_BACKING_PRIVATE_FILE;
 			return 0;
 		}
+		search->area.pages = magic == TMPFS_MAGIC;
 		search->area.object = 1ull << 63 | ((__u64)inode->i_sb->s_dev << 32 ^ inode->i_ino);
 		bpf_probe_read_kernel(&search->file, sizeof(search->file), &vma->vm_file);
 	} else if (start < mm->brk && end > mm->start_brk) {
@@ -221,7 +224,7 @@ __noinline int fl_search_area(struct fl_thread *thread, __u64 address)
 	search.page_bits = control->page_bits;
 	if (bpf_find_vma(bpf_get_current_task_btf(), address, note_area, &search, 0))
 		return false;
-	if (session->by_mapping && search.file)
+	if (search.file && (session->by_mapping || search.area.end - search.area.start >= LEAST_NAMED_BYTES))
 		fl_keep_path(search.area.object, search.file);
 	thread->area = search.area;
 	thread->area.version = search.area.backing != FL_BACKING_PRIVATE ? other_version : private_version;

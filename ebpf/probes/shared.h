@@ -48,6 +48,7 @@ enum fl_row {
 	FL_ROW_BLOCKED,
 	FL_ROW_IDLE,
 	FL_ROW_PROBE,
+	FL_ROW_LOCK_WAIT,
 	FL_ROWS,
 };
 #define FL_FAULT_ROWS 3
@@ -70,7 +71,7 @@ enum fl_kind {
 	FL_KIND_RECLAIM,
 };
 
-/* Each fault has one of the kinds below FL_FAULT_HUGE, and may be huge or major besides. */
+/* Each fault has one of the kinds below FL_FAULT_HUGE, and may have later ones besides. */
 enum fl_fault_kind {
 	FL_FAULT_FIRST_TOUCH,
 	FL_FAULT_REPEAT,
@@ -79,6 +80,9 @@ enum fl_fault_kind {
 	FL_FAULT_REMAP,
 	FL_FAULT_HUGE,
 	FL_FAULT_MAJOR,
+	FL_FAULT_SHARED,
+	FL_FAULT_ZERO_PAGE,
+	FL_FAULT_AFTER_READ,
 	FL_FAULT_KINDS,
 };
 
@@ -191,6 +195,8 @@ struct fl_bracket {
 /* The call may give memory back; it started a process. */
 #define FL_SEEN_RELEASE 8
 #define FL_SEEN_PROCESS 16
+/* The page was in shared memory already. */
+#define FL_SEEN_WARM 32
 
 /* The latest timed faults of one class. */
 struct fl_mean {
@@ -224,10 +230,12 @@ struct fl_area {
 	/* Its session's count of the changes that could have replaced it, when it was seen. */
 	__u64 version;
 	__u32 backing;
-	/* For hugetlb, the small pages in one of its own. */
+	/* For hugetlb, the small pages in one of its own. Of files, only those that live in memory have 1. */
 	__u32 pages;
 };
 #define FL_KNOWN_AREAS 8
+#define FL_RECENT_FILE_BITS 3
+#define FL_RECENT_FILES (1 << FL_RECENT_FILE_BITS)
 #define FL_AREA_ANONYMOUS 0
 #define FL_AREA_HEAP 1
 #define FL_AREA_STACK 2
@@ -255,6 +263,52 @@ struct fl_event {
 	__u8 region;
 	__u8 flags;
 	__u8 fault_kind;
+};
+
+/* One thread's waits for the address-space lock. */
+struct fl_lock_waits {
+	__u64 count;
+	__u64 ns;
+	__u64 in_faults_ns;
+	/* The parts of `ns` that the scheduler's hooks have put in their own rows. */
+	__u64 blocked_ns;
+	__u64 runqueue_ns;
+	/* The wait that is under way: the clocks and those rows at its start, and whether faultline has the lock. */
+	__u64 since_ns;
+	__u64 since_raw_ns;
+	__u64 since_blocked_ns;
+	__u64 since_runqueue_ns;
+	__u64 is_our_doing;
+	/* When it got the lock. */
+	__u64 held_since_ns;
+};
+
+/* Flushes of other CPUs' TLBs. */
+struct fl_shootdowns {
+	__u64 sent;
+	__u64 received;
+	/* Those received while its virtual clock ran. */
+	__u64 in_own_code;
+};
+
+/* What a stack is to blame for. The last is for counting. */
+enum fl_blame {
+	FL_BLAME_FIRST_TOUCH,
+	FL_BLAME_REPEAT,
+	FL_BLAME_ZERO_PAGE,
+	FL_BLAME_COPY,
+	FL_BLAME_FILE_COPY,
+	FL_BLAME_FILE,
+	FL_BLAME_SHARED,
+	FL_BLAME_REGAIN,
+	FL_BLAME_RELEASE,
+	FL_BLAME_CALL,
+	FL_BLAME_LOCK,
+	FL_BLAME_SHOOTDOWN,
+	FL_BLAME_FORK,
+	FL_BLAME_SIGNAL,
+	FL_BLAME_STALL,
+	FL_BLAMES,
 };
 
 /*
@@ -337,6 +391,19 @@ struct fl_thread {
 	/* Faults that the kernel counted outside any call and the probes did not see. */
 	__u64 missed_faults;
 	struct fl_tally calls[FL_KIND_FAULT];
+	/* For each kind of call, its own time on the CPU less what it populated, and the resident pages that it freed. */
+	__u64 call_cpu_ns[FL_KIND_FAULT];
+	__u64 freed_pages[FL_KIND_FAULT];
+	/* Whether its page tables are a copy that a fork made. */
+	__u64 is_forked;
+	struct fl_lock_waits locks;
+	struct fl_shootdowns shootdowns;
+	/* The thread's sleep and its bytes from disk when the open fault began, and that fault's own time once it is over. */
+	__u64 fault_asleep_ns;
+	__u64 fault_read_bytes;
+	__u64 fault_ns;
+	/* Where it last faulted on a file, by a hash of the file. */
+	__u64 file_addresses[FL_RECENT_FILES];
 	struct fl_tally stalls[FL_STALLS];
 	__u64 stall_since_ns;
 	__u64 stall_stamp_ns;
@@ -437,6 +504,8 @@ struct fl_control {
 	__u64 pid_level;
 	__u64 page_bits;
 	__u64 tick_ns;
+	/* The loading process's first thread. */
+	__u64 loader;
 	/* Where each CPU's own data lies, and a word through which a pointer becomes a number. */
 	__u64 cpus;
 	__u64 cpu_offsets[FL_MAX_CPUS];
@@ -451,6 +520,18 @@ struct fl_mapping_key {
 	__u64 bytes;
 };
 
+/* A session's faults on one file. Under the object FL_AREA_ANONYMOUS are those on swap. */
+struct fl_file {
+	__u64 faults;
+	__u64 major;
+	/* Those that came just after the one before. */
+	__u64 in_order;
+	__u64 read_bytes;
+	__u64 ns;
+	__u64 asleep_ns;
+	__u64 mapped_bytes;
+};
+
 /* A file's path, from its name up to the root. */
 struct fl_path {
 	__u8 names[FL_PATH_DEPTH][FL_NAME_BYTES];
@@ -463,11 +544,14 @@ enum fl_effect {
 	FL_EFFECT_COMMIT,
 	FL_EFFECT_PURGE,
 	FL_EFFECT_UNMAP,
+	/* From here up the record is of a culprit, and the rest is its fl_blame. */
+	FL_EFFECT_BLAME,
 };
 
 /* What is copied of a stack, from the start of the page that the stack pointer is in. */
 #define FL_SITE_STACK_BYTES 16384
 #define FL_SITE_RING_BYTES (16 << 20)
+#define FL_CULPRIT_RING_BYTES (2 << 20)
 /* Calls are sampled apart by the power of two of their size, and by whether they release. */
 #define FL_SITE_CLASSES 128
 
@@ -504,4 +588,6 @@ struct fl_sites {
 	/* Calls that found the ring full. */
 	__u64 lost;
 	struct fl_site_class classes[FL_SITE_CLASSES];
+	__u64 are_culprits_read;
+	struct fl_site_class culprits[FL_BLAMES];
 };

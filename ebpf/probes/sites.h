@@ -11,10 +11,10 @@
 
 SHARED_ARRAY(fl_sites, struct fl_sites, FL_MAX_SESSIONS);
 
-/* By session. */
+/* By session, and from FL_MAX_SESSIONS up for the sessions' culprits. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
-	__uint(max_entries, FL_MAX_SESSIONS);
+	__uint(max_entries, 2 * FL_MAX_SESSIONS);
 	__type(key, __u32);
 	__array(values, struct ring);
 } fl_site_rings SEC(".maps");
@@ -123,6 +123,15 @@ static __always_inline void copy_stack(struct site_with_stack *record, __u64 sp)
 	record->call.stack_end = copied;
 }
 
+static __always_inline void take_stack(struct site_with_stack *record, __u64 registers)
+{
+	record->call.ip = saved_register(registers, REG_IP);
+	record->call.sp = saved_register(registers, SITE_SP);
+	record->call.fp = saved_register(registers, SITE_FP);
+	record->call.lr = saved_register(registers, SITE_LR);
+	copy_stack(record, record->call.sp);
+}
+
 /* For a mapping call that has succeeded and been closed. Calibration does not cover a stack's copy, so it is timed. */
 __noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 since_ns, __u64 populated)
 {
@@ -150,12 +159,8 @@ __noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 sin
 	if (earlier_calls < RARE_CALLS || (call.weight && bpf_ringbuf_query(ring, 0) < FL_SITE_RING_BYTES / 4 * 3))
 		record = bpf_ringbuf_reserve(ring, sizeof(*record), 0);
 	if (record) {
-		call.ip = saved_register(registers, REG_IP);
-		call.sp = saved_register(registers, SITE_SP);
-		call.fp = saved_register(registers, SITE_FP);
-		call.lr = saved_register(registers, SITE_LR);
 		record->call = call;
-		copy_stack(record, call.sp);
+		take_stack(record, registers);
 		bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
 	} else if (bpf_ringbuf_output(ring, &call, sizeof(call), BPF_RB_NO_WAKEUP)) {
 		__sync_fetch_and_add(&sites->lost, 1);

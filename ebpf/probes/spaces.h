@@ -28,6 +28,9 @@ struct space {
 	__u64 has_shared;
 	/* Zero until MADV_FREE is called; then it counts first touches. */
 	__u64 lazy;
+	/* The threads that wait for its lock, and when a wait last ended. */
+	__u64 waiters;
+	__u64 last_wait_ns;
 };
 SHARED_ARRAY(fl_spaces, struct space, 1 << SPACE_BITS);
 
@@ -134,6 +137,24 @@ static __always_inline __u64 pages_of(int member, bool errs_high)
 	return positive(pages);
 }
 
+/* The anonymous pages that a fork has just given `child`. MADV_DONTFORK keeps others from it. */
+static __always_inline __u64 forked_pages(struct task_struct *child)
+{
+	struct mm_struct *mm = BPF_CORE_READ(child, mm);
+	struct percpu_counter *counter;
+	__s64 pages = 0;
+
+	if (has_old_counters()) {
+		struct mm_struct___before_6_2 *old_mm = (void *)mm;
+
+		bpf_probe_read_kernel(&pages, sizeof(pages), (__s64 *)&old_mm->rss_stat.count + MM_ANONPAGES);
+	} else if (has_per_cpu_counters()) {
+		counter = (void *)&mm->rss_stat + MM_ANONPAGES * bpf_core_type_size(struct percpu_counter);
+		pages = BPF_CORE_READ(counter, count) + fl_uncounted((__u64)BPF_CORE_READ(counter, counters));
+	}
+	return positive(pages);
+}
+
 /* A page that is swapped out has not been given back. */
 static __always_inline __u64 private_pages(bool errs_high)
 {
@@ -177,6 +198,14 @@ __noinline int fl_has_swapped_in(struct fl_thread *thread)
 static __always_inline struct space *space_of(const struct fl_thread *thread)
 {
 	return element(&fl_spaces, thread->space - 1);
+}
+
+/* The pages that the thread's process could have kept. */
+static __always_inline __u64 credit_of(const struct fl_thread *thread)
+{
+	struct space *space = space_of(thread);
+
+	return space ? positive(space->credit_pages[POOL_PRIVATE]) + positive(space->credit_pages[POOL_SHARED]) : 0;
 }
 
 static __always_inline void note_pages(struct space *space, int pool, __u64 pages, bool is_after, bool sees_all)

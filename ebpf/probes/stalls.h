@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "events.h"
+#include "call_kinds.h"
 #include "spells.h"
 
 SEC("raw_tp")
@@ -60,7 +60,7 @@ static __always_inline int end_stall(enum fl_stall stall, __u8 kind)
 		charge(thread, thread->call.timing ? thread->call.row : FL_ROW_KERNEL_OTHER, own_ns);
 	}
 	fl_publish(&event, thread->session);
-	return 0;
+	return fl_blame_entry(thread, FL_BLAME_STALL, event.duration_ns);
 }
 
 SEC("raw_tp")

@@ -65,6 +65,14 @@ static __always_inline void compare_clocks(struct fl_thread *thread, __u64 now_n
 	thread->cpu_probed_ns = now_ns - thread->start_ns - thread->off_ns;
 }
 
+/* The running thread's exec or exit has just freed its page tables. If a fork copied them, that is the fork's cost. */
+static __always_inline void end_fork(struct fl_thread *thread)
+{
+	if (thread->is_forked && thread->call.timing >= FL_TIMED)
+		thread->call_cpu_ns[FL_KIND_FORK] += own_time(&thread->call, read_clock(thread));
+	thread->is_forked = false;
+}
+
 /* Stops a thread's account. What is open stays open, and user space closes it as of `end_ns`. */
 __noinline int fl_end_thread(struct fl_thread *thread)
 {
@@ -87,8 +95,10 @@ __noinline int fl_end_thread(struct fl_thread *thread)
 			close_fault(thread, BY_THREAD_END, true);
 		end_run(thread);
 		thread->end_ns = bpf_ktime_get_ns();
-		if (key == bpf_get_current_task())
+		if (key == bpf_get_current_task()) {
 			compare_clocks(thread, thread->end_ns);
+			end_fork(thread);
+		}
 	}
 	leave_space(thread);
 	FRESH(thread->state) = FL_STATE_ENDED;
@@ -149,6 +159,7 @@ int fl_enrol(struct raw_context *context)
 	task = BPF_CORE_READ(event, hw.target);
 	if (!control || !task || BPF_CORE_READ(task, __state) & TASK_DEAD)
 		return FL_REFUSED_GONE;
+	control->loader = (__u64)BPF_CORE_READ(loader, group_leader);
 	control->pid_level = BPF_CORE_READ(loader, thread_pid, level);
 	slot = admit((__u64)task, context->args[1]);
 	thread = element(&fl_threads, slot);
@@ -179,6 +190,9 @@ int fl_retire(struct raw_context *context)
 	return 0;
 }
 
+/* About how fast page tables are copied. It only weighs one fork against another. */
+#define FORKED_BYTES_PER_NS 64
+
 /* Unlike sched_process_fork, this also fires for the workers that the kernel starts in a process. */
 SEC("raw_tp/task_newtask")
 int fl_fork(struct raw_context *context)
@@ -193,8 +207,9 @@ int fl_fork(struct raw_context *context)
 		return 0;
 	if (!(flags & CLONE_THREAD)) {
 		parent->call.seen |= FL_SEEN_PROCESS;
-		parent->call.extent = flags & CLONE_VM ? 0 : pages_of(MM_ANONPAGES, false) << control->page_bits;
+		parent->call.extent = flags & CLONE_VM ? 0 : forked_pages(task) << control->page_bits;
 		parent->call.region = FL_REGION_UNKNOWN;
+		fl_blame(parent, FL_BLAME_FORK, parent->call.extent / FORKED_BYTES_PER_NS, FL_KIND_FORK, parent->call.extent);
 	}
 	if (!session->foreign)
 		return 0;
@@ -207,6 +222,7 @@ int fl_fork(struct raw_context *context)
 		share_space(child, parent->space);
 	else
 		fl_join_space(child, (__u64)BPF_CORE_READ(task, mm), true);
+	child->is_forked = !(flags & CLONE_VM);
 	start_thread(child, task);
 	child->runnable_since_ns = child->start_ns;
 	child->off_since_ns = child->start_ns;
@@ -224,6 +240,7 @@ int fl_exec(struct raw_context *context)
 
 	if (!thread)
 		return 0;
+	end_fork(thread);
 	identify(thread, task);
 	thread->area = (struct fl_area){};
 	__builtin_memset(thread->known, 0, sizeof(thread->known));

@@ -37,9 +37,9 @@ pub(crate) fn text(blocks: &[Block], colour: bool) -> String {
     let bold = |text: String| if colour { format!("\x1b[1m{text}\x1b[0m") } else { text };
     let parts = blocks.iter().filter_map(|block| match block {
         Block::Heading(text) => Some(bold(printable(text))),
-        Block::Verdict(text) => Some(bold(wrap(text, "  ", "  "))),
-        Block::Paragraph(text) => Some(wrap(text, "  ", "  ")),
-        Block::Notes(notes) => Some(lines(notes.iter().map(|note| wrap(note, "  - ", "    ")))),
+        Block::Verdict(text) => Some(bold(wrap(text, "  ", "  ", WRAP))),
+        Block::Paragraph(text) => Some(wrap(text, "  ", "  ", WRAP)),
+        Block::Notes(notes) => Some(lines(notes.iter().map(|note| wrap(note, "  - ", "    ", WRAP)))),
         Block::Table(table) => {
             Some(lines(table.padded(printable).iter().map(|row| format!("  {}", row.join("  ").trim_end()))))
         }
@@ -124,12 +124,12 @@ fn indented(code: &str) -> String {
     lines(code.lines().map(|line| format!("    {}", printable(line)).trim_end().to_owned()))
 }
 
-fn wrap(text: &str, first_indent: &str, indent: &str) -> String {
+pub(crate) fn wrap(text: &str, first_indent: &str, indent: &str, columns: usize) -> String {
     let mut wrapped = first_indent.to_owned();
     let mut column = first_indent.len();
     for (index, word) in printable(text).split(' ').enumerate() {
         let width = word.chars().count();
-        if index > 0 && column + 1 + width > WRAP {
+        if index > 0 && column + 1 + width > columns {
             wrapped += &format!("\n{indent}");
             column = indent.len();
         } else if index > 0 {

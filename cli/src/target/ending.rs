@@ -4,13 +4,33 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use faultline_account::Measurement;
+use faultline_findings::{Diagnosis, diagnose};
 use faultline_job::outcome::Outcome;
+use faultline_report::account::StatText;
 use faultline_report::live::Stat;
 
 use super::Progress;
 use super::held_output::HeldOutput;
 use crate::options::PendingSave;
 use crate::{interrupt, output};
+
+/// How to print a result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Json,
+    Summary,
+    Verbose,
+}
+
+impl Form {
+    pub(crate) fn of(json: bool, verbose: bool) -> Self {
+        match (json, verbose) {
+            (true, _) => Self::Json,
+            (false, true) => Self::Verbose,
+            (false, false) => Self::Summary,
+        }
+    }
+}
 
 pub(crate) struct Ending {
     pub(crate) stat: Stat,
@@ -52,12 +72,28 @@ impl Ending {
     }
 
     /// Prints the result as `stat` does, or as `replay` does if nothing was measured. Then it concludes.
-    pub(crate) fn print(&self, subject: &[String], json: bool) -> Result<ExitCode> {
+    pub(crate) fn print(&self, subject: &[String], form: Form) -> Result<ExitCode> {
+        #[derive(serde::Serialize)]
+        struct Diagnosed<'a> {
+            #[serde(flatten)]
+            diagnosis: Option<Diagnosis>,
+            #[serde(flatten)]
+            stat: &'a Stat,
+        }
         self.held_output.iter().try_for_each(HeldOutput::release)?;
-        let text = if json {
-            output::json_line(&self.stat)?
-        } else {
-            self.stat.text(subject, output::colour(), crate::machine::describe().offers_huge_pages())
+        let evidence = self.stat.evidence(subject, crate::machine::describe().offers_huge_pages());
+        let text = match (form, evidence) {
+            (Form::Json, _) => {
+                output::json_line(&Diagnosed { diagnosis: evidence.as_ref().map(diagnose), stat: &self.stat })?
+            }
+            (_, None) => self.stat.result_text(),
+            (_, Some(evidence)) => StatText {
+                evidence,
+                colour: output::colour(),
+                width: output::width(),
+                is_verbose: form == Form::Verbose,
+            }
+            .to_string(),
         };
         output::print(text)?;
         Ok(self.conclude())

@@ -16,7 +16,7 @@ mod session;
 mod streams;
 
 pub(crate) use args::{DAEMON_HEADING, JobArgs, PROGRAM_HEADING, TargetArgs, read_rules};
-pub(crate) use ending::Ending;
+pub(crate) use ending::{Ending, Form};
 pub(crate) use plan::{CommandOutput, Events, Plan};
 pub(crate) use readings::{Progress, Reading};
 pub(crate) use remote::Daemon;

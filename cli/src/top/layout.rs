@@ -12,12 +12,14 @@ const TWO_COLUMNS: u16 = 78;
 /// From this height on, the right column holds both the charts and the functions.
 const CHARTS_AND_FUNCTIONS: u16 = 26;
 const FACTS_HEIGHT: u16 = 5;
+pub(super) const FINDING_LINES: u16 = 3;
 
 /// A pane that is not shown is empty.
 #[derive(Debug, Default)]
 pub(super) struct Panes {
     pub(super) title: Rect,
     pub(super) jobs: Rect,
+    pub(super) findings: Rect,
     /// All that shows the selected job.
     pub(super) detail: Rect,
     pub(super) account: Rect,
@@ -36,17 +38,19 @@ pub(super) fn is_wide(screen: Rect) -> bool {
     screen.width >= TWO_COLUMNS
 }
 
-/// The panes for `jobs` jobs and an account of `rows` rows, or `None` if the screen is too small.
-pub(super) fn panes(screen: Rect, jobs: usize, rows: usize, page: Page) -> Option<Panes> {
+/// The panes for `jobs` jobs, `findings` findings and an account of `rows` rows, or `None` if the screen is too small.
+pub(super) fn panes(screen: Rect, jobs: usize, findings: usize, rows: usize, page: Page) -> Option<Panes> {
     if screen.width < LEAST.width || screen.height < LEAST.height {
         return None;
     }
     let job_lines = jobs.clamp(1, usize::from(screen.height.saturating_sub(20) / 3).clamp(2, 8)) as u16;
     let gap = u16::from(screen.height >= 30);
-    let [title, jobs, _, detail, keys] =
-        Layout::vertical([Length(1), Length(1 + job_lines), Length(gap), Fill(1), Length(1)]).areas(screen);
+    let finding_lines = FINDING_LINES * findings.min(usize::from(screen.height.saturating_sub(10) / 12)) as u16;
+    let [title, jobs, findings, _, detail, keys] =
+        Layout::vertical([Length(1), Length(1 + job_lines), Length(finding_lines), Length(gap), Fill(1), Length(1)])
+            .areas(screen);
     let account = 1 + rows.min(usize::from(detail.height)) as u16;
-    let mut panes = Panes { title, jobs, detail, keys, paged: !is_wide(screen), ..Panes::default() };
+    let mut panes = Panes { title, jobs, findings, detail, keys, paged: !is_wide(screen), ..Panes::default() };
     match (panes.paged, page) {
         (true, Page::Account) if detail.height < 2 * FACTS_HEIGHT + 2 => panes.place_figures(detail, account, 0),
         (true, Page::Account) => panes.place_figures(detail, account.min(detail.height - FACTS_HEIGHT), FACTS_HEIGHT),

@@ -24,6 +24,10 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     pub(crate) fn new() -> Self {
+        Self::within(std::env::temp_dir())
+    }
+
+    pub(crate) fn within(parent: impl AsRef<Path>) -> Self {
         let (alive, dropped) = mpsc::channel();
         let test = std::thread::current().name().unwrap_or_default().to_owned();
         std::thread::spawn(move || {
@@ -33,7 +37,7 @@ impl Scratch {
                 std::process::exit(1);
             }
         });
-        Self { folder: TempDir::new().unwrap(), _alive: alive }
+        Self { folder: TempDir::new_in(parent).unwrap(), _alive: alive }
     }
 
     pub(crate) fn dir(&self) -> &Path {

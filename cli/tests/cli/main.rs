@@ -2,6 +2,7 @@
 
 mod account;
 mod capture;
+mod casebook;
 mod common;
 mod compare;
 mod daemon;

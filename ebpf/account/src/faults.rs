@@ -10,7 +10,7 @@ use super::measurement::less;
 
 /// Why a fault was taken, or what it took.
 ///
-/// Each fault has one of the [`FaultKind::CAUSES`]. It may be huge or major besides.
+/// Each fault has one of the [`FaultKind::CAUSES`]. It may have other kinds besides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultKind {
@@ -22,18 +22,34 @@ pub enum FaultKind {
     CopyOnWrite,
     /// It mapped a page of a file.
     File,
-    /// It got no new page: a swap-in, a NUMA hint, or a write to a page that a fork shares no longer.
+    /// It got no new page: a swap-in, a NUMA hint, shared memory that is warm, or a write to a page that a fork shares no longer.
     Remap,
     /// It mapped a huge page, of any size.
     Huge,
     /// It waited for I/O.
     Major,
+    /// It mapped shared memory that was there already.
+    Shared,
+    /// It was a read of memory that was never written, and mapped the zero page.
+    ZeroPage,
+    /// It was a write to the zero page, and so the page's second fault.
+    AfterRead,
 }
 
 impl FaultKind {
     /// Every kind.
-    pub const ALL: [Self; 7] =
-        [Self::FirstTouch, Self::Repeat, Self::CopyOnWrite, Self::File, Self::Remap, Self::Huge, Self::Major];
+    pub const ALL: [Self; 10] = [
+        Self::FirstTouch,
+        Self::Repeat,
+        Self::CopyOnWrite,
+        Self::File,
+        Self::Remap,
+        Self::Huge,
+        Self::Major,
+        Self::Shared,
+        Self::ZeroPage,
+        Self::AfterRead,
+    ];
     /// The kinds that exclude each other.
     pub const CAUSES: [Self; 5] = [Self::FirstTouch, Self::Repeat, Self::CopyOnWrite, Self::File, Self::Remap];
 
@@ -47,6 +63,9 @@ impl FaultKind {
             Self::Remap => "remap",
             Self::Huge => "huge",
             Self::Major => "major",
+            Self::Shared => "shared",
+            Self::ZeroPage => "zero_page",
+            Self::AfterRead => "after_read",
         }
     }
 }
@@ -56,6 +75,9 @@ impl fmt::Display for FaultKind {
         formatter.pad(match self {
             Self::FirstTouch => "first touch",
             Self::CopyOnWrite => "copy-on-write",
+            Self::Shared => "warm shared memory",
+            Self::ZeroPage => "read of the zero page",
+            Self::AfterRead => "write after such a read",
             other => other.key(),
         })
     }
@@ -112,6 +134,12 @@ pub struct Faults {
     pub remap: Option<u64>,
     /// See [`FaultKind::Huge`].
     pub huge: Option<u64>,
+    /// See [`FaultKind::Shared`].
+    pub shared: Option<u64>,
+    /// See [`FaultKind::ZeroPage`].
+    pub zero_page: Option<u64>,
+    /// See [`FaultKind::AfterRead`].
+    pub after_read: Option<u64>,
     /// The time and the basis of each kind whose count is known.
     pub kinds: BTreeMap<FaultKind, KindDetail>,
     /// The anonymous memory that was faulted in, by first touches and repeats.
@@ -148,6 +176,9 @@ impl Faults {
             FaultKind::Remap => self.remap,
             FaultKind::Huge => self.huge,
             FaultKind::Major => self.major,
+            FaultKind::Shared => self.shared,
+            FaultKind::ZeroPage => self.zero_page,
+            FaultKind::AfterRead => self.after_read,
         }
     }
 
@@ -167,6 +198,9 @@ impl Faults {
             FaultKind::Remap => &mut self.remap,
             FaultKind::Huge => &mut self.huge,
             FaultKind::Major => &mut self.major,
+            FaultKind::Shared => &mut self.shared,
+            FaultKind::ZeroPage => &mut self.zero_page,
+            FaultKind::AfterRead => &mut self.after_read,
         } = Some(count);
         self.kinds.insert(kind, detail);
     }

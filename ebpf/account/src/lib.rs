@@ -4,6 +4,7 @@
 //! Nothing here measures or draws. Every view is made from these types, so their numbers agree.
 
 pub mod advice;
+mod causes;
 mod event;
 mod faults;
 mod footprint;
@@ -17,6 +18,7 @@ pub mod rules;
 mod samples;
 pub mod text;
 
+pub use causes::{Blame, Culprit, FileFaults, LockWaits, Shootdowns};
 pub use event::{Event, EventCounts, EventFilter, EventKind, Region};
 pub use faults::{Basis, FaultKind, Faults, KindDetail};
 pub use footprint::{Footprint, Mapping, MappingPurpose, SmallPageCause};

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Accuracy, Faults, Method, Row};
+use super::{Account, Accuracy, Culprit, Faults, FileFaults, LockWaits, Method, Row, Shootdowns};
 
 /// What measured the kernel's side.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +89,10 @@ pub struct Calls {
     pub released_bytes: Option<u64>,
     /// The time from entry to return, with any faults and sleeps inside.
     pub ns: Option<u64>,
+    /// Their own time on a CPU. That of `fork` includes freeing the copied page tables, at the child's exec or exit.
+    pub cpu_ns: Option<u64>,
+    /// The resident memory that they gave back.
+    pub freed_bytes: Option<u64>,
 }
 
 /// The system calls that change mappings, fork and read.
@@ -137,6 +141,8 @@ impl Syscalls {
             bytes: combine(ours.bytes, theirs.bytes),
             released_bytes: combine(ours.released_bytes, theirs.released_bytes),
             ns: combine(ours.ns, theirs.ns),
+            cpu_ns: combine(ours.cpu_ns, theirs.cpu_ns),
+            freed_bytes: combine(ours.freed_bytes, theirs.freed_bytes),
         };
         Self {
             mmap: calls(self.mmap, other.mmap),
@@ -236,6 +242,14 @@ pub struct Measurement {
     pub signals: Signals,
     /// Compaction and reclaim.
     pub stalls: Stalls,
+    /// Waits for the address-space lock.
+    pub lock_waits: Option<LockWaits>,
+    /// TLB shootdowns.
+    pub shootdowns: Option<Shootdowns>,
+    /// The files whose faults cost most, costliest first.
+    pub files: Vec<FileFaults>,
+    /// For each blame, the places that have most of it.
+    pub culprits: Vec<Culprit>,
     /// Hardware counters.
     pub counters: Counters,
     /// Second opinions.
@@ -257,6 +271,7 @@ impl Measurement {
             let renamed = || earlier.threads.iter().find(|old| old.tid == thread.tid);
             before.or_else(renamed).map_or_else(|| thread.clone(), |before| thread.since(before))
         });
+        let is_recent = |culprit: &&Culprit| culprit.last_ns >= earlier.origin_ns.saturating_add(earlier.span_ns);
         Self {
             span_ns: self.span_ns.saturating_sub(earlier.span_ns),
             account: self.account.since(&earlier.account),
@@ -278,6 +293,16 @@ impl Measurement {
                 compaction: self.stalls.compaction.map(|stall| stall.since(earlier.stalls.compaction)),
                 reclaim: self.stalls.reclaim.map(|stall| stall.since(earlier.stalls.reclaim)),
             },
+            lock_waits: self
+                .lock_waits
+                .map(|now| now.zip_with(earlier.lock_waits.unwrap_or_default(), u64::saturating_sub)),
+            shootdowns: self.shootdowns.map(|now| {
+                let then = earlier.shootdowns.unwrap_or_default();
+                let received = now.received.saturating_sub(then.received);
+                Shootdowns { sent: now.sent.saturating_sub(then.sent), received, ..now }
+            }),
+            files: self.files.iter().map(|file| file.since(&earlier.files)).collect(),
+            culprits: self.culprits.iter().filter(is_recent).cloned().collect(),
             counters: Counters {
                 cycles: less(self.counters.cycles, earlier.counters.cycles),
                 instructions: less(self.counters.instructions, earlier.counters.instructions),

@@ -35,6 +35,8 @@ pub enum Row {
     Madvise,
     /// All other time in the kernel.
     KernelOther,
+    /// Waiting for the address-space lock, whether spinning, asleep or ready to run.
+    LockWait,
     /// Ready to run, but waiting for a CPU.
     Runqueue,
     /// Asleep, waiting for input or another thread.
@@ -54,7 +56,7 @@ pub enum Group {
     Tier,
     /// The kernel, working for the program.
     Kernel,
-    /// Off the CPU.
+    /// Off the CPU, or spinning for a lock.
     Waiting,
     /// The cost and the limits of measuring.
     Measuring,
@@ -62,7 +64,7 @@ pub enum Group {
 
 impl Row {
     /// The rows that every account has, in order.
-    pub const BUILT_IN: [Self; 16] = [
+    pub const BUILT_IN: [Self; 17] = [
         Self::Parse,
         Self::Hash,
         Self::Access,
@@ -75,6 +77,7 @@ impl Row {
         Self::Munmap,
         Self::Madvise,
         Self::KernelOther,
+        Self::LockWait,
         Self::Runqueue,
         Self::Blocked,
         Self::Probe,
@@ -102,6 +105,7 @@ impl Row {
             Self::Munmap => "munmap",
             Self::Madvise => "madvise",
             Self::KernelOther => "kernel_other",
+            Self::LockWait => "lock_wait",
             Self::Runqueue => "runqueue",
             Self::Blocked => "blocked",
             Self::Probe => "probe",
@@ -116,7 +120,7 @@ impl Row {
             Self::Tier => Group::Tier,
             Self::FaultTrace | Self::FaultGuest | Self::FaultOther => Group::Kernel,
             Self::Mmap | Self::Munmap | Self::Madvise | Self::KernelOther => Group::Kernel,
-            Self::Runqueue | Self::Blocked => Group::Waiting,
+            Self::LockWait | Self::Runqueue | Self::Blocked => Group::Waiting,
             Self::Probe | Self::Unexplained => Group::Measuring,
         }
     }

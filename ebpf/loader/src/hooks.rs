@@ -19,6 +19,10 @@ pub enum Need {
     Reclaim,
     /// Reclaim stalls at a cgroup's limit, which a kernel built without memory cgroups does not have.
     CgroupReclaim,
+    /// Waits for the address-space lock.
+    Locks,
+    /// TLB shootdowns, which only x86 has.
+    Shootdowns,
 }
 
 /// Elsewhere a software event marks the start of a fault.
@@ -43,6 +47,16 @@ const TRACEPOINTS: [(&str, &str, Need); 18] = [
     ("mm_vmscan_direct_reclaim_end", "fl_reclaim_end", Need::Reclaim),
     ("mm_vmscan_memcg_reclaim_begin", "fl_stall_begin", Need::CgroupReclaim),
     ("mm_vmscan_memcg_reclaim_end", "fl_reclaim_end", Need::CgroupReclaim),
+];
+
+/// `locks.h` says why these depend on the kernel.
+const LOCK_TRACEPOINTS: [&[(&str, &str, Need)]; 2] = [
+    &[("contention_end", "fl_lock_taken", Need::Locks), ("contention_begin", "fl_lock_wanted", Need::Locks)],
+    &[
+        ("mmap_lock_released", "fl_lock_released", Need::Locks),
+        ("mmap_lock_acquire_returned", "fl_lock_taken", Need::Locks),
+        ("mmap_lock_start_locking", "fl_lock_wanted", Need::Locks),
+    ],
 ];
 
 /// How attaching one tracepoint went.
@@ -80,10 +94,12 @@ impl Hooks {
     }
 
     fn attach(probes: &Probes) -> Result<Self, ProbeError> {
+        let locks = LOCK_TRACEPOINTS[usize::from(probes.run("fl_lock_hooks", [0; 3])? != 0)].iter().copied();
+        let shootdowns = cfg!(target_arch = "x86_64").then_some(("tlb_flush", "fl_tlb_flush", Need::Shootdowns));
         let mut programs = lock(&probes.programs);
         let (mut links, mut statuses) = (Vec::new(), Vec::new());
         let exists = |(_, program, _): &(_, &str, _)| FAULTS_HAVE_TRACEPOINTS || *program != "fl_fault_begin";
-        for (name, program, need) in TRACEPOINTS.into_iter().filter(exists) {
+        for (name, program, need) in TRACEPOINTS.into_iter().filter(exists).chain(locks).chain(shootdowns) {
             let program = raw_program(&mut programs, program);
             let link = program.attach(name).and_then(|id| program.take_link(id));
             let failure = match link.map_err(ProbeError::trying(format!("attach to the tracepoint {name}"))) {

@@ -12,7 +12,7 @@ use crate::ProbeError;
 use crate::hooks::Hooks;
 use crate::mappings::Plain;
 use crate::records::{
-    FL_MAX_SESSIONS, fl_control, fl_mapping_key, fl_path, fl_ranges, fl_session, fl_sites, fl_tally, fl_thread,
+    FL_MAX_SESSIONS, fl_control, fl_file, fl_mapping_key, fl_path, fl_ranges, fl_session, fl_sites, fl_tally, fl_thread,
 };
 use crate::shared::{Shared, SharedArray};
 use faultline_host::lock;
@@ -31,6 +31,7 @@ pub struct Probes {
     pub(crate) sites: SharedArray<fl_sites>,
     pub(crate) site_rings: Mutex<HashOfMaps<MapData, u32, MapData>>,
     pub(crate) mappings: Mutex<HashMap<MapData, Plain<fl_mapping_key>, Plain<fl_tally>>>,
+    pub(crate) files: Mutex<HashMap<MapData, Plain<fl_mapping_key>, Plain<fl_file>>>,
     pub(crate) paths: Mutex<HashMap<MapData, u64, Plain<fl_path>>>,
     pub(crate) programs: Mutex<Ebpf>,
     /// The programs for fault entry, minor completion and major completion.
@@ -103,6 +104,7 @@ impl Probes {
             sites: shared_array(&ebpf, "fl_sites")?,
             site_rings: take_map(&mut ebpf, "fl_site_rings")?,
             mappings: take_map(&mut ebpf, "fl_mappings")?,
+            files: take_map(&mut ebpf, "fl_files")?,
             paths: take_map(&mut ebpf, "fl_paths")?,
             programs: Mutex::new(ebpf),
             fault_programs,

@@ -1,7 +1,11 @@
-//! A command's faults, added up for each mapping.
+//! A command's faults, added up for each mapping and each file.
+
+use std::collections::HashSet;
+
+use aya::maps::{HashMap, MapData};
 
 use crate::Session;
-use crate::records::{FL_AREA_ANONYMOUS, FL_AREA_HEAP, FL_AREA_STACK, fl_mapping_key, fl_path};
+use crate::records::{FL_AREA_ANONYMOUS, FL_AREA_HEAP, FL_AREA_STACK, fl_file, fl_mapping_key, fl_path};
 use faultline_host::lock;
 
 /// A record as the key or value of an aya map.
@@ -46,17 +50,11 @@ impl Session {
         if !self.settings.by_mapping {
             return Vec::new();
         }
-        let (mappings, paths) = (lock(&self.probes.mappings), lock(&self.probes.paths));
-        let object = |key: &fl_mapping_key| match u32::try_from(key.object) {
-            Ok(FL_AREA_ANONYMOUS) => MappedObject::Anonymous,
-            Ok(FL_AREA_HEAP) => MappedObject::Heap,
-            Ok(FL_AREA_STACK) => MappedObject::Stack,
-            _ => MappedObject::File(paths.get(&key.object, 0).map(|path| join(&path.0)).unwrap_or_default()),
-        };
+        let mappings = lock(&self.probes.mappings);
         let ours = mappings.iter().flatten().filter(|(key, _)| key.0.session == self.index);
         ours.map(|(Plain(key), Plain(tally))| MappingFaults {
             tid: key.tid,
-            object: object(&key),
+            object: self.object(&key),
             bytes: key.bytes,
             count: tally.count,
             ns: tally.ns,
@@ -64,19 +62,41 @@ impl Session {
         .collect()
     }
 
+    /// The faults on the `most` costliest files. Those on swap are under [`MappedObject::Anonymous`].
+    pub fn file_faults(&self, most: usize) -> Vec<(MappedObject, fl_file)> {
+        let files = lock(&self.probes.files);
+        let mut ours: Vec<_> = files.iter().flatten().filter(|(key, _)| key.0.session == self.index).collect();
+        ours.sort_by_key(|(_, Plain(file))| std::cmp::Reverse(file.ns + file.asleep_ns));
+        ours.into_iter().take(most).map(|(Plain(key), Plain(file))| (self.object(&key), file)).collect()
+    }
+
+    fn object(&self, key: &fl_mapping_key) -> MappedObject {
+        let path = || lock(&self.probes.paths).get(&key.object, 0).map(|path| join(&path.0));
+        match u32::try_from(key.object) {
+            Ok(FL_AREA_ANONYMOUS) => MappedObject::Anonymous,
+            Ok(FL_AREA_HEAP) => MappedObject::Heap,
+            Ok(FL_AREA_STACK) => MappedObject::Stack,
+            _ => MappedObject::File(path().unwrap_or_default()),
+        }
+    }
+
     pub(crate) fn forget_mappings(&self) {
-        if !self.settings.by_mapping {
+        let mut in_use = self.forget(&mut lock(&self.probes.mappings));
+        in_use.extend(self.forget(&mut lock(&self.probes.files)));
+        if !self.settings.foreign {
             return;
         }
-        let (mut mappings, mut paths) = (lock(&self.probes.mappings), lock(&self.probes.paths));
-        let (ours, others): (Vec<_>, Vec<_>) = mappings.keys().flatten().partition(|key| key.0.session == self.index);
-        for key in ours {
-            // A path that several of the keys share is gone after the first.
-            let _ = mappings.remove(&key);
-            if others.iter().all(|other| other.0.object != key.0.object) {
-                let _ = paths.remove(&key.0.object);
-            }
+        let mut paths = lock(&self.probes.paths);
+        for unused in paths.keys().flatten().filter(|object| !in_use.contains(object)).collect::<Vec<_>>() {
+            let _ = paths.remove(&unused);
         }
+    }
+
+    /// Takes the session's entries out of `map`, and gives the objects of the others.
+    fn forget<T: aya::Pod>(&self, map: &mut HashMap<MapData, Plain<fl_mapping_key>, T>) -> HashSet<u64> {
+        let (ours, others): (Vec<_>, Vec<_>) = map.keys().flatten().partition(|key| key.0.session == self.index);
+        ours.iter().for_each(|key| _ = map.remove(key));
+        others.iter().map(|key| key.0.object).collect()
     }
 }
 

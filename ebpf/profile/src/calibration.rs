@@ -4,6 +4,8 @@
 //! the second would pass for user time, and the hooks themselves would pass for the fault's. So a scratch thread
 //! takes faults that do no other work, with the probes and without, and likewise system calls and signals.
 
+pub(crate) mod shootdowns;
+
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -236,6 +238,11 @@ impl Pages {
 
     fn discard(&self) {
         self.advise(Advice::LinuxDontNeed);
+    }
+
+    fn touch_first(&self) {
+        // SAFETY: the start of our own writable mapping.
+        unsafe { self.start.write_volatile(1) };
     }
 
     fn touch(&self) {

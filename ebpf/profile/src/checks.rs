@@ -86,12 +86,16 @@ fn probes(session: &Session, costs: &Costs, planted: Vec<Check>, quick_command: 
     let mut checks = vec![Check::new("ebpf", true, found)];
     checks.extend(planted);
     checks.push(followed(quick_command).unwrap_or_else(|error| Check::new("commands", false, error.to_string())));
-    let stalls = session.hooks().iter().filter(|hook| hook.need != Need::Account);
+    let stalls =
+        session.hooks().iter().filter(|hook| !matches!(hook.need, Need::Account | Need::Locks | Need::Shootdowns));
     let failures: Vec<&str> = stalls.filter_map(|hook| hook.failure.as_deref()).collect();
     checks.push(match failures[..] {
         [] => Check::new("stalls", true, "compaction and reclaim hooks attach; no stall was provoked"),
         _ => Check::new("stalls", false, failures.join("; ")).at_least_limited(),
     });
+    let waits = session.hooks().iter().filter(|hook| matches!(hook.need, Need::Locks | Need::Shootdowns));
+    let failures: Vec<&str> = waits.filter_map(|hook| hook.failure.as_deref()).collect();
+    checks.extend((!failures.is_empty()).then(|| Check::new("waits", false, failures.join("; ")).at_least_limited()));
     checks
 }
 

@@ -1,12 +1,12 @@
 //! Turns what the probes keep about a thread into a reading.
 
-use faultline_account::{Account, Bucket, Calls, Histogram, Row, Stall, Syscalls, ThreadRole};
+use faultline_account::{Account, Bucket, Calls, Histogram, LockWaits, Row, Stall, Syscalls, ThreadRole};
 use faultline_ebpf::records::{self as raw, fl_session, fl_thread};
 
 use crate::reading::{Doubts, KindTotal, Reading};
 
 /// The rows that hold time on the CPU, in the order of `fl_row`.
-const ON_CPU: [(u32, Row); 9] = [
+const ON_CPU: [(u32, Row); 10] = [
     (raw::FL_ROW_FAULT_TRACE, Row::FaultTrace),
     (raw::FL_ROW_FAULT_GUEST, Row::FaultGuest),
     (raw::FL_ROW_FAULT_OTHER, Row::FaultOther),
@@ -16,6 +16,7 @@ const ON_CPU: [(u32, Row); 9] = [
     (raw::FL_ROW_KERNEL_OTHER, Row::KernelOther),
     (raw::FL_ROW_TIER, Row::Tier),
     (raw::FL_ROW_PROBE, Row::Probe),
+    (raw::FL_ROW_LOCK_WAIT, Row::LockWait),
 ];
 
 /// The thread's account as of `now_ns` or its end. `None` for a command that has not called exec.
@@ -45,8 +46,13 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
     let mut rows: Account = ON_CPU.into_iter().map(scaled).collect();
     rows.add(Row::Unexplained, unexplained_ns);
     let own_ns = on_cpu_ns.saturating_sub(rows.total_ns());
-    rows.add(Row::Blocked, blocked_ns);
-    rows.add(Row::Runqueue, runqueue_ns);
+    let (locks, spinning_ns) = (&thread.locks, rows.get(&Row::LockWait).unwrap_or(0));
+    for (row, ns, for_lock_ns) in
+        [(Row::Blocked, blocked_ns, locks.blocked_ns), (Row::Runqueue, runqueue_ns, locks.runqueue_ns)]
+    {
+        rows.add(Row::LockWait, for_lock_ns.min(ns));
+        rows.add(row, ns.saturating_sub(for_lock_ns));
+    }
 
     let seen = thread.faults.iter().sum::<u64>() + thread.populated + thread.missed_faults;
     // At the end of a thread, faults without events are those of the call that it was in: its exit, as a rule.
@@ -59,7 +65,14 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
     let off_ns = thread.off_ns + open_spell_ns(thread, until_ns);
     let calls = |kind: u32| {
         let tally = thread.calls[kind as usize];
-        Calls { count: Some(tally.count), bytes: Some(tally.bytes), released_bytes: None, ns: Some(tally.ns) }
+        Calls {
+            count: Some(tally.count),
+            bytes: Some(tally.bytes),
+            released_bytes: None,
+            ns: Some(tally.ns),
+            cpu_ns: Some((thread.call_cpu_ns[kind as usize] as f64 * scale) as u64),
+            freed_bytes: Some(thread.freed_pages[kind as usize] * faultline_host::page_size() as u64),
+        }
     };
     let shrinking = |kind: u32, bytes: u64| Calls { released_bytes: Some(bytes), ..calls(kind) };
     let mut kinds = thread.kinds.map(|kind| KindTotal {
@@ -107,6 +120,10 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
         },
         compaction: stall(raw::FL_STALL_COMPACTION),
         reclaim: stall(raw::FL_STALL_RECLAIM),
+        lock_waits: LockWaits { count: locks.count, ns: locks.ns, in_faults_ns: locks.in_faults_ns, spinning_ns },
+        shootdowns_sent: thread.shootdowns.sent,
+        shootdowns_received: thread.shootdowns.received,
+        shootdowns_in_own_code: thread.shootdowns.in_own_code,
         missed: thread.missed_faults + missed,
     })
 }

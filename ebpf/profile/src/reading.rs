@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use faultline_account::{Account, Counters, FaultKind, Row, Stall, Syscalls, ThreadRole};
+use faultline_account::{Account, Counters, FaultKind, LockWaits, Row, Stall, Syscalls, ThreadRole};
 use faultline_process::tasks::Usage;
 
 /// Ended threads that keep an entry of their own. A build or a shell loop starts far more.
@@ -94,6 +94,14 @@ pub struct Reading {
     pub compaction: Stall,
     /// Direct reclaim.
     pub reclaim: Stall,
+    /// Its waits for the address-space lock.
+    pub lock_waits: LockWaits,
+    /// The TLB shootdowns that it sent.
+    pub shootdowns_sent: u64,
+    /// Those that it received.
+    pub shootdowns_received: u64,
+    /// Those that it received in its own code, whose time is still in `own_ns`.
+    pub shootdowns_in_own_code: u64,
     /// Faults that the kernel counted and the probes missed.
     pub missed: u64,
 }
@@ -159,6 +167,10 @@ impl Reading {
         for (sum, stall) in [(&mut self.compaction, other.compaction), (&mut self.reclaim, other.reclaim)] {
             *sum = Stall { count: sum.count + stall.count, ns: sum.ns + stall.ns };
         }
+        self.lock_waits = self.lock_waits.zip_with(other.lock_waits, u64::saturating_add);
+        self.shootdowns_sent += other.shootdowns_sent;
+        self.shootdowns_received += other.shootdowns_received;
+        self.shootdowns_in_own_code += other.shootdowns_in_own_code;
         self.missed += other.missed;
     }
 

@@ -28,6 +28,10 @@ const KINDS: [(raw::fl_kind, EventKind); 11] = [
     (raw::FL_KIND_RECLAIM, EventKind::Reclaim),
 ];
 
+pub(crate) fn event_kind(raw: raw::fl_kind) -> Option<EventKind> {
+    KINDS.iter().find(|(known, _)| *known == raw).map(|&(_, kind)| kind)
+}
+
 /// The events that pass one filter, in the order in which they ended. It keeps the probes attached.
 ///
 /// A reader that falls behind loses events, and they are counted. It never slows what is measured.
@@ -96,8 +100,7 @@ impl Subscription {
 
     fn decode(&self, record: &fl_event) -> Event {
         let tools = self.attachment.tools();
-        let known = KINDS.iter().find(|(number, _)| *number == u32::from(record.kind));
-        let (_, kind) = *known.expect("the probes pass only the kinds that were asked for");
+        let kind = event_kind(record.kind.into()).expect("the probes pass only the kinds that were asked for");
         let is_stall = matches!(kind, EventKind::Compaction | EventKind::Reclaim);
         let region = match (kind, tools.regions) {
             (EventKind::Mmap | EventKind::Munmap, Some(regions)) => {

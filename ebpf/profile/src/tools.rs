@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use faultline_account::rules::Rules;
 use faultline_account::text::count;
 use faultline_account::{Counters, Event, Region};
-use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings};
+use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings, SiteReader};
 use faultline_host::lock;
 use faultline_host::now_ns;
 
@@ -96,6 +96,12 @@ impl Tools {
         let frequency_hz = settings.frequency_hz.unwrap_or(usual_hz);
         let options = Options { frequency_hz, rules: settings.rules.clone(), access };
         let sampler = if foreign { Sampler::for_processes(options) } else { Sampler::for_threads(options) };
+        if let (Ok((session, _)), Ok(sampler)) = (&probes, &sampler) {
+            SiteReader::of_culprits(session)
+                .map_err(ProfileError::Probes)?
+                .into_iter()
+                .for_each(|reader| sampler.add_stacks(reader));
+        }
         let caveat =
             sampler.as_ref().err().map(|error| format!("User time has no phases: no sampler started: {error}."));
         Ok(Self {

@@ -1,7 +1,8 @@
-//! The account as people read it: its rows and shares, the tables beside it, `stat`'s text and its advice.
+//! The account as people read it: its rows and shares, the tables beside it, the findings and `stat`'s text.
 
-mod advice;
+pub mod findings;
 mod rows;
+mod summary;
 mod tables;
 mod text;
 

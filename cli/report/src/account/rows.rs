@@ -24,9 +24,9 @@ pub struct RowView<'a> {
     pub ns: Option<u64>,
     /// Its share (0 to 1) of the time at work. A program's sleep has none.
     pub share: Option<f64>,
-    /// For a program, what the row holds, in plain words.
-    pub meaning: &'static str,
-    /// Whether it is a phase that no sample fell in. Its code may have run all the same, under names that no rule has.
+    /// What to call it: for a replay its key, and for a program what it holds. A phase's is a user's text.
+    pub name: &'a str,
+    /// Whether it is a phase of the user's that no sample fell in. Its code may have run all the same, under names that no rule has.
     pub is_unmatched: bool,
 }
 
@@ -85,24 +85,16 @@ impl<'a> Work<'a> {
 
     /// The rows that can apply, in order.
     pub fn rows(self) -> impl Iterator<Item = RowView<'a>> {
-        let Measurement { account, faults, witness, .. } = self.measurement;
-        let applies = move |&(row, ns): &(&Row, Option<u64>)| match row {
-            Row::Tier => ns > Some(0),
-            // A program has these only by rules of its own, or by using faultline's memory.
-            Row::Access if self.is_program => ns > Some(0),
-            Row::FaultOther if self.is_program => ns > Some(0) || faults.other > Some(0),
-            _ => true,
-        };
-        account.rows().filter(applies).map(move |(row, ns)| RowView {
+        let Measurement { account, witness, .. } = self.measurement;
+        let view = move |(row, ns): (&'a Row, Option<u64>)| RowView {
             row,
             ns,
             share: self.share(row),
-            meaning: if self.is_program { meaning(row) } else { "" },
-            is_unmatched: ns == Some(0)
-                && row.group() == Group::User
-                && *row != Row::UserOther
-                && witness.user_samples > 0,
-        })
+            name: if self.is_program { plain_name(row) } else { row.key() },
+            is_unmatched: ns == Some(0) && matches!(row, Row::Phase(_)) && witness.user_samples > 0,
+        };
+        let may_be_empty = move |row: &Row| !self.is_program && !matches!(row, Row::Tier | Row::LockWait);
+        account.rows().map(view).filter(move |view| view.ns > Some(0) || view.is_unmatched || may_be_empty(view.row))
     }
 
     fn in_account(self, account: &Account) -> u64 {
@@ -128,17 +120,19 @@ pub(super) fn on_cpu_ns(account: &Account) -> u64 {
     account.total_ns().saturating_sub(account.group_ns(Group::Waiting))
 }
 
-fn meaning(row: &Row) -> &'static str {
+fn plain_name(row: &Row) -> &str {
     match row {
-        Row::UserOther => "code in no phase",
+        Row::UserOther => "own code",
         Row::FaultTrace => "file faults",
-        Row::FaultGuest => "anonymous faults",
+        Row::FaultGuest => "anon faults",
         Row::FaultOther => "other faults",
-        Row::Mmap => "getting memory",
-        Row::Munmap => "giving it back",
-        Row::KernelOther => "calls, signals",
-        Row::Runqueue => "for a CPU",
+        Row::Mmap => "mmap, brk",
+        Row::Munmap => "munmap, exit",
+        Row::KernelOther => "other kernel",
+        Row::LockWait => "lock waits",
+        Row::Runqueue => "CPU waits",
         Row::Blocked => "asleep",
-        _ => "",
+        Row::Probe => "measuring",
+        row => row.key(),
     }
 }

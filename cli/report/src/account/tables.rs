@@ -1,4 +1,4 @@
-//! The tables beside the account, for the terminal and the page: kinds of fault, calls, mappings and threads.
+//! The tables beside the account, for the terminal and the page: kinds of fault, calls, files, mappings and threads.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,8 @@ use crate::document::{Block, Table};
 const MOST_THREADS: usize = 8;
 const MOST_NAMES: usize = 5;
 const MOST_MAPPINGS: usize = 6;
+/// A file whose faults took less is not listed.
+const LEAST_FILE_NS: u64 = 2_000_000;
 /// With less resident than this, no mapping matters.
 const LEAST_RESIDENT_BYTES: u64 = 4 << 20;
 /// A mapping is listed if it holds one part in this many of what is resident.
@@ -23,6 +25,7 @@ impl StatText<'_> {
         let tables = [
             ("Kinds of fault", self.kinds()),
             ("Calls", self.calls()),
+            ("Files", self.files()),
             ("Mappings", self.mappings()),
             ("Threads", self.threads()),
         ];
@@ -30,7 +33,7 @@ impl StatText<'_> {
     }
 
     fn kinds(&self) -> Vec<Block> {
-        let faults = &self.measurement.faults;
+        let faults = &self.evidence.measurement.faults;
         let rows = faults.kinds.iter().filter_map(|(&kind, detail)| {
             // That there are no repeats is a finding too.
             let number = faults.of_kind(kind).filter(|&number| number > 0 || kind == FaultKind::Repeat)?;
@@ -48,8 +51,8 @@ impl StatText<'_> {
 
     /// A replay's few calls are beside their rows.
     fn calls(&self) -> Vec<Block> {
-        let made = self.measurement.syscalls.named().into_iter().filter(|(_, calls)| calls.count > Some(0));
-        let rows = made.filter(|_| Work::of(self.measurement).is_program()).map(|(name, calls)| {
+        let made = self.evidence.measurement.syscalls.named().into_iter().filter(|(_, calls)| calls.count > Some(0));
+        let rows = made.filter(|_| Work::of(self.evidence.measurement).is_program()).map(|(name, calls)| {
             let size = match (name, calls.bytes, calls.released_bytes) {
                 ("brk", Some(both), Some(shrunk)) => {
                     format!("{} grown, {} given back", bytes(both.saturating_sub(shrunk)), bytes(shrunk))
@@ -63,8 +66,24 @@ impl StatText<'_> {
         table(&["call", "calls", "entry to return", "bytes"], 1, rows)
     }
 
+    fn files(&self) -> Vec<Block> {
+        let files = self.evidence.measurement.files.iter().filter(|file| file.ns + file.asleep_ns >= LEAST_FILE_NS);
+        let rows = files.map(|file| {
+            let name = file.path.as_deref().unwrap_or(if file.is_swap { "swap" } else { "" });
+            let figures = [
+                count(file.faults),
+                count(file.in_order),
+                bytes(file.read_bytes),
+                duration(file.ns),
+                duration(file.asleep_ns),
+            ];
+            std::iter::once(name.rsplit('/').next().unwrap_or(name).to_owned()).chain(figures).collect()
+        });
+        table(&["file", "faults", "in order", "from disk", "time", "asleep"], 0, rows)
+    }
+
     fn mappings(&self) -> Vec<Block> {
-        let Some(program) = self.program else { return Vec::new() };
+        let Some(program) = self.evidence.program else { return Vec::new() };
         let seen = program.mappings.iter().fold(0u64, |sum, mapping| sum.saturating_add(mapping.resident_bytes));
         if seen < LEAST_RESIDENT_BYTES {
             return Vec::new();
@@ -91,13 +110,13 @@ impl StatText<'_> {
     }
 
     fn threads(&self) -> Vec<Block> {
-        if self.measurement.threads.len() < 2 {
+        if self.evidence.measurement.threads.len() < 2 {
             return Vec::new();
         }
-        let work = Work::of(self.measurement);
+        let work = Work::of(self.evidence.measurement);
         let (working, idle) = work.threads();
         let has_helpers = working.iter().any(|thread| thread.role == ThreadRole::Helper);
-        let has_several_processes = are_several(self.measurement.threads.iter().map(|thread| thread.pid));
+        let has_several_processes = are_several(self.evidence.measurement.threads.iter().map(|thread| thread.pid));
         let id = |id: u32| if id == 0 { String::new() } else { id.to_string() };
         let columns: [(&str, bool, Cell<'_>); 10] = [
             ("thread", true, &|thread| thread.name.clone()),
@@ -120,7 +139,7 @@ impl StatText<'_> {
         let more = more.map(|more| format!("And {} more at work. ", count(more as u64))).unwrap_or_default();
         let sum = format!(
             "The account adds the threads up, so it can exceed the {} of the run.",
-            duration(self.measurement.span_ns)
+            duration(self.evidence.measurement.span_ns)
         );
         blocks.push(Block::Paragraph(format!("{more}{}{sum}", idle_threads(&idle).unwrap_or_default())));
         blocks

@@ -23,6 +23,7 @@ pub(crate) fn row_colours<'a>(rows: impl Iterator<Item = &'a Row>) -> impl Itera
             Row::Munmap => "#c2405a",
             Row::Madvise => "#e58bb0",
             Row::KernelOther => "#a8714e",
+            Row::LockWait => "#b0509b",
             Row::Runqueue => "#959ca9",
             Row::Blocked => "#c2c7cf",
             Row::Probe => "#b9b39a",

@@ -76,6 +76,7 @@ fn column(row: &Row) -> &str {
         Row::FaultTrace | Row::FaultGuest | Row::FaultOther => "fault",
         Row::Mmap | Row::Munmap | Row::Madvise => "map",
         Row::KernelOther => "kernel",
+        Row::LockWait => "lock",
         Row::Runqueue => "runq",
         Row::Unexplained => "unexpl",
         _ => row.key(),

@@ -1,8 +1,8 @@
 //! The result of a run, as `replay` and `stat` print it.
 
+use faultline_findings::Evidence;
 use serde::Serialize;
 
-use crate::account::StatText;
 use crate::outcome::OutcomeText;
 use faultline_account::Measurement;
 use faultline_account::outcome::{Outcome, Program, RunResult, RunningJob};
@@ -46,21 +46,14 @@ impl Stat {
         self.outcome.as_ref().map(|outcome| outcome.accesses).or(self.job.as_ref().map(|job| job.accesses))
     }
 
-    /// The text for a terminal. `subject` is the traces' names or the command's words.
-    pub fn text(&self, subject: &[String], colour: bool, offers_huge_pages: bool) -> String {
-        let outcome = self.outcome.as_ref();
-        match &self.measurement {
-            Some(measurement) => StatText {
-                measurement,
-                outcome,
-                program: self.program.as_ref(),
-                subject,
-                colour,
-                is_recorded: false,
-                offers_huge_pages,
-            }
-            .to_string(),
-            None => outcome.map(|outcome| OutcomeText(outcome).to_string()).unwrap_or_default(),
-        }
+    /// What the rules look at, if it was measured. `subject` is the traces' names or the command's words.
+    pub fn evidence<'a>(&'a self, subject: &'a [String], offers_huge_pages: bool) -> Option<Evidence<'a>> {
+        let (outcome, program) = (self.outcome.as_ref(), self.program.as_ref());
+        Some(Evidence { outcome, program, subject, offers_huge_pages, ..Evidence::of(self.measurement.as_ref()?) })
+    }
+
+    /// The text for a replay that was not measured.
+    pub fn result_text(&self) -> String {
+        self.outcome.as_ref().map(|outcome| OutcomeText(outcome).to_string()).unwrap_or_default()
     }
 }

@@ -38,15 +38,15 @@ impl Report<'_> {
 
     pub(super) fn with_account<T>(&self, colour: bool, show: impl FnOnce(StatText<'_>) -> T) -> T {
         let provenance = self.recording.provenance;
-        show(StatText {
+        let evidence = faultline_findings::Evidence {
             measurement: self.measurement,
             outcome: self.result.outcome(),
             program: self.result.program(),
             subject: &provenance.subject,
-            colour,
             is_recorded: true,
             offers_huge_pages: provenance.machine.offers_huge_pages(),
-        })
+        };
+        show(StatText { evidence, colour, width: 100, is_verbose: true })
     }
 
     /// What this covers, unless it is a whole run.

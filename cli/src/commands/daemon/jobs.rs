@@ -94,7 +94,7 @@ pub(super) fn wait(args: &JobArgs) -> Result<ExitCode> {
     let why = error
         .map(|error| if state == JobState::Interrupted { format!("job {id} was interrupted: {error}") } else { error });
     let Some(outcome) = outcome else { bail!(why.unwrap_or_else(|| format!("job {id} is {state}, with no result"))) };
-    let status = Ending::of_replay(outcome, measurement).print(&traces, args.json)?;
+    let status = Ending::of_replay(outcome, measurement).print(&traces, crate::target::Form::of(args.json, true))?;
     why.iter().for_each(output::remark);
     Ok(status)
 }

@@ -16,7 +16,7 @@ use crate::{output, top};
 pub(crate) enum Command {
     /// Replay traces at full speed
     Replay(Box<replay::Args>),
-    /// Say where the time of a replay, or of any program, went
+    /// Say why a program or a replay is slow, and where its time went
     Stat(Box<stat::Args>),
     /// Watch where the time is going, on a live screen
     Top(Box<top::Args>),

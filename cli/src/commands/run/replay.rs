@@ -34,5 +34,5 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
     }
     let session = args.job.start(&Plan { progress: true, ..Plan::default() })?;
     let words = session.subject().heading();
-    session.complete()?.print(&words, args.json)
+    session.complete()?.print(&words, crate::target::Form::of(args.json, false))
 }

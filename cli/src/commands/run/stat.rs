@@ -10,7 +10,7 @@ use faultline_report::live::{Interval, IntervalTable};
 
 use super::serving::Serving;
 use crate::output::{self, Usage};
-use crate::target::{CommandOutput, DAEMON_HEADING, Kind, PROGRAM_HEADING, Plan, Reading, Session, TargetArgs};
+use crate::target::{CommandOutput, DAEMON_HEADING, Form, Kind, PROGRAM_HEADING, Plan, Reading, Session, TargetArgs};
 use crate::values::{interval, listening_address};
 
 const EXAMPLES: &str = "\
@@ -23,12 +23,29 @@ Examples:
   faultline stat -I 500 --thp none scatter.bin      with a row every half second
   faultline stat --socket faultline.sock -I 1000    watch the daemon's running job";
 
+const USAGE: &str = "\
+faultline stat [OPTIONS] -- COMMAND...
+       faultline stat [OPTIONS] -p PID
+       faultline stat [OPTIONS] TRACE...";
+const MORE: &str = "--help has examples, and the options for measuring, traces and the daemon.";
+
+/// Keeps `-h` to one screen.
+fn shorten_help(arg: clap::Arg) -> clap::Arg {
+    let is_common =
+        matches!(arg.get_long(), Some("verbose" | "json" | "interval" | "pid" | "cgroup" | "unit" | "duration"));
+    arg.hide_short_help(!is_common)
+}
+
 /// How soon metrics that are due are brought up to date.
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(override_usage = USAGE, after_help = MORE, after_long_help = EXAMPLES, mut_args(shorten_help))]
 pub(crate) struct Args {
+    /// Also print every row, figure and table
+    #[arg(short, long)]
+    verbose: bool,
+
     /// Print one JSON object; with -I, one per line
     #[arg(long)]
     json: bool,
@@ -77,7 +94,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
         rows.print(Reading { measurement: ending.stat.measurement.clone(), accesses: ending.stat.accesses() })?;
         output::print(if args.json { "" } else { "\n" })?;
     }
-    ending.print(&words, args.json)
+    ending.print(&words, Form::of(args.json, args.verbose))
 }
 
 /// Prints the difference between each reading and the one before.

@@ -30,7 +30,7 @@ pub(super) fn draw(total: &Measurement, now: Option<&Measurement>, colour: bool,
         buffer,
     );
     let bar_width = usize::from(area.width.saturating_sub(FIGURES_WIDTH));
-    let line = |RowView { row, ns, share, is_unmatched, .. }| {
+    let line = |RowView { row, ns, share, is_unmatched, name }| {
         let now = now.map(Work::of);
         let current = now.map_or_else(String::new, |now| known(now.share(row), percent));
         let whole = known(share, |share| format!("{:.1}%", share * 100.0));
@@ -42,7 +42,7 @@ pub(super) fn draw(total: &Measurement, now: Option<&Measurement>, colour: bool,
         };
         let line = Line::from_iter([
             (if colour { '■' } else { palette::letter(row) }).to_string().fg(palette::colour(row)),
-            format!(" {row:<12.12}").into(),
+            format!(" {:<12.12}", text::printable(name)).into(),
             format!("{:<bar_width$.bar_width$}", format!(" {drawn}")).fg(palette::colour(row)),
             figures.into(),
         ]);

@@ -8,7 +8,7 @@ use ratatui::widgets::{Paragraph, Widget, Wrap};
 
 use super::heading;
 
-const HELP: [(&str, &str); 16] = [
+const HELP: [(&str, &str); 17] = [
     ("? h", "open or close this help"),
     ("q Esc", "quit; stops what top started"),
     ("tab", "functions, charts or account"),
@@ -21,6 +21,7 @@ const HELP: [(&str, &str); 16] = [
     ("user_other", "code that no phase rule names"),
     ("fault_trace", "faults on the trace; for a program, on files"),
     ("fault_guest", "faults on guest memory; for a program, anonymous faults"),
+    ("lock_wait", "waiting for the address-space lock"),
     ("runqueue", "ready to run, but waiting for a CPU"),
     ("blocked", "asleep"),
     ("probe", "what measuring costs"),

@@ -9,6 +9,7 @@ mod jobs;
 mod palette;
 
 use faultline_account::text::printable;
+use faultline_findings::{Evidence, Finding, diagnose};
 use faultline_report::account::{Work, bar};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -16,19 +17,22 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 
-use super::layout::{self, LEAST, Panes};
+use super::layout::{self, FINDING_LINES, LEAST, Panes};
 use super::state::{Figures, Page, RECENT, Stage, State};
 
 impl Widget for &State {
     fn render(self, screen: Rect, buffer: &mut Buffer) {
         let figures = self.figures();
         let rows = figures.watched.total.as_ref().map_or(0, |total| Work::of(total).rows().count());
-        let Some(panes) = layout::panes(screen, figures.jobs.len(), rows, self.page) else {
+        let findings =
+            figures.watched.total.as_ref().map(|total| diagnose(&Evidence::of(total)).findings).unwrap_or_default();
+        let Some(panes) = layout::panes(screen, figures.jobs.len(), findings.len(), rows, self.page) else {
             let request = format!("Too small: top needs {}x{}. q quits.", LEAST.width, LEAST.height);
             return paragraph([request]).render(screen, buffer);
         };
         title(self, panes.title, buffer);
         jobs::draw(figures, panes.jobs, buffer);
+        draw_findings(&findings, panes.findings, buffer);
         if self.shows_help {
             help::draw(panes.detail, buffer)
         } else {
@@ -55,6 +59,14 @@ fn title(state: &State, area: Rect, buffer: &mut Buffer) {
         extend_if_fits(&mut line, [counts.dim()], area.width);
     }
     line.render(area, buffer);
+}
+
+fn draw_findings(findings: &[Finding], area: Rect, buffer: &mut Buffer) {
+    let tops = (area.top()..area.bottom()).step_by(FINDING_LINES.into());
+    for ((number, finding), y) in (1..).zip(findings).zip(tops) {
+        let text = paragraph([format!("{number}. {} {}", finding.summary, finding.cure)]);
+        draw_cut(&text.bold(), Rect { y, height: FINDING_LINES, ..area }, buffer);
+    }
 }
 
 fn detail(state: &State, panes: &Panes, buffer: &mut Buffer) {

@@ -90,7 +90,7 @@ impl Source for OneRun {
             .transpose()?
             .or(self.ending)
             .context("the run has no result")?;
-        let status = ending.print(&self.subject.heading(), false)?;
+        let status = ending.print(&self.subject.heading(), crate::target::Form::Summary)?;
         Ok(if was_quit { ExitCode::SUCCESS } else { status })
     }
 }

@@ -23,6 +23,8 @@ use crate::{Frame, Row, RuleMatch};
 
 /// The phase of user code that no rule matches.
 pub const UNMATCHED_PHASE: &str = "user_other";
+/// The phase of garbage collectors.
+pub const COLLECTOR_PHASE: &str = "gc";
 
 static LIBRARIES: LazyLock<RuleSet> = LazyLock::new(|| RuleSet::built_in(include_str!("libraries.toml")));
 

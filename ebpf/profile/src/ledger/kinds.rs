@@ -14,6 +14,7 @@ pub(super) fn add_probed(faults: &mut Faults, total: &Reading) {
         let (count, basis) = match kind {
             FaultKind::FirstTouch | FaultKind::Repeat if !sees_repeats => continue,
             FaultKind::FirstTouch | FaultKind::Repeat => (found.count, Basis::Inferred),
+            FaultKind::ZeroPage | FaultKind::AfterRead if !cfg!(target_arch = "x86_64") => continue,
             // The kernel's count also has those that a call populated.
             FaultKind::Major => (total.major_faults, Basis::Counted),
             _ => (found.count, Basis::Counted),

@@ -1,5 +1,6 @@
 //! Makes one [`Measurement`] of the threads' readings and their samples.
 
+mod causes;
 mod caveats;
 mod kinds;
 mod shares;
@@ -13,6 +14,7 @@ use faultline_account::{
 use faultline_ebpf::Need;
 
 use self::shares::{Samples, Sampling, Split};
+use crate::calibration::shootdowns::Cost;
 use crate::probed;
 use crate::reading::{OTHERS, Reading, Readings};
 use crate::stacks::{Sampler, Tally};
@@ -47,11 +49,14 @@ pub(crate) fn measure(meter: &dyn Meter) -> Measurement {
         },
         syscalls: total.syscalls,
         counters,
+        culprits: tally.culprits.clone(),
         witness: witness(&total, &tally),
         lost_events: tally.lost + tools.lost_threads() + total.missed,
         ..Measurement::default()
     };
-    add_threads(&mut measurement, &readings, &tally, tools);
+    let shootdown = causes::shootdown_cost(&total);
+    add_threads(&mut measurement, &readings, &tally, tools, shootdown);
+    tools.session().iter().for_each(|session| causes::add(&mut measurement, &total, session, shootdown));
     add_probed(&mut measurement, &total, tools);
     if !is_probed {
         kinds::add_estimated(&mut measurement.faults, &total);
@@ -75,7 +80,13 @@ fn witness(total: &Reading, tally: &Tally) -> Witness {
 }
 
 /// Fills in each thread's account, their sum, its accuracy and the virtual time.
-fn add_threads(measurement: &mut Measurement, readings: &Readings, tally: &Tally, tools: &Tools) {
+fn add_threads(
+    measurement: &mut Measurement,
+    readings: &Readings,
+    tally: &Tally,
+    tools: &Tools,
+    shootdown: Option<Cost>,
+) {
     let mut samples: BTreeMap<u32, Samples> = BTreeMap::new();
     for (&tid, thread) in &tally.threads {
         samples.entry(if readings.contains(tid) { tid } else { OTHERS }).or_default().add(thread);
@@ -90,9 +101,12 @@ fn add_threads(measurement: &mut Measurement, readings: &Readings, tally: &Tally
     // Sampling errors are independent, so their squares add up. The calibration's error is the same in every thread.
     let mut errors: BTreeMap<Row, (f64, f64)> = BTreeMap::new();
     for reading in readings.iter() {
+        let (interrupted_ns, interrupted_error_ns) = causes::interrupted_ns(reading, shootdown);
+        let own_ns = reading.own_ns - interrupted_ns;
         let Split { mut account, errors: sampled, virtual_ns } =
-            sampling.split(reading.own_ns, &samples.remove(&reading.tid).unwrap_or_default());
-        let calibrated_ns = user_error_ns(reading, tools) + reading.tier_spans * TIER_SPAN_ERROR_NS;
+            sampling.split(own_ns, &samples.remove(&reading.tid).unwrap_or_default());
+        let calibrated_ns =
+            user_error_ns(reading, tools) + reading.tier_spans * TIER_SPAN_ERROR_NS + interrupted_error_ns;
         for (row, ns) in account.measured().filter(|(row, _)| row.group() == Group::User) {
             errors.entry(row.clone()).or_default().1 += calibrated_ns as f64 * ns as f64 / virtual_ns.max(1) as f64;
         }
@@ -101,9 +115,12 @@ fn add_threads(measurement: &mut Measurement, readings: &Readings, tally: &Tally
         }
         if reading.role != ThreadRole::Helper && reading.tid != OTHERS && Some(virtual_ns) >= measurement.virtual_ns {
             measurement.virtual_ns = Some(virtual_ns);
-            measurement.virtual_error_ns = Some(calibrated_ns + (reading.own_ns - virtual_ns) / 2);
+            measurement.virtual_error_ns = Some(calibrated_ns + (own_ns - virtual_ns) / 2);
         }
         account.merge(&reading.rows);
+        if interrupted_ns > 0 {
+            account.add(Row::KernelOther, interrupted_ns);
+        }
         measurement.account.merge(&account);
         measurement.threads.push(Thread {
             name: reading.name.clone(),
@@ -146,8 +163,13 @@ fn add_threads(measurement: &mut Measurement, readings: &Readings, tally: &Tally
             (Row::Munmap, _) => call_row(&[calls.munmap], doubts.tail_variance.min((ns as f64 / 2.0).powi(2))),
             (Row::Madvise, _) => call_row(&[calls.madvise], 0.0),
             (Row::KernelOther, _) => Accuracy {
-                method: if doubts.untimed_calls + total.signals > 0 { Method::Calibrated } else { Method::Timed },
+                method: if doubts.untimed_calls + total.signals > 0 || shootdown.is_some() {
+                    Method::Calibrated
+                } else {
+                    Method::Timed
+                },
                 error_ns: calibration_ns(total.fault_signals, total.calls, total.signals)
+                    + causes::interrupted_ns(&total, shootdown).1
                     + margin_ns(doubts.call_variance + doubts.tail_variance),
             },
             (Row::Probe, _) => Accuracy { method: Method::Calibrated, error_ns: ns / 2 },

@@ -1,13 +1,15 @@
-//! The calls that change a program's anonymous memory, which the probes report with the top of the stack.
+//! What the probes report with the top of the stack: the calls that change a program's anonymous memory, and culprits.
 
 use std::collections::VecDeque;
 
-use faultline_account::{CallEffect, EventKind, MemoryCall};
+use faultline_account::{Blame, CallEffect, EventKind, MemoryCall};
 use faultline_ebpf::SiteReader;
 use faultline_ebpf::records::{self as raw, fl_site_call};
 use faultline_symbols::Registers;
 
 use super::collector::Collector;
+use super::culprits::Blamed;
+use crate::subscription::event_kind;
 
 /// At most this many are taken at a time, so that a program that never pauses cannot keep the sampler here.
 const MOST_TAKEN: usize = 1 << 16;
@@ -34,13 +36,29 @@ impl CallSource {
     /// Gives `collector` the calls up to `until_ns`.
     pub(super) fn deliver(&mut self, collector: &mut Collector, until_ns: u64) {
         while let Some((record, stack)) = self.waiting.pop_front_if(|(record, _)| record.end_ns <= until_ns) {
+            let registers = Registers::in_call(record.ip, record.sp, record.fp, record.lr);
+            if let Some(blamed) = blamed(&record) {
+                collector.add_blamed(record.pid, blamed, &registers, &stack);
+                continue;
+            }
             let call = decode(&record);
             // Another thread can map an address as soon as it is free, which is before the call that frees it ends.
             let time_ns = if call.effect == CallEffect::Unmap { record.start_ns } else { record.end_ns };
-            let registers = Registers::in_call(record.ip, record.sp, record.fp, record.lr);
             collector.add_call(record.pid, time_ns, call, &registers, &stack);
         }
     }
+}
+
+const _: () = assert!(Blame::Collector as u32 == raw::FL_BLAMES);
+
+fn blamed(record: &fl_site_call) -> Option<Blamed> {
+    Some(Blamed {
+        blame: *Blame::ALL.get(record.effect.checked_sub(raw::FL_EFFECT_BLAME)? as usize)?,
+        call: event_kind(record.kind),
+        bytes: record.bytes,
+        weight_ns: record.end_ns.wrapping_sub(record.start_ns),
+        time_ns: record.end_ns,
+    })
 }
 
 fn decode(record: &fl_site_call) -> MemoryCall {
@@ -51,14 +69,7 @@ fn decode(record: &fl_site_call) -> MemoryCall {
         start..end
     };
     MemoryCall {
-        call: match record.kind {
-            raw::FL_KIND_MUNMAP => EventKind::Munmap,
-            raw::FL_KIND_MADVISE => EventKind::Madvise,
-            raw::FL_KIND_MREMAP => EventKind::Mremap,
-            raw::FL_KIND_BRK => EventKind::Brk,
-            raw::FL_KIND_MPROTECT => EventKind::Mprotect,
-            _ => EventKind::Mmap,
-        },
+        call: event_kind(record.kind).unwrap_or(EventKind::Mmap),
         effect: match record.effect {
             raw::FL_EFFECT_RESERVE => CallEffect::Reserve,
             raw::FL_EFFECT_COMMIT => CallEffect::Commit,

@@ -8,6 +8,8 @@ use faultline_account::{Change, MappingChange, MemoryCall, Mode};
 use faultline_host::lock;
 use faultline_symbols::{Entry, Place, Registers, Spaces, UnwindCache, own_space};
 
+use super::culprits::Blamed;
+
 /// The samples that may wait for a feed's reader: about a minute of one thread.
 const MOST_QUEUED: usize = 1 << 17;
 /// About two seconds of a program that does nothing but map and unmap.
@@ -76,6 +78,7 @@ impl Queue {
 pub(super) struct Pending {
     pub(super) user: HashMap<(u32, Vec<Place>), u64>,
     pub(super) kernel: HashMap<u32, u64>,
+    pub(super) blamed: Vec<(Blamed, Vec<Place>)>,
     pub(super) lost: u64,
 }
 
@@ -140,6 +143,12 @@ impl Collector {
                 queue.push(MappingChange { time_ns, pid, change });
             }
         }
+    }
+
+    pub(super) fn add_blamed(&mut self, pid: u32, blamed: Blamed, registers: &Registers, stack: &[u8]) {
+        let unwind =
+            |space: &faultline_symbols::Space| space.unwind(registers, stack, &[], blamed.time_ns, &mut self.cache).0;
+        self.pending.blamed.push((blamed, self.spaces.get(pid).map(unwind).unwrap_or_default()));
     }
 
     pub(super) fn lose_calls(&self, count: u64) {

@@ -9,6 +9,7 @@
 
 mod calls;
 mod collector;
+mod culprits;
 mod perf;
 mod resolver;
 mod ring;
@@ -96,6 +97,8 @@ pub struct Tally {
     pub lost: u64,
     /// What limits the phases, such as missing debug info, and how to mend it.
     pub remarks: Vec<String>,
+    /// The places that the probes or the samples blame most.
+    pub culprits: Vec<faultline_account::Culprit>,
     /// Each thread that was sampled at least once, by its id.
     pub threads: BTreeMap<u32, ThreadTally>,
 }

@@ -2,21 +2,24 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use faultline_account::rules::Rules;
-use faultline_account::{Change, Frame, Mode, Sample, Samples, Stack};
+use faultline_account::rules::{COLLECTOR_PHASE, Rules};
+use faultline_account::{Blame, Change, Frame, Mode, Sample, Samples, Source, Stack};
 use faultline_symbols::{Awaited, Gaps, NOTABLE, Namer, Place, kernel};
 
 use super::ThreadTally;
 use super::collector::{Pending, Queue, RawStack};
+use super::culprits::{Blamed, Culprits};
 
 #[derive(Default)]
 pub(super) struct Resolver {
     namer: Namer,
     /// Whether the samples are of this process.
     own: bool,
+    period_ns: u64,
     pub(super) threads: BTreeMap<u32, ThreadTally>,
     pub(super) lost: u64,
     pub(super) gaps: Gaps,
+    pub(super) culprits: Culprits,
     fed_samples: u64,
     fed_without_callers: u64,
 }
@@ -40,8 +43,14 @@ impl Batch {
 }
 
 impl Resolver {
-    pub(super) fn new(rules: Rules, own: bool) -> Self {
-        Self { gaps: Gaps::new(!rules.phases().is_empty()), namer: Namer::new(rules), own, ..Self::default() }
+    pub(super) fn new(rules: Rules, own: bool, period_ns: u64) -> Self {
+        Self {
+            gaps: Gaps::new(!rules.phases().is_empty()),
+            namer: Namer::new(rules),
+            own,
+            period_ns,
+            ..Self::default()
+        }
     }
 
     /// Adds `pending` to the threads' tallies.
@@ -50,8 +59,19 @@ impl Resolver {
         for (tid, count) in pending.kernel {
             *self.threads.entry(tid).or_default().kernel.get_or_insert(0) += count;
         }
+        for (blamed, places) in pending.blamed {
+            let named = self.namer.name_call(&places);
+            let is_by_allocator = named.site().is_some_and(|site| site.source != Source::Direct);
+            self.culprits.add(blamed, named.site_frame(), is_by_allocator);
+        }
         for ((tid, places), count) in pending.user {
-            let (phase, _) = self.namer.name(&places).phase(self.own);
+            let named = self.namer.name(&places);
+            let (phase, rule) = named.phase(self.own);
+            if let Some(rule) = rule.filter(|_| phase == COLLECTOR_PHASE) {
+                let (weight_ns, time_ns) = (count * self.period_ns, faultline_host::now_ns());
+                let blamed = Blamed { blame: Blame::Collector, call: None, bytes: 0, weight_ns, time_ns };
+                self.culprits.add(blamed, named.frames().nth(rule.depth as usize), false);
+            }
             *self.threads.entry(tid).or_default().phases.entry(phase).or_default() += count;
             self.gaps.add(places.first(), count);
         }

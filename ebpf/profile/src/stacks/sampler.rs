@@ -50,7 +50,7 @@ struct Sources {
     callers: bool,
     threads: BTreeMap<u32, ThreadSource>,
     processes: Option<PerfSource>,
-    calls: Option<CallSource>,
+    calls: Vec<CallSource>,
     collector: Collector,
 }
 
@@ -80,10 +80,10 @@ impl Sampler {
             callers: !own,
             threads: BTreeMap::new(),
             processes: None,
-            calls: None,
+            calls: Vec::new(),
             collector: Collector::new(own),
         };
-        let resolver = Mutex::new(Resolver::new(options.rules, own));
+        let resolver = Mutex::new(Resolver::new(options.rules, own, period_ns));
         let shared = Arc::new(Shared { own, period_ns, sources: Mutex::new(sources), resolver });
         let (sender, receiver) = mpsc::channel();
         let drained = shared.clone();
@@ -134,6 +134,7 @@ impl Sampler {
             period_ns: self.shared.period_ns,
             lost: resolver.lost,
             remarks: resolver.gaps.remarks(),
+            culprits: resolver.culprits.chief(),
             threads,
         }
     }
@@ -163,8 +164,13 @@ impl Sampler {
     pub(crate) fn feed_with_calls(&self, reader: SiteReader) -> Feed {
         let feed = self.feed();
         lock(&feed.queue).lost_calls = Some(0);
-        lock(&self.shared.sources).calls = Some(CallSource::new(reader));
+        self.add_stacks(reader);
         feed
+    }
+
+    /// Unwinds the stacks that `reader` gives.
+    pub(crate) fn add_stacks(&self, reader: SiteReader) {
+        lock(&self.shared.sources).calls.push(CallSource::new(reader));
     }
 
     /// Ends all sampling. The tally and the feeds keep what was sampled.
@@ -172,7 +178,7 @@ impl Sampler {
         let mut sources = lock(&self.shared.sources);
         sources.drain(u64::MAX);
         sources.threads.clear();
-        (sources.processes, sources.calls) = (None, None);
+        (sources.processes, sources.calls) = (None, Vec::new());
         sources.collector.spaces.jits().for_each(Jit::end);
         drop(sources);
         let drainer = lock(&self.drainer).take();
@@ -242,7 +248,8 @@ impl Shared {
             sources.drain(now_ns());
             pause = sources.lasts().map_or(LONGEST_PAUSE, |lasts| (lasts / 5).min(LONGEST_PAUSE));
             // Stacks that wait keep their binaries alive.
-            let crowded = !sources.collector.spaces.trim() || sources.collector.pending.user.len() > MOST_PENDING;
+            let pending = sources.collector.pending.user.len() + sources.collector.pending.blamed.len();
+            let crowded = !sources.collector.spaces.trim() || pending > MOST_PENDING;
             drop(sources);
             if crowded && let Ok(mut resolver) = self.resolver.try_lock() {
                 self.count(&mut resolver);

@@ -1,12 +1,13 @@
 use super::*;
+use faultline_account::outcome::{Outcome, Program};
 use faultline_account::{
     Account, Accuracy, Basis, FaultKind, Faults, KindDetail, Mapping, MappingPurpose, Method, SmallPageCause, Stalls,
     Syscalls, Thread, ThreadRole, Witness,
 };
 
-pub(in crate::account) const MS: u64 = 1_000_000;
+const MS: u64 = 1_000_000;
 
-pub(in crate::account) fn thread(name: &str, role: ThreadRole, rows: &[(&str, u64)]) -> Thread {
+fn thread(name: &str, role: ThreadRole, rows: &[(&str, u64)]) -> Thread {
     let account: Account = rows.iter().map(|&(key, ms)| (Row::named(key), ms * MS)).collect();
     Thread {
         name: name.to_owned(),
@@ -19,7 +20,7 @@ pub(in crate::account) fn thread(name: &str, role: ThreadRole, rows: &[(&str, u6
     }
 }
 
-pub(in crate::account) fn measurement(probes: Probes, threads: Vec<Thread>) -> Measurement {
+fn measurement(probes: Probes, threads: Vec<Thread>) -> Measurement {
     let mut account = Account::default();
     threads.iter().for_each(|thread| account.merge(&thread.account));
     let accuracy = |(row, ns): (&Row, u64)| {
@@ -40,19 +41,18 @@ pub(in crate::account) fn measurement(probes: Probes, threads: Vec<Thread>) -> M
 
 fn show(measurement: &Measurement, outcome: Option<&Outcome>, subject: &[&str]) -> String {
     let subject: Vec<String> = subject.iter().map(|&word| word.to_owned()).collect();
-    StatText { outcome, ..plain(measurement, &subject) }.to_string()
+    both(Evidence { outcome, subject: &subject, ..Evidence::of(measurement) })
 }
 
-pub(in crate::account) fn plain<'a>(measurement: &'a Measurement, subject: &'a [String]) -> StatText<'a> {
-    StatText {
-        measurement,
-        outcome: None,
-        program: None,
-        subject,
-        colour: false,
-        is_recorded: false,
-        offers_huge_pages: true,
+/// The summary, which must fit a screen, and then all the rest.
+fn both(evidence: Evidence<'_>) -> String {
+    let text = |width, is_verbose| StatText { evidence, colour: false, width, is_verbose }.to_string();
+    for width in [60, 80, 200] {
+        let summary = text(width, false);
+        assert!(summary.lines().count() <= 25, "{summary}");
+        assert!(summary.lines().all(|line| line.chars().count() <= width.max(68)), "{summary}");
     }
+    format!("{}\n{}", text(80, false), text(100, true))
 }
 
 #[test]
@@ -128,10 +128,17 @@ fn a_program_with_idle_threads_a_child_and_repeats() {
     );
     let mut measurement = measurement(Probes::Ebpf, threads);
     measurement.witness.user_samples = 2500;
-    measurement.syscalls.brk =
-        Calls { count: Some(1000), bytes: Some(2600 << 20), released_bytes: Some(1290 << 20), ns: Some(310 * MS) };
+    measurement.syscalls.brk = Calls {
+        count: Some(1000),
+        bytes: Some(2600 << 20),
+        released_bytes: Some(1290 << 20),
+        ns: Some(310 * MS),
+        cpu_ns: Some(300 * MS),
+        freed_bytes: Some(1290 << 20),
+    };
     let faults = &mut measurement.faults;
     (faults.count, faults.guest, faults.anonymous_bytes) = (Some(350_000), Some(350_000), Some(350_000 << 12));
+    faults.repeat_bytes = Some(330_000 << 12);
     faults.set_kind(FaultKind::FirstTouch, 20_000, KindDetail { ns: Some(100 * MS), basis: Basis::Inferred });
     faults.set_kind(FaultKind::Repeat, 330_000, KindDetail { ns: Some(1100 * MS), basis: Basis::Inferred });
     let heap = Mapping {
@@ -156,5 +163,24 @@ fn a_program_with_idle_threads_a_child_and_repeats() {
         ..Program::default()
     };
     let subject = ["./prover".to_owned()];
-    insta::assert_snapshot!(StatText { program: Some(&program), ..plain(&measurement, &subject) });
+    insta::assert_snapshot!(both(Evidence {
+        program: Some(&program),
+        subject: &subject,
+        ..Evidence::of(&measurement)
+    }));
+}
+
+#[test]
+fn many_findings_and_remarks_give_way_and_are_counted() {
+    let rows = [("user_other", 100), ("lock_wait", 900), ("kernel_other", 900), ("fault_guest", 900), ("gc", 900)];
+    let mut measurement = measurement(Probes::Ebpf, vec![thread("main", ThreadRole::Program, &rows)]);
+    measurement.lock_waits = Some(Default::default());
+    measurement.signals = Signals { count: Some(9000), from_faults: Some(0), ns: Some(800 * MS) };
+    measurement.stalls.reclaim = Some(Stall { count: 9, ns: 700 * MS });
+    measurement.caveats = vec!["A long remark. ".repeat(20); 4];
+    let text = both(Evidence::of(&measurement));
+    assert!(
+        text.contains("-v shows 2 more findings and 3 more remarks and every table") && text.contains("\n4. "),
+        "{text}"
+    );
 }

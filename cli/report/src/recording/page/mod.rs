@@ -36,7 +36,7 @@ pub fn page(range: &TimeRange<'_>, sort: Sort, limit: usize) -> serde_json::Resu
     lead.extend(report.scope().map(Block::Verdict));
     let (mut summary, beside): (Vec<_>, Vec<_>) = report.with_account(false, |account| {
         let titled = |(title, blocks): (&str, Vec<Block>)| std::iter::once(Block::Heading(title.into())).chain(blocks);
-        (account.findings().into_iter().map(Block::Verdict).collect(), account.tables().flat_map(titled).collect())
+        (crate::account::findings::blocks(&account.diagnosis()), account.tables().flat_map(titled).collect())
     });
     summary.extend(report.site_advice().map(Block::Verdict));
     summary.push(Block::Heading("Where the time went".to_owned()));
@@ -160,10 +160,9 @@ fn account(measurement: &Measurement) -> String {
         };
         let _ = writeln!(
             table,
-            "<tr{faint}><th>{group}</th><td>{name} <span class=\"detail\">{meaning}</span></td>{figures}</tr>",
+            "<tr{faint}><th>{group}</th><td>{name}</td>{figures}</tr>",
             faint = if view.share < Some(0.001) { " class=\"detail\"" } else { "" },
-            name = escape(view.row.key()),
-            meaning = view.meaning,
+            name = escape(view.name),
         );
     }
     table + "</table></div>"

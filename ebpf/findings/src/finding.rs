@@ -1,0 +1,109 @@
+//! One cause, with its cost and its cure.
+
+use std::fmt;
+
+use faultline_account::Frame;
+use serde::{Deserialize, Serialize};
+
+/// What is wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// Memory is given back and faulted in again.
+    RepeatFaults,
+    /// New memory is faulted in.
+    FirstTouch,
+    /// Pages fault twice, by way of the zero page.
+    ReadBeforeWrite,
+    /// Writes copy pages that a fork or a file shares.
+    CopyOnWrite,
+    /// Forks copy large page tables.
+    Fork,
+    /// Threads wait for the address-space lock.
+    LockWaits,
+    /// Threads interrupt each other to flush TLBs.
+    Shootdowns,
+    /// Far more of a file is read from disk than is used.
+    ReadAhead,
+    /// A mapped file is faulted in.
+    FileFaults,
+    /// Processes map shared memory that is warm.
+    SharedFaults,
+    /// Pages come back from swap.
+    Swapping,
+    /// The calls that change mappings take long.
+    MappingCalls,
+    /// Signals are delivered.
+    Signals,
+    /// Threads compact or reclaim memory before they get any.
+    Stalls,
+    /// A garbage collector runs.
+    GarbageCollection,
+    /// Memory keeps growing.
+    Growth,
+    /// The allocator holds memory that was freed.
+    FreedButHeld,
+    /// Huge pages are mostly empty.
+    HugePadding,
+}
+
+/// A place in the program. All of it is a user's text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CodeLine {
+    /// Its function.
+    pub function: String,
+    /// Its source file, where there is debug info.
+    pub file: Option<String>,
+    /// Its line there.
+    pub line: Option<u32>,
+}
+
+impl CodeLine {
+    /// `None` for code that has no name.
+    pub fn of(frame: &Frame) -> Option<Self> {
+        let line = Self { function: frame.function.clone(), file: frame.file.clone(), line: frame.line };
+        (!frame.function.starts_with('[') || frame.file.is_some()).then_some(line)
+    }
+}
+
+impl fmt::Display for CodeLine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&faultline_account::names::short_name(&self.function))?;
+        match (self.file.as_deref().and_then(|path| path.rsplit('/').next()), self.line) {
+            (Some(file), Some(line)) => write!(out, " ({file}:{line})"),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// One cause, with its cost and its cure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// What is wrong.
+    pub cause: Cause,
+    /// The time that it costs, summed over the threads.
+    pub ns: Option<u64>,
+    /// Or the memory that it costs.
+    pub bytes: Option<u64>,
+    /// That cost as a share (0 to 1) of the threads' time, or of the memory. Findings are ranked by it.
+    pub share: f64,
+    /// The cost and the evidence, in a sentence or two.
+    pub summary: String,
+    /// What to do about it.
+    pub cure: String,
+    /// The code to change. For a wait or an interruption it is the culprit's, not the victim's.
+    pub at: Option<CodeLine>,
+}
+
+impl Finding {
+    /// One that costs `bytes` of `of_bytes`.
+    pub fn of_size(cause: Cause, bytes: u64, of_bytes: u64, summary: String, cure: String) -> Self {
+        let share = (bytes as f64 / of_bytes.max(1) as f64).min(1.0);
+        Self { cause, ns: None, bytes: Some(bytes), share, summary, cure, at: None }
+    }
+}
+
+/// Puts the costliest first.
+pub fn rank(findings: &mut [Finding]) {
+    findings.sort_by(|one, other| other.share.total_cmp(&one.share));
+}

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only */
+/*
+ * Waits for the address-space lock.
+ *
+ * Hooks: mmap_lock_start_locking, _acquire_returned and _released. They see a waiter that spins, as one does while the
+ * holder runs. But before Linux 6.4 every fault would pay for them, so there it is contention_begin and _end, which
+ * see a wait only once it stops spinning.
+ * Gives: the row lock_wait, and the holders as culprits.
+ */
+#pragma once
+
+#include "call_kinds.h"
+
+/* A shorter wait is not told from taking a lock that is free. */
+#define LEAST_WAIT_NS 2000
+
+static __always_inline bool faults_lock_one_mapping(void)
+{
+	return bpf_core_field_exists(((struct vm_area_struct *)0)->vm_lock_seq);
+}
+
+/* Run by user space, to choose the hooks. */
+SEC("raw_tp")
+int fl_lock_hooks(void)
+{
+	return faults_lock_one_mapping();
+}
+
+/* The running thread, if it is measured and the hook is about its own lock. That names the lock or its owner. */
+static __always_inline struct fl_thread *locking(__u64 argument)
+{
+	struct fl_thread *thread = running();
+	__u64 mm = (__u64)BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
+
+	return argument == mm || argument == mm + bpf_core_field_offset(struct mm_struct, mmap_lock) ? thread : NULL;
+}
+
+SEC("raw_tp")
+int fl_lock_wanted(struct raw_context *context)
+{
+	struct fl_thread *thread = locking(context->args[0]);
+	struct fl_session *session = thread ? element(&fl_sessions, thread->session) : NULL;
+	struct fl_control *control = element(&fl_control, 0);
+	struct mm_struct *mm = bpf_get_current_task_btf()->mm;
+	struct task_struct *owner;
+	struct space *space;
+	struct moment at;
+
+	if (!session || !control || thread->locks.since_ns || !mm->mmap_lock.count.counter)
+		return 0;
+	owner = (void *)(mm->mmap_lock.owner.counter & ~(__u64)RWSEM_OWNER_FLAGS);
+	at = read_clock(thread);
+	thread->locks.since_ns = at.now_ns;
+	thread->locks.since_raw_ns = at.raw_ns;
+	thread->locks.since_blocked_ns = thread->spent_ns[FL_ROW_BLOCKED];
+	thread->locks.since_runqueue_ns = thread->spent_ns[FL_ROW_RUNQUEUE];
+	thread->locks.is_our_doing = session->foreign && (__u64)BPF_CORE_READ(owner, group_leader) == control->loader;
+	space = space_of(thread);
+	if (space)
+		__sync_fetch_and_add(&space->waiters, 1);
+	return 0;
+}
+
+static __always_inline void end_wait(struct fl_thread *thread, struct space *space, struct moment at)
+{
+	struct fl_lock_waits *locks = &thread->locks;
+	__u64 ns = at.now_ns - locks->since_ns;
+
+	locks->since_ns = 0;
+	if (space)
+		__sync_fetch_and_add(&space->waiters, -1);
+	if (ns < LEAST_WAIT_NS || thread->activity == FL_ACTIVITY_IDLE)
+		return;
+	charge(thread, locks->is_our_doing ? FL_ROW_PROBE : FL_ROW_LOCK_WAIT, positive(at.raw_ns - locks->since_raw_ns));
+	if (locks->is_our_doing)
+		return;
+	if (space)
+		space->last_wait_ns = at.now_ns;
+	locks->count++;
+	locks->ns += ns;
+	if ((int)saved_register(bpf_task_pt_regs(bpf_get_current_task_btf()), REG_CALL) < 0)
+		locks->in_faults_ns += ns;
+	locks->blocked_ns += thread->spent_ns[FL_ROW_BLOCKED] - locks->since_blocked_ns;
+	locks->runqueue_ns += thread->spent_ns[FL_ROW_RUNQUEUE] - locks->since_runqueue_ns;
+}
+
+SEC("raw_tp")
+int fl_lock_taken(struct raw_context *context)
+{
+	struct fl_thread *thread = locking(context->args[0]);
+	struct space *space = thread ? space_of(thread) : NULL;
+	struct moment at;
+
+	if (!thread || (!thread->locks.since_ns && (!space || space->threads < 2)))
+		return 0;
+	at = read_clock(thread);
+	if (thread->locks.since_ns)
+		end_wait(thread, space, at);
+	thread->locks.held_since_ns = at.now_ns;
+	return 0;
+}
+
+/* Blames the running thread for what others have waited since it got the lock. One may have got it just now. */
+__noinline int fl_blame_holder(struct fl_thread *thread, __u64 since_ns)
+{
+	struct space *space = thread ? space_of(thread) : NULL;
+	__u64 waiters;
+
+	if (!space || !since_ns)
+		return 0;
+	waiters = positive(space->waiters) + (space->last_wait_ns > since_ns);
+	return waiters ? fl_blame_entry(thread, FL_BLAME_LOCK, (bpf_ktime_get_ns() - since_ns) * waiters) : 0;
+}
+
+SEC("raw_tp")
+int fl_lock_released(struct raw_context *context)
+{
+	struct fl_thread *thread = locking(context->args[0]);
+
+	if (thread) {
+		fl_blame_holder(thread, thread->locks.held_since_ns);
+		thread->locks.held_since_ns = 0;
+	}
+	return 0;
+}
+
+/* Where no hook marks the release, the end of a call that takes the lock stands in for it. */
+static __always_inline void end_locking_call(struct fl_thread *thread)
+{
+	if (!faults_lock_one_mapping())
+		fl_blame_holder(thread, thread->call.since_ns + positive(thread->locks.held_since_ns - thread->call.since_ns));
+}
