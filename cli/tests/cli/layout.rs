@@ -27,9 +27,29 @@ fn no_crate_depends_on_a_folder_above_it_and_the_libraries_stay_light() {
             needs.entry(from).or_default().extend(dependency["kind"].is_null().then_some(to));
         }
     }
-    let mut pending = vec!["faultline-memory", "faultline-trace"];
-    while let Some(name) = pending.pop() {
-        assert!(!["faultline-ebpf", "tokio"].contains(&name), "a library needs {name}");
-        pending.extend(needs.get(name).into_iter().flatten());
+    let [ebpf, profile] = ["faultline-ebpf", "faultline-profile"];
+    let boundaries: [(&[&str], &[&str]); 4] = [
+        (&["memory", "trace"], &[ebpf, "tokio"]),
+        (&["symbols", "process", "recording", "capture"], &[ebpf, profile]),
+        (&["report", "results"], &[ebpf, profile, "faultline-job", "faultline-compare"]),
+        (&["findings", "account"], &["faultline-host", "libc", "rustix", "procfs"]),
+    ];
+    for (crates, forbidden) in boundaries {
+        for start in crates.iter().map(|name| format!("faultline-{name}")) {
+            let mut pending = needs[start.as_str()].clone();
+            while let Some(name) = pending.pop() {
+                assert!(!forbidden.contains(&name), "{start} needs {name}");
+                pending.extend(needs.get(name).into_iter().flatten());
+            }
+        }
     }
+}
+
+#[test]
+fn only_the_host_crate_asks_the_kernel_for_a_clock() {
+    let search = Command::new("grep")
+        .args(["-rl", "--include=*.rs", "--exclude-dir=tests", "clock_gettime", "cli", "daemon", "ebpf"])
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+        .output();
+    assert_eq!(succeeded(&search.unwrap()), "ebpf/host/src/clock.rs\n");
 }

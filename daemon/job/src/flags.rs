@@ -9,15 +9,13 @@ use serde::de::DeserializeOwned;
 /// The heading of the flags about the guest's memory.
 pub const MEMORY: &str = "Only for a trace: large guests and snapshots";
 
-/// A parser for the names under which `T` is serialized, so that flags and JSON agree. One without help is an alias.
+/// A parser for the names under which `T` is serialized, so that flags and JSON agree.
 pub fn choice<T>(names: &'static [(&'static str, &'static str)]) -> impl TypedValueParser<Value = T>
 where
     T: DeserializeOwned + Clone + Send + Sync + 'static,
 {
-    PossibleValuesParser::new(
-        names.iter().map(|&(name, help)| PossibleValue::new(name).help(help).hide(help.is_empty())),
-    )
-    .try_map(|name| serde_json::from_value(name.into()))
+    PossibleValuesParser::new(names.iter().map(|&(name, help)| PossibleValue::new(name).help(help)))
+        .try_map(|name| serde_json::from_value(name.into()))
 }
 
 /// A size in bytes: `4096`, `512M`, `2GiB`. Every suffix is a power of 1024.

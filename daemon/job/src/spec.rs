@@ -35,7 +35,6 @@ pub struct Spec {
         ("ahash", "aHash"),
         ("nohash", "the page number itself; very slow on strided pages"),
         ("sip", "SipHash 1-3, Rust's default"),
-        ("default", ""),
     ]))]
     pub hasher: Hasher,
 

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use faultline_account::{Event, EventCounts, Measurement};
 use faultline_job::outcome::Outcome;
-use faultline_job::{Footprint, Progress};
+use faultline_job::{Footprint, Progress, Spec};
 use faultline_profile::ProbeChoice;
 use serde::{Deserialize, Serialize};
 
-use super::{FileRef, RequestedOptions, is_default};
+use super::{FileRef, is_default};
 
 /// The body of `POST /v1/jobs`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct JobRequest {
     pub traces: Vec<TraceRef>,
     /// The options of the replay.
     #[serde(skip_serializing_if = "is_default")]
-    pub spec: RequestedOptions,
+    pub spec: Spec,
     /// The snapshot to start from.
     #[serde(skip_serializing_if = "is_default")]
     pub restore: Option<FileRef>,

@@ -3,7 +3,7 @@
 use faultline_job::outcome::{Hex, Tiers};
 use serde::{Deserialize, Serialize};
 
-use super::{FileRef, RequestedOptions, is_default};
+use super::{FileRef, is_default};
 
 const LONGEST_NAME: usize = 64;
 
@@ -65,5 +65,5 @@ pub struct LoadRequest {
     pub restore: FileRef,
     /// The options of the new memory, as a job's.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub spec: RequestedOptions,
+    pub spec: faultline_job::Spec,
 }

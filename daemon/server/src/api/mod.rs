@@ -1,18 +1,16 @@
 //! What crosses the socket: version 1 of the API.
 //!
-//! A request with an unknown key is refused, since ignoring it would give a wrong result in silence. So requests
-//! leave out what is the default. An answer may gain keys within a version.
+//! A request with an unknown key is refused, since ignoring it would give a wrong result in silence.
+//! An answer may gain keys within a version.
 
 mod job;
 mod memory;
-mod options;
 mod status;
 
 use std::path::PathBuf;
 
 pub use job::{EventBatch, JobInfo, JobList, JobRequest, JobState, Measure, TraceRef, WatchRequest};
 pub use memory::{Digest, LoadRequest, MemoryInfo, MemoryList, Saved, check_memory_name};
-pub use options::{RequestedOptions, RequestedReading};
 use serde::{Deserialize, Serialize};
 pub use status::{CacheCounts, CacheStatus, CallCount, JobCounts, MappingCalls, MemoryBudget, Status};
 

@@ -184,7 +184,7 @@ impl Client {
     /// Makes a new memory from `snapshot`, with those options of `spec` that concern a memory.
     pub fn load_memory(&self, memory: &MemoryName, snapshot: Named, spec: Spec) -> Result<MemoryInfo> {
         let mut passing = Passing::default();
-        let request = LoadRequest { restore: passing.named(snapshot), spec: spec.into() };
+        let request = LoadRequest { restore: passing.named(snapshot), spec };
         self.ask(memory.call(Method::POST, "/load", &[])?.json(&request).passing(passing.0))
     }
 

@@ -37,7 +37,7 @@ impl Submission {
                 .into_iter()
                 .map(|file| passing.named(Named { name: "the spill file".into(), file }))
                 .collect(),
-            spec: spec.into(),
+            spec,
             memory,
             measure,
             hold,

@@ -44,7 +44,6 @@ pub(super) fn prepare(
     memories: &Arc<Memories>,
 ) -> Result<Prepared> {
     let JobRequest { traces, spec, restore, save, spill, memory, measure, hold } = request;
-    let spec = Spec::from(spec);
     if traces.len().max(spill.len()) > MAX_TRACES {
         return Err(Refusal::invalid(format!("a job takes from 1 to {MAX_TRACES} traces")));
     }

@@ -123,7 +123,6 @@ pub(super) async fn save(target: Target, body: Bytes) -> Result<Json<Saved>> {
 
 pub(super) async fn load(State(daemon): Shared, target: Target, body: Bytes) -> Result<Json<MemoryInfo>> {
     let LoadRequest { restore, spec } = parse(&body)?;
-    let spec = Spec::from(spec);
     spec.check().map_err(Refusal::invalid)?;
     blocking(move || {
         let Target { claim, caller, .. } = target;
