@@ -30,7 +30,7 @@ fn no_crate_depends_on_a_folder_above_it_and_the_libraries_stay_light() {
     let [ebpf, profile] = ["faultline-ebpf", "faultline-profile"];
     let boundaries: [(&[&str], &[&str]); 4] = [
         (&["memory", "trace"], &[ebpf, "tokio"]),
-        (&["symbols", "process", "recording", "capture"], &[ebpf, profile]),
+        (&["symbols", "process", "recording", "capture", "locality"], &[ebpf, profile]),
         (&["report", "results"], &[ebpf, profile, "faultline-job", "faultline-compare"]),
         (&["findings", "account"], &["faultline-host", "libc", "rustix", "procfs"]),
     ];

@@ -36,6 +36,11 @@ fn with(text: impl Into<String>, command: String) -> Note {
 
 pub(crate) fn of(evidence: &Evidence<'_>, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
     let mut notes = Vec::from_iter(waiting(evidence));
+    let is_cold = evidence.outcome.and_then(|outcome| outcome.trace_cached_share).is_some_and(|share| share < 0.9);
+    notes
+        .extend(is_cold.then(|| {
+            said("The trace was not cached, which in a virtual machine slows the first access to each page.")
+        }));
     let has = |causes: &[Cause]| findings.iter().any(|finding| causes.contains(&finding.cause));
     match verdict {
         Verdict::TooShort | Verdict::NoCure => {}

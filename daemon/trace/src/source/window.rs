@@ -36,6 +36,8 @@ struct Pane {
     map: Arc<FileMap>,
     start: u64,
     end: u64,
+    /// Whether it had yet to come from disk when it was mapped.
+    is_cold: bool,
 }
 
 /// A part of a pane, which keeps that mapped.
@@ -54,12 +56,26 @@ fn in_place(map: &FileMap) -> &[u8] {
     unsafe { map.bytes() }
 }
 
+/// Reads a byte of each page that has just come from disk. A hypervisor may take a fault of its own at that, which the
+/// guest cannot see, and which costs several times what parsing the page does. Here it has a phase of its own.
+#[inline(never)]
+fn first_read(map: &FileMap) {
+    for byte in in_place(map).iter().step_by(faultline_host::page_size()) {
+        std::hint::black_box(*byte);
+    }
+}
+
 impl Pane {
     /// Maps from a little before `seen`, so that any bytes that the reader keeps are there, to a stride beyond.
     fn after(file: &File, seen: u64, file_end: u64) -> Result<Self> {
         let aligned = |offset: u64| offset - offset % ALIGNMENT;
         let (start, end) = (aligned(seen.saturating_sub(LOOKAHEAD as u64)), (aligned(seen) + STRIDE).min(file_end));
-        Ok(Self { map: Arc::new(FileMap::new(file, start, (end - start) as usize, Purpose::Trace)?), start, end })
+        Ok(Self {
+            map: Arc::new(FileMap::new(file, start, (end - start) as usize, Purpose::Trace)?),
+            start,
+            end,
+            is_cold: faultline_host::is_uncached(file, end.saturating_sub(1)),
+        })
     }
 }
 
@@ -68,7 +84,12 @@ impl SlidingMap {
     pub(super) fn new(file: File, extent: Extent, ahead: bool) -> Result<Self, (File, TraceError)> {
         let Extent { start, end: file_end } = extent;
         match Pane::after(&file, start, file_end) {
-            Ok(current) => Ok(Self { file, file_end, current, start, next: None, may_scout: ahead, scout: None }),
+            Ok(current) => {
+                if current.is_cold && ahead {
+                    first_read(&current.map);
+                }
+                Ok(Self { file, file_end, current, start, next: None, may_scout: ahead, scout: None })
+            }
             Err(error) => Err((file, error)),
         }
     }
@@ -86,7 +107,11 @@ impl SlidingMap {
         }
         let behind = std::mem::replace(&mut self.current, next).map;
         if let Some(scout) = &self.scout {
-            scout.send(behind, self.next.as_ref().map(|pane| pane.map.clone()));
+            scout.send(behind, self.next.as_ref().map(|pane| (pane.map.clone(), pane.is_cold)));
+        }
+        // With no scout to keep the disk busy meanwhile, this would hold up the parsing.
+        if self.current.is_cold && (self.may_scout || self.scout.is_some()) {
+            first_read(&self.current.map);
         }
         Ok(())
     }

@@ -13,8 +13,8 @@ use faultline_mapping::observe::{self, Activity};
 /// a large folio.
 const FAULT_AROUND: usize = 64 << 10;
 
-/// The mapping behind the reader, and the one ahead.
-type Errand = (Arc<FileMap>, Option<Arc<FileMap>>);
+/// The mapping behind the reader, and the one ahead with whether it is cold.
+type Errand = (Arc<FileMap>, Option<(Arc<FileMap>, bool)>);
 
 pub(super) struct Scout(Option<(SyncSender<Errand>, JoinHandle<()>)>);
 
@@ -25,8 +25,13 @@ impl Scout {
         let (sender, errands) = sync_channel::<Errand>(1);
         let thread = observe::spawn_helper("map ahead", move || {
             while let Ok((behind, ahead)) = observe::during(Activity::Idle, || errands.recv()) {
-                for byte in ahead.iter().flat_map(|map| super::in_place(map).iter().step_by(FAULT_AROUND)) {
-                    std::hint::black_box(*byte);
+                match ahead {
+                    Some((map, true)) => super::first_read(&map),
+                    Some((map, false)) => super::in_place(&map)
+                        .iter()
+                        .step_by(FAULT_AROUND)
+                        .for_each(|byte| _ = std::hint::black_box(*byte)),
+                    None => {}
                 }
                 drop(behind);
             }
@@ -34,7 +39,7 @@ impl Scout {
         Some(Self(Some((sender, thread.ok()?))))
     }
 
-    pub(super) fn send(&self, behind: Arc<FileMap>, ahead: Option<Arc<FileMap>>) {
+    pub(super) fn send(&self, behind: Arc<FileMap>, ahead: Option<(Arc<FileMap>, bool)>) {
         if let Some((sender, _)) = &self.0 {
             let _ = sender.try_send((behind, ahead));
         }
