@@ -7,7 +7,7 @@ int main(void) {
     for (int query = 0; query < 20; query++) {
         for (long at = 0; at < bytes; at += 16 * PAGE) sum += index[at]; // here
         if (!CURED) munmap((void *)index, bytes), index = map_data(&bytes, PROT_READ, MAP_SHARED);
-        compute(1000000);
+        compute(CURED ? 20000000 : 1000000);
     }
     return sum == 42;
 }

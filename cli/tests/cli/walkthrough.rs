@@ -25,9 +25,12 @@ fn every_command_works_and_the_cure_ends_the_repeats() {
         printed.push(String::from_utf8_lossy(&output.stdout).into_owned());
     }
     let [slow, _, report, _, tuned, cured, gate] = &printed[..] else { panic!("{printed:#?}") };
-    assert!(slow.contains("of the faults are repeats") && slow.contains("faultline tune -- python3 heat.py"), "{slow}");
+    assert!(
+        slow.contains("memory that was given back") && slow.contains("faultline tune -- python3 heat.py"),
+        "{slow}"
+    );
     assert!(report.contains("_multiarray_umath") && scratch.path("run.html").exists(), "{report}");
     assert!(tuned.contains("glibc no trimming or mmap"), "{tuned}");
-    assert!(!cured.contains("of the faults are repeats"), "{cured}");
+    assert!(!cured.contains("memory that was given back"), "{cured}");
     assert!(gate.contains("faults"), "{gate}");
 }

@@ -81,6 +81,7 @@ struct Layout {
     segments: Vec<(Range<u64>, u64)>,
     /// It works on the binary's own addresses, so all processes share it.
     unwinder: Unwinder,
+    is_rust: bool,
 }
 
 impl Binary {
@@ -139,6 +140,10 @@ impl Binary {
         ["libc.so", "libc-", "libm.so", "ld-", "libpthread", "libgcc_s", "libstdc++", "libc++"]
             .iter()
             .any(|prefix| self.name.starts_with(prefix))
+    }
+
+    pub(crate) fn is_rust(&self) -> bool {
+        self.layout().is_some_and(|layout| layout.is_rust)
     }
 
     fn layout(&self) -> Option<&Layout> {
@@ -203,6 +208,8 @@ impl Layout {
         };
         let mut unwinder = Unwinder::new();
         unwinder.add_module(Module::new(String::new(), base..base.saturating_add(u32::MAX.into()), base, tables));
-        Some(Self { segments, unwinder })
+        // Compilers name themselves in a section that stripping keeps.
+        let is_rust = image.section(elf, ".comment").is_some_and(|names| names.windows(5).any(|word| word == b"rustc"));
+        Some(Self { segments, unwinder, is_rust })
     }
 }

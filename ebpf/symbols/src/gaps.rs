@@ -20,6 +20,7 @@ pub struct Gaps {
     unnamed: HashMap<u64, (Arc<Binary>, u64)>,
     /// Whether the rules name phases, which such code misses.
     has_phases: bool,
+    has_seen_rust: bool,
 }
 
 impl Gaps {
@@ -31,6 +32,7 @@ impl Gaps {
     /// Counts `samples` that fell at `place`.
     pub fn add(&mut self, place: Option<&Place>, samples: u64) {
         self.samples += samples;
+        self.has_seen_rust |= place.is_some_and(|place| place.binary.is_rust());
         match place {
             Some(Place { binary, address }) if let Some(jit) = binary.jit() => {
                 if jit.symbol(*address as u32).is_none() {
@@ -39,6 +41,11 @@ impl Gaps {
             }
             _ => self.note(gap(place.map(|place| &*place.binary)), samples),
         }
+    }
+
+    /// The compiler's flag that keeps frame pointers, for the language that the samples fell in.
+    pub fn frame_pointer_flag(&self) -> &'static str {
+        if self.has_seen_rust { "RUSTFLAGS=\"-C force-frame-pointers=yes\"" } else { "-fno-omit-frame-pointer" }
     }
 
     fn note(&mut self, remark: Option<String>, samples: u64) {
@@ -76,11 +83,12 @@ impl Gaps {
 
 /// What is missing to name the code of `binary` in full.
 fn gap(binary: Option<&Binary>) -> Option<String> {
-    const BUILD: &str = "build it with -g (C, C++) or with debug = \"limited\" under [profile.release] (Rust)";
     let Some(binary) = binary else {
         return Some("some samples fell in code whose mapping is unknown; they count as user_other".to_owned());
     };
     let (name, symbols) = (&binary.name, binary.symbols());
+    let build =
+        if binary.is_rust() { "build it with debug = \"limited\" under [profile.release]" } else { "build it with -g" };
     let remedy = if symbols.is_some_and(|symbols| symbols.lacks_client) {
         "install debuginfod-find, so that DEBUGINFOD_URLS is used"
     } else {
@@ -93,10 +101,10 @@ fn gap(binary: Option<&Binary>) -> Option<String> {
             "{name} could not be read, or changed before it was, so its functions have no names and no phases"
         )),
         Detail::Stripped => {
-            Some(format!("{name} is stripped, so its functions have no names and no phases; {remedy}, or {BUILD}"))
+            Some(format!("{name} is stripped, so its functions have no names and no phases; {remedy}, or {build}"))
         }
         Detail::Names => Some(format!(
-            "{name} has no debug info, so inlined code takes the phase of its caller and has no lines; {BUILD}"
+            "{name} has no debug info, so inlined code takes the phase of its caller and has no lines; {build}"
         )),
     }
 }

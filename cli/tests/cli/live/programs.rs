@@ -44,7 +44,7 @@ fn a_signal_to_faultline_reaches_the_command() {
     run.signal(Signal::TERM);
     let output = run.rest();
     assert!(failed(143, &output).contains("cat was ended by SIGTERM"));
-    assert!(String::from_utf8_lossy(&output.stdout).contains("blocked"));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("every table"));
 }
 
 #[test]

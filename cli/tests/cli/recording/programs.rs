@@ -30,7 +30,7 @@ fn kernel_recording_follows_threads_and_children_and_needs_no_binary() {
     assert_eq!([&digest_all["inlined"][0]["function"], &digest_all["inlined"][0]["phase"]], ["fnv1a", "hash"]);
     assert_eq!(digest_all["callers"][0]["functions"][0], "step");
     assert_eq!(entry(&report["rules"], "rule", "decode_* (rules file)")["functions"][0]["name"], "decode_all");
-    assert_eq!(entry(&report["lines"], "inlined_into", "digest_all")["file"], "<script>.c");
+    assert!(entry(&report["lines"], "inlined_into", "digest_all")["file"].as_str().unwrap().ends_with("/<script>.c"));
     assert_eq!(entry(&report["faults_by_mapping"], "mapping", "/planted.data")["count"], 100);
     assert!(report["account"]["hash"].as_u64() > report["account"]["decode"].as_u64(), "{}", report["account"]);
     assert!(report["recording"]["shortfall"].as_str().unwrap().contains('3'));

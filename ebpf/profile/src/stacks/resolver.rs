@@ -120,7 +120,7 @@ impl Resolver {
     fn feed_remarks(&mut self, kernel_stacks: bool) -> Vec<String> {
         let mut remarks = self.gaps.remarks();
         if !self.own && self.fed_without_callers * NOTABLE >= self.fed_samples && self.fed_without_callers > 1 {
-            remarks.push(MISSING_CALLERS.to_owned());
+            remarks.push(format!("many stacks lack their callers; build with {}", self.gaps.frame_pointer_flag()));
         }
         if !kernel_stacks {
             remarks.push("kernel functions were not sampled: that needs CAP_PERFMON".to_owned());
@@ -183,6 +183,3 @@ impl Resolver {
         batch.samples.stacks.len() as u32 - 1
     }
 }
-
-const MISSING_CALLERS: &str = "many stacks lack their callers; build with frame pointers: -fno-omit-frame-pointer for C \
-                               and C++, RUSTFLAGS=\"-C force-frame-pointers=yes\" for Rust";

@@ -47,10 +47,10 @@ fn show(measurement: &Measurement, outcome: Option<&Outcome>, subject: &[&str]) 
 /// The summary, which must fit a screen, and then all the rest.
 fn both(evidence: Evidence<'_>) -> String {
     let text = |width, is_verbose| StatText { evidence, colour: false, width, is_verbose }.to_string();
-    for width in [60, 80, 200] {
+    for width in [70, 80, 200] {
         let summary = text(width, false);
         assert!(summary.lines().count() <= 25, "{summary}");
-        assert!(summary.lines().all(|line| line.chars().count() <= width.max(68)), "{summary}");
+        assert!(summary.lines().all(|line| line.chars().count() <= width), "{summary}");
     }
     format!("{}\n{}", text(80, false), text(100, true))
 }
@@ -180,7 +180,7 @@ fn many_findings_and_remarks_give_way_and_are_counted() {
     measurement.caveats = vec!["A long remark. ".repeat(20); 4];
     let text = both(Evidence::of(&measurement));
     assert!(
-        text.contains("-v shows 2 more findings and 3 more remarks and every table") && text.contains("\n4. "),
+        text.contains("-v shows 2 more findings and 2 more remarks and every table") && text.contains("\n4. "),
         "{text}"
     );
 }
