@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use faultline_job::Spec;
 use faultline_process::advice::Launch;
-use faultline_results::{Gate, Setup};
+use faultline_results::{Gate, Objective, Setup};
 use serde::{Deserialize, Serialize};
 
 /// Everything about a comparison but its trace. A sweep resumes only under an equal plan.
@@ -13,6 +14,9 @@ use serde::{Deserialize, Serialize};
 pub struct Plan {
     /// What to compare. The first arm is the baseline.
     pub arms: Vec<Recipe>,
+    /// How their runs are judged.
+    #[serde(flatten)]
+    pub objective: Objective,
     /// The most rounds.
     pub runs: usize,
     /// The time for the warm-up and the rounds.
@@ -53,6 +57,12 @@ pub struct Recipe {
     /// How that is started.
     #[serde(skip)]
     pub launch: Launch,
+    /// Whether it, or its load, may exit with any status.
+    #[serde(skip)]
+    pub ignores_failure: bool,
+    /// How long a server may take to be ready.
+    #[serde(skip)]
+    pub ready_timeout: Duration,
 }
 
 /// The rest follows from what the user asked for, which the setup has.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use faultline_account::advice;
 use faultline_account::{Measurement, SmallPageCause};
+use faultline_findings::Finding;
 use serde::{Deserialize, Serialize};
 
 use super::statistics::{Ratio, median};
@@ -22,9 +23,15 @@ pub struct Setup {
     /// A shell command that runs before each run, untimed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prepare: Option<String>,
+    /// If the command is a server, the shell command that loads it, and is timed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<String>,
+    /// A shell command that succeeds once that server is ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready: Option<String>,
 }
 
-/// One side of a comparison. The figures are medians over the timed runs.
+/// One side of a comparison. The figures are medians over the timed runs; memory that those cannot show is the warm-up's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Arm {
     /// What it runs.
@@ -34,15 +41,21 @@ pub struct Arm {
     pub runs_ns: Vec<u64>,
     /// The median of those.
     pub median_ns: Option<u64>,
-    /// Its speed against the first arm's: that arm's time over its own. The first arm has none.
+    /// Its gain on the first arm by the goal: for time, that arm's time over its own. The first arm has none.
     pub speed: Option<Ratio>,
+    /// Where the goal is memory, its speed against the first arm's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pace: Option<Ratio>,
+    /// The figure that its runs printed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metric: Option<f64>,
     /// Guest memory that the kernel backed with huge pages; for a command, any memory.
     pub huge_bytes: Option<u64>,
     /// Page faults, by the kernel's count.
     pub fault_count: Option<u64>,
     /// Peak resident memory.
     pub peak_resident_bytes: Option<u64>,
-    /// The run before the timed ones, which counts for nothing.
+    /// The run before the timed ones. A command's memory is read in this one.
     pub warm_up: Option<Run>,
     /// The timed runs, by round.
     pub runs: Vec<Run>,
@@ -61,9 +74,27 @@ impl Arm {
         self.runs_ns.push(run.wall_ns);
         self.runs.push(run);
         self.median_ns = median(self.runs_ns.iter().copied());
-        self.huge_bytes = self.median_of(|run| run.huge_bytes);
         self.fault_count = self.median_of(|run| run.fault_count);
-        self.peak_resident_bytes = self.median_of(|run| run.peak_resident_bytes);
+        let mut metrics: Vec<f64> = self.runs.iter().filter_map(|run| run.metric).collect();
+        metrics.sort_by(f64::total_cmp);
+        self.metric = metrics.get(metrics.len() / 2).map(|upper| upper.midpoint(metrics[(metrics.len() - 1) / 2]));
+        self.sum_up_memory();
+    }
+
+    /// Keeps its untimed run.
+    pub fn set_warm_up(&mut self, run: Run) {
+        self.warm_up = Some(run);
+        self.sum_up_memory();
+    }
+
+    fn sum_up_memory(&mut self) {
+        self.huge_bytes = self.memory_of(|run| run.huge_bytes);
+        self.peak_resident_bytes = self.memory_of(|run| run.peak_resident_bytes);
+    }
+
+    /// The median of a figure of memory, or the warm-up's if the timed runs lack it.
+    pub fn memory_of(&self, figure: impl Fn(&Run) -> Option<u64>) -> Option<u64> {
+        self.median_of(&figure).or_else(|| figure(self.warm_up.as_ref()?))
     }
 
     /// Its name.
@@ -100,7 +131,7 @@ impl Arm {
 pub struct Run {
     /// Its place in its round, from 0.
     pub position: usize,
-    /// The replay's own `wall_ns`; for a command, from its start through its exit.
+    /// The replay's own `wall_ns`; for a command or a server's load, from its start through its exit.
     pub wall_ns: u64,
     /// CPU time, over all threads.
     pub cpu_ns: Option<u64>,
@@ -108,12 +139,33 @@ pub struct Run {
     pub fault_count: Option<u64>,
     /// Those that waited for I/O.
     pub major_fault_count: Option<u64>,
-    /// Guest memory that the kernel backed with huge pages. For a command, any memory, at the fullest look.
+    /// Guest memory that the kernel backed with huge pages. For a command, any memory, and only in an untimed run.
     pub huge_bytes: Option<u64>,
     /// Guest memory that was resident at the end.
     pub guest_resident_bytes: Option<u64>,
     /// Peak resident memory.
     pub peak_resident_bytes: Option<u64>,
+    /// The kernel's high-water mark for the largest single process, if that is clearly the program's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub marked_bytes: Option<u64>,
+    /// The figure that it printed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metric: Option<f64>,
+    /// The status that it exited with, if that was not 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<i32>,
+    /// A checksum of its standard output, if that was kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_checksum: Option<u32>,
+    /// The last numbers in that output.
+    #[serde(skip)]
+    pub numbers: Vec<f64>,
+    /// How long it took with its preparation, and with a server's start and stop.
+    #[serde(skip)]
+    pub spent_ns: u64,
+    /// Whether its trace was cut off.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
     /// The mappings, by what they are for.
     pub mappings: BTreeMap<String, MappingTotals>,
     /// The replay's checksum, unless its backend keeps nothing.
@@ -159,20 +211,17 @@ pub enum Flag {
     Cold,
     /// Other work competed for the machine.
     Busy,
-    /// It ended during a look at its memory, so its time may lack the freeing of that.
-    ExitMissed,
 }
 
 impl Flag {
     /// Every flag.
-    pub const ALL: [Self; 3] = [Self::Cold, Self::Busy, Self::ExitMissed];
+    pub const ALL: [Self; 2] = [Self::Cold, Self::Busy];
 
     /// Its name in JSON.
     pub fn key(self) -> &'static str {
         match self {
             Self::Cold => "cold",
             Self::Busy => "busy",
-            Self::ExitMissed => "exit_missed",
         }
     }
 }
@@ -182,7 +231,10 @@ impl Flag {
 pub struct ProbedRun {
     /// Its wall time, the probes' cost included.
     pub wall_ns: u64,
-    /// What `stat` measured.
+    /// The causes that `stat` found, costliest first.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// What it measured.
     #[serde(flatten)]
     pub measurement: Measurement,
 }

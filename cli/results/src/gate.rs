@@ -8,7 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::statistics::is_whole_turn;
-use crate::{Arm, Ratio, Run, Stop};
+use crate::{Arm, Objective, Ratio, Stop};
 
 /// What a gate can hold to its limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,17 +22,8 @@ pub enum Measure {
     Faults,
     /// Peak resident memory.
     Memory,
-}
-
-impl Measure {
-    fn of(self, run: &Run) -> Option<u64> {
-        match self {
-            Self::Wall => Some(run.wall_ns),
-            Self::Cpu => run.cpu_ns,
-            Self::Faults => run.fault_count,
-            Self::Memory => run.peak_resident_bytes,
-        }
-    }
+    /// The figure that the runs print.
+    Metric,
 }
 
 impl fmt::Display for Measure {
@@ -42,6 +33,7 @@ impl fmt::Display for Measure {
             Self::Cpu => "CPU time",
             Self::Faults => "page faults",
             Self::Memory => "peak memory",
+            Self::Metric => "the metric",
         })
     }
 }
@@ -64,7 +56,7 @@ pub struct GateCheck {
     pub measure: Measure,
     /// By how much it may exceed the first arm's.
     pub limit_percent: f64,
-    /// This arm's figure over the first arm's, paired by round.
+    /// This arm's figure over the first arm's, paired by round; for a rate, the first arm's over this one's.
     pub ratio: Option<f64>,
     /// The 95% interval of `ratio`.
     pub interval: Option<[f64; 2]>,
@@ -86,14 +78,13 @@ pub enum GateOutcome {
 
 impl Gate {
     /// Checks every arm but the first.
-    pub fn check(&self, arms: &[Arm], stop: Stop) -> Vec<GateCheck> {
+    pub fn check(&self, arms: &[Arm], objective: &Objective, stop: Stop) -> Vec<GateCheck> {
         let Some((first, others)) = arms.split_first() else { return Vec::new() };
         let limit = 1.0 + self.limit_percent / 100.0;
         let check = |arm: &Arm, measure: Measure| {
-            let figures = |arm: &Arm| arm.runs.iter().map(|run| measure.of(run)).collect::<Option<Vec<u64>>>();
+            let [over, under] = [arm, first].map(|arm| objective.costs(measure, &arm.runs));
             let intervals = others.len() * self.measures.len();
-            let found = figures(arm).zip(figures(first));
-            let found = found.and_then(|(over, under)| Ratio::among(&over, &under, intervals, stop));
+            let found = Ratio::among(&over, &under, intervals, stop);
             let interval = found.and_then(|found| found.interval);
             let outcome = match interval {
                 Some([low, _]) if low > limit => GateOutcome::Failed,
@@ -107,37 +98,62 @@ impl Gate {
     }
 
     /// Whether more rounds would tell nothing: each check is decided, or within `precision`. With 0 they always would.
-    pub fn is_settled(&self, arms: &[Arm], precision: f64) -> bool {
+    pub fn is_settled(&self, arms: &[Arm], objective: &Objective, precision: f64) -> bool {
         let is_settled = |check: &GateCheck| {
             let is_tight = check.interval.is_some_and(|[low, high]| (high / low).sqrt() <= 1.0 + precision / 2.0);
             check.outcome != GateOutcome::Undecided || is_tight
         };
         precision > 0.0
             && is_whole_turn(arms[0].runs.len(), arms.len())
-            && self.check(arms, Stop::Tight).iter().all(is_settled)
+            && self.check(arms, objective, Stop::Tight).iter().all(is_settled)
+    }
+}
+
+impl GateCheck {
+    /// Whether it has not failed, but must not pass for a success: it has no interval, or an estimate over the limit.
+    pub fn is_in_doubt(&self) -> bool {
+        let is_over = self.ratio.is_none_or(|ratio| ratio > 1.0 + self.limit_percent / 100.0);
+        self.outcome == GateOutcome::Undecided && (self.interval.is_none() || is_over)
+    }
+
+    /// Takes back a pass that rests on runs which cannot show one.
+    pub(crate) fn withhold(&mut self) {
+        if self.outcome != GateOutcome::Failed {
+            (self.ratio, self.interval, self.outcome) = (None, None, GateOutcome::Undecided);
+        }
     }
 }
 
 impl fmt::Display for GateCheck {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { arm, measure, limit_percent, .. } = self;
+        let worse = if *measure == Measure::Metric { " worse" } else { "" };
         let change = |ratio: f64| format!("{:+.1}%", (ratio - 1.0) * 100.0);
         let (Some(ratio), Some([low, high])) = (self.ratio.map(change), self.interval.map(|ends| ends.map(change)))
         else {
-            return write!(formatter, "{arm}, {measure}: too few rounds for an interval; allow more.");
+            let why = if self.ratio.is_some() {
+                "too few rounds for an interval; allow more"
+            } else {
+                "these runs cannot tell"
+            };
+            return write!(formatter, "{arm}, {measure}: undecided, since {why}.");
         };
         let place = match self.outcome {
             GateOutcome::Passed => format!("within the limit of {limit_percent}%"),
             GateOutcome::Undecided => format!("undecided against the limit of {limit_percent}%; more runs may tell"),
             GateOutcome::Failed => format!("above the limit of {limit_percent}%"),
         };
-        write!(formatter, "{arm}, {measure}: {ratio} against the first arm (95% interval {low} to {high}), {place}.")
+        write!(
+            formatter,
+            "{arm}, {measure}: {ratio}{worse} against the first arm (95% interval {low} to {high}), {place}."
+        )
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Run;
 
     /// Twelve runs whose wall time wobbles by `wobble` around `ns`.
     fn arm(ns: u64, wobble: u64, faults: u64) -> Arm {
@@ -153,7 +169,7 @@ mod tests {
     fn only_an_interval_above_the_limit_fails() {
         let gate = Gate { limit_percent: 5.0, measures: vec![Measure::Wall, Measure::Faults, Measure::Memory] };
         let outcomes = |other: Arm| {
-            let checks = gate.check(&[arm(1000, 0, 100), other], Stop::Runs);
+            let checks = gate.check(&[arm(1000, 0, 100), other], &Objective::default(), Stop::Runs);
             checks.iter().map(|check| check.outcome).collect::<Vec<_>>()
         };
         let [passed, undecided, failed] = [GateOutcome::Passed, GateOutcome::Undecided, GateOutcome::Failed];

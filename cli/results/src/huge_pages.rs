@@ -1,6 +1,6 @@
 //! The host's side of transparent huge pages, and whether each arm got what it asked for.
 //!
-//! Only what the timed runs obtained decides that. The host's settings serve to name the cause.
+//! Only what the runs obtained decides that. The host's settings serve to name the cause.
 
 use std::collections::BTreeSet;
 
@@ -24,6 +24,8 @@ pub struct HugePageHost {
     pub smaller_sizes: Vec<HugeSize>,
     /// Whether PR_SET_THP_DISABLE was inherited, and so passed on to every run.
     pub disabled_for_process: bool,
+    /// Whether it was inherited with PR_THP_DISABLE_EXCEPT_ADVISED. `enabled` is then `madvise` at most.
+    pub only_advised_for_process: bool,
     /// Free memory, by /proc/buddyinfo.
     pub free_bytes: Option<u64>,
     /// The part of it in blocks that make huge pages without compaction.
@@ -89,8 +91,8 @@ impl HugePageHost {
     /// The likeliest reason that `arm` got few huge pages or none.
     fn cause(&self, arm: &Arm) -> String {
         let fallbacks = arm.total_of(|run| run.host_fallbacks).unwrap_or(0);
-        let footprint = arm.median_of(|run| run.guest_resident_bytes.or(run.peak_resident_bytes));
-        let is_command = arm.median_of(|run| run.guest_resident_bytes).is_none();
+        let footprint = arm.memory_of(|run| run.guest_resident_bytes.or(run.peak_resident_bytes));
+        let is_command = arm.memory_of(|run| run.guest_resident_bytes).is_none();
         if let Some(ban) = self.ban() {
             ban.to_owned()
         } else if let Some((purpose, resident, cause)) = largest_in_small_pages(arm) {
@@ -116,7 +118,7 @@ impl HugePageHost {
         arms.iter().find_map(|arm| {
             let (name, huge) = (arm.name(), arm.huge_bytes?);
             // Pages from the hugetlb pool are not THP's to deny.
-            let pool = arm.median_of(|run| Some(run.mappings.get(MappingPurpose::Hugetlb.key())?.huge_bytes));
+            let pool = arm.memory_of(|run| Some(run.mappings.get(MappingPurpose::Hugetlb.key())?.huge_bytes));
             if arm.setup.thp == "none" && huge > pool.unwrap_or(0) {
                 return Some(format!("{name} asked for no huge pages but got {}", bytes(huge)));
             }
@@ -177,9 +179,9 @@ impl HugePageHost {
     }
 }
 
-/// In a command's last run, the kind of mapping with the most memory in small pages: its name, that memory, and why.
+/// In a command's warm-up, the kind of mapping with the most memory in small pages: its name, that memory, and why.
 fn largest_in_small_pages(arm: &Arm) -> Option<(&str, u64, SmallPageCause)> {
-    let kinds = arm.runs.last()?.mappings.iter().filter_map(|(purpose, kind)| {
+    let kinds = arm.warm_up.as_ref()?.mappings.iter().filter_map(|(purpose, kind)| {
         Some((purpose.as_str(), kind.resident_bytes.saturating_sub(kind.huge_bytes), kind.why_small_pages?))
     });
     kinds.max_by_key(|&(_, small_bytes, _)| small_bytes)

@@ -4,8 +4,10 @@
 
 mod arm;
 mod comparison;
+mod fixed_time;
 mod gate;
 mod huge_pages;
+mod objective;
 pub mod statistics;
 pub mod sweep;
 pub mod text;
@@ -14,7 +16,9 @@ mod verdict;
 
 pub use arm::{Arm, Flag, MappingTotals, ProbedRun, Run, Setup};
 pub use comparison::{Comparison, Conditions};
+pub use fixed_time::fixed_time;
 pub use gate::{Gate, GateCheck, GateOutcome, Measure};
 pub use huge_pages::{HugePageHost, HugeSize, SimulatedTlb};
+pub use objective::{Goal, Objective};
 pub use statistics::{Ratio, Stop};
 pub use verdict::{Finding, Verdict, checksum_conflict};

@@ -47,7 +47,7 @@ pub enum Stop {
     Futile,
 }
 
-/// One arm's time over another's.
+/// One arm's cost over another's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ratio {
     /// The estimate.
@@ -57,15 +57,14 @@ pub struct Ratio {
 }
 
 impl Ratio {
-    /// The ratio of `over` to `under`, which hold a time for each round, in a comparison of `arms` arms.
-    pub fn paired(over: &[u64], under: &[u64], arms: usize, stop: Stop) -> Option<Self> {
+    /// The ratio of `over` to `under`, which hold a cost for each round, in a comparison of `arms` arms.
+    pub fn paired(over: &[f64], under: &[f64], arms: usize, stop: Stop) -> Option<Self> {
         Self::among(over, under, arms * (arms - 1) / 2, stop)
     }
 
     /// The same ratio, as one of so many `intervals` that must all hold together.
-    pub(super) fn among(over: &[u64], under: &[u64], intervals: usize, stop: Stop) -> Option<Self> {
-        let log = |ns: &u64| (*ns.max(&1) as f64).ln();
-        let sample = Trimmed::of(over.iter().zip(under).map(|(over, under)| log(over) - log(under)).collect())?;
+    pub fn among(over: &[f64], under: &[f64], intervals: usize, stop: Stop) -> Option<Self> {
+        let sample = Trimmed::of(over.iter().zip(under).map(|(over, under)| (over / under).ln()).collect())?;
         let error_rate = ERROR_RATE / 2.0 / intervals.max(1) as f64;
         let multiplier = match stop {
             Stop::Runs | Stop::Time => one_look(sample.kept, error_rate),
@@ -94,16 +93,21 @@ impl Ratio {
 }
 
 /// Whether to stop after these rounds. `times` holds each arm's runs; a `precision` of 0 never stops.
-pub fn is_tight(times: &[&[u64]], precision: f64) -> bool {
-    let rounds = times.iter().map(|runs| runs.len()).min().unwrap_or(0);
+pub fn is_tight(times: &[Vec<f64>], precision: f64) -> bool {
+    let rounds = times.iter().map(Vec::len).min().unwrap_or(0);
     if precision <= 0.0 || !is_whole_turn(rounds, times.len()) {
         return false;
     }
     let ranking = ranking(times);
     ranking[1..].iter().all(|&arm| {
-        Ratio::paired(times[arm], times[ranking[0]], times.len(), Stop::Tight)
+        Ratio::paired(&times[arm], &times[ranking[0]], times.len(), Stop::Tight)
             .is_some_and(|ratio| ratio.is_tight(precision))
     })
+}
+
+/// The half-width, as a logarithm, of the interval after `rounds` whose logarithms have this `deviation`.
+pub fn margin(deviation: f64, rounds: usize) -> Option<f64> {
+    Some(one_look(rounds, ERROR_RATE / 2.0)? * deviation / (rounds as f64).sqrt())
 }
 
 /// Whether a comparison may stop here of its own accord: each arm has stood in each position equally often.
@@ -112,9 +116,9 @@ pub(super) fn is_whole_turn(rounds: usize, arms: usize) -> bool {
 }
 
 /// The arms' indices, fastest first, by how many others each beats round for round.
-pub(super) fn ranking(times: &[&[u64]]) -> Vec<usize> {
-    let beats = |arm: usize, other: &[u64]| {
-        Ratio::paired(other, times[arm], times.len(), Stop::Tight).is_some_and(|found| found.ratio > 1.0)
+pub(super) fn ranking(times: &[Vec<f64>]) -> Vec<usize> {
+    let beats = |arm: usize, other: &[f64]| {
+        Ratio::paired(other, &times[arm], times.len(), Stop::Tight).is_some_and(|found| found.ratio > 1.0)
     };
     let mut order: Vec<usize> = (0..times.len()).collect();
     order.sort_by_cached_key(|&arm| std::cmp::Reverse(times.iter().filter(|other| beats(arm, other)).count()));

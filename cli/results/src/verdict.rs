@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::statistics::{Ratio, Stop, ranking};
 use super::text::{factor, percent, span};
-use super::{Arm, Flag, HugePageHost};
+use super::{Arm, Conditions, Flag, Measure, Objective, fixed_time};
 use faultline_account::Row;
 use faultline_account::text::duration;
 
@@ -12,7 +12,7 @@ use faultline_account::text::duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
-    /// One arm is faster than every other.
+    /// One arm is better than every other.
     Winner,
     /// The fastest arm could not be told from another.
     NoDifference,
@@ -22,14 +22,16 @@ pub enum Finding {
     HugePagesDenied,
     /// The runs did not all compute the same thing.
     ChecksumsDiffer,
+    /// The runs seem to last a set time, so their wall time says nothing.
+    FixedTime,
 }
 
 /// The answer of a comparison.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
-    /// The name of the arm that is faster than every other.
+    /// The name of the arm that is better than every other.
     pub winner: Option<String>,
-    /// The time of `slower` over that of `faster`, paired by round.
+    /// The gain of `faster` on `slower` by the goal, paired by round: for time, the one's over the other's.
     pub ratio: Option<f64>,
     /// The 95% interval of `ratio`.
     pub interval: Option<[f64; 2]>,
@@ -46,29 +48,37 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub(super) fn of(arms: &[Arm], stop: Stop, host: &HugePageHost) -> Self {
+    pub(super) fn of(arms: &[Arm], conditions: &Conditions) -> Self {
+        let (objective, stop, measure) = (&conditions.objective, conditions.stopped, conditions.objective.measure());
         if let Some(reason) = checksum_conflict(arms) {
             return Self::withheld(Finding::ChecksumsDiffer, &reason);
         }
-        if let Some(reason) = host.objection(arms) {
+        if let Some(reason) = conditions.thp.objection(arms) {
             return Self::withheld(Finding::HugePagesDenied, &reason);
         }
-        let ranking = ranking(&arms.iter().map(|arm| arm.runs_ns.as_slice()).collect::<Vec<_>>());
-        let against_fastest = |&index: &usize| {
-            let ratio = Ratio::paired(&arms[index].runs_ns, &arms[ranking[0]].runs_ns, arms.len(), stop)?;
-            Some((arms[index].name(), ratio))
-        };
+        if let Some(reason) = set_time(arms, conditions).filter(|_| measure == Measure::Wall) {
+            return Self::withheld(Finding::FixedTime, &reason);
+        }
+        let costs: Vec<Vec<f64>> = arms.iter().map(|arm| objective.costs(measure, &arm.runs)).collect();
+        let ranking = ranking(&costs);
+        let against_fastest =
+            |&index: &usize| Some((&arms[index], Ratio::paired(&costs[index], &costs[ranking[0]], arms.len(), stop)?));
         let (beaten, level): (Vec<_>, Vec<_>) =
             ranking.iter().skip(1).filter_map(against_fastest).partition(|(_, ratio)| ratio.is_above_one());
         let Some(&(rival, ratio)) = level.first().or(beaten.first()) else {
             return Self::withheld(Finding::TooFewRounds, "no round was completed");
         };
-        let fastest = arms[ranking[0]].name();
+        let best = &arms[ranking[0]];
+        let [own, theirs] = [best, rival].map(|arm| objective.costs(objective.speed(), &arm.runs));
+        let pace = Ratio::paired(&theirs, &own, arms.len(), stop).filter(|_| measure == Measure::Memory);
+        let (fastest, rival) = (best.name(), rival.name());
         let (finding, reason) = match (ratio.interval, ratio.detectable()) {
             (Some(interval), _) if level.is_empty() => {
-                let next = if arms.len() > 2 { ", the next fastest" } else { "" };
-                let (ratio, interval) = (factor(ratio.ratio), span(interval));
-                (Finding::Winner, format!("{fastest} is {ratio}x as fast as {rival}{next} (95% interval {interval})."))
+                let next = if arms.len() > 2 { ", the next best" } else { "" };
+                let pace =
+                    pace.map(|pace| format!(" It is {}.", objective.speed().with_interval(pace))).unwrap_or_default();
+                let (gain, interval) = (measure.gain_over(ratio.ratio, rival), measure.gains(interval));
+                (Finding::Winner, format!("{fastest} is {gain}{next} (95% interval {interval}).{pace}"))
             }
             (Some(interval), Some(detectable)) => {
                 let least = if detectable < 1.0 { percent(detectable) } else { factor(1.0 + detectable) + "x" };
@@ -82,7 +92,8 @@ impl Verdict {
             _ => (Finding::TooFewRounds, "No verdict: too few rounds for an interval; allow more.".to_owned()),
         };
         let is_many = arms.len() > 2 && ratio.interval.is_some();
-        let reason = if is_many { format!("{} {reason}", against_first(arms, &ranking, stop)) } else { reason };
+        let reason =
+            if is_many { format!("{} {reason}", against_first(arms, &costs, &ranking, measure, stop)) } else { reason };
         Self {
             winner: (finding == Finding::Winner).then(|| fastest.to_owned()),
             ratio: Some(ratio.ratio),
@@ -109,10 +120,12 @@ impl Verdict {
     }
 
     /// What explains the verdict, and what casts doubt on it.
-    pub(super) fn notes(&self, arms: &[Arm]) -> Vec<String> {
+    pub(super) fn notes(&self, arms: &[Arm], objective: &Objective) -> Vec<String> {
         let named = |name: &Option<String>| arms.iter().find(|arm| Some(arm.name()) == name.as_deref());
         let mut notes = Vec::new();
-        if let Some((faster, slower)) = named(&self.faster).zip(named(&self.slower)) {
+        if let Some((faster, slower)) =
+            named(&self.faster).zip(named(&self.slower)).filter(|_| objective.measure() == Measure::Wall)
+        {
             notes.extend(self.winner.as_ref().and_then(|_| leading_row(faster, slower)));
             notes.extend(self.tail(faster, slower));
         }
@@ -122,7 +135,6 @@ impl Verdict {
             let met = match flag {
                 Flag::Cold => "read part of their input from the disk",
                 Flag::Busy => "met a busy machine",
-                Flag::ExitMissed => "ended during a look at their memory, and may lack the time to free it",
             };
             if flagged > 0 {
                 notes.push(format!("{flagged} of {runs} timed runs {met}. They are flagged, and count like the rest."));
@@ -149,22 +161,26 @@ impl Verdict {
     }
 }
 
-/// Each other arm against the first, fastest first. Of many, the table has the rest.
-fn against_first(arms: &[Arm], ranking: &[usize], stop: Stop) -> String {
+/// Why wall time cannot judge these commands, if it seems so.
+pub(crate) fn set_time(arms: &[Arm], conditions: &Conditions) -> Option<String> {
+    fixed_time(&Vec::from_iter(arms), false).filter(|_| conditions.trace.is_none())
+}
+
+/// Each other arm against the first, best first. Of many, the table has the rest.
+fn against_first(arms: &[Arm], costs: &[Vec<f64>], ranking: &[usize], measure: Measure, stop: Stop) -> String {
     const MOST_NAMED: usize = 6;
-    let describe = |arm: &Arm| {
-        let speed = Ratio::paired(&arms[0].runs_ns, &arm.runs_ns, arms.len(), stop)?;
-        let (name, ratio, [low, high]) = (arm.name(), speed.ratio, speed.interval?);
-        Some(match () {
-            () if low > 1.0 => format!("{name} is {}x as fast ({})", factor(ratio), span([low, high])),
-            () if high < 1.0 => {
-                format!("{name} takes {}x as long ({})", factor(1.0 / ratio), span([1.0 / high, 1.0 / low]))
-            }
-            () => format!("{name} shows no difference ({})", span([low, high])),
-        })
+    let describe = |index: usize| {
+        let gain = Ratio::paired(&costs[0], &costs[index], arms.len(), stop)?;
+        let (name, [low, high]) = (arms[index].name(), gain.interval?);
+        let what = if low > 1.0 || high < 1.0 {
+            format!("is {}", measure.gain(gain.ratio))
+        } else {
+            "shows no difference".to_owned()
+        };
+        Some(format!("{name} {what} ({})", measure.gains([low, high])))
     };
     let others = ranking.iter().filter(|&&index| index > 0);
-    let mut parts: Vec<String> = others.filter_map(|&index| describe(&arms[index])).take(MOST_NAMED).collect();
+    let mut parts: Vec<String> = others.filter_map(|&index| describe(index)).take(MOST_NAMED).collect();
     if parts.len() + 1 < arms.len() {
         parts.push(format!("the table has {} more", arms.len() - 1 - parts.len()));
     }

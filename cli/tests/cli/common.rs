@@ -56,6 +56,7 @@ impl Scratch {
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(BINARY);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.dir());
+        command.env("XDG_STATE_HOME", self.path("state"));
         command.env_remove("FAULTLINE_SOCKET").env_remove("DEBUGINFOD_URLS").stdin(Stdio::null());
         command
     }

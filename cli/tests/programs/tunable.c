@@ -4,6 +4,9 @@
  *   table MIB [advise]  a hot dense table of MIB beside a sparse region eight times its size;
  *                       `advise` gives the table alone huge pages
  *   churn ROUNDS        fills and frees a block of 40 MiB again and again
+ *   hold MIB            fills a mapping of its own, and keeps it for a fifth of a second
+ *   turns THREADS       the threads take turns to fill and free 6 MiB of small blocks, and each keeps one
+ *   worker ROUNDS       a second thread fills and frees ten blocks of 20 MiB, sparsely, again and again
  *   compute STEPS       only computes, for so many thousand steps
  */
 #define _GNU_SOURCE
@@ -13,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define MIB ((size_t)1 << 20)
 #define MAP(bytes) checked(mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))
@@ -63,24 +67,74 @@ static uint64_t churn(size_t rounds) {
     return sum;
 }
 
+static pthread_barrier_t all_done;
+
+static void *take_turn(void *unused) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    void **list = NULL;
+    pthread_mutex_lock(&turn);
+    for (int index = 0; index < 6 * 1024; index++) {
+        void **block = memset(checked(malloc(1024)), 1, 1024);
+        *block = list;
+        list = block;
+    }
+    /* The newest block stays, so the arena cannot shrink. */
+    for (void **block = *list, **next; block; block = next) {
+        next = *block;
+        free(block);
+    }
+    pthread_mutex_unlock(&turn);
+    pthread_barrier_wait(&all_done);
+    return unused;
+}
+
+static void *work(void *rounds) {
+    for (size_t round = 0; round < (size_t)rounds; round++) {
+        char *volatile blocks[10];
+        for (int index = 0; index < 10; index++) {
+            blocks[index] = checked(malloc(20 * MIB));
+            for (size_t offset = 0; offset < 20 * MIB; offset += 32768)
+                blocks[index][offset] = 1;
+        }
+        for (int index = 0; index < 10; index++)
+            free(blocks[index]);
+    }
+    return NULL;
+}
+
+/* Runs `body` on so many threads, and adds up what they return. */
+static uint64_t on_threads(size_t count, void *(*body)(void *), size_t argument) {
+    pthread_t threads[count];
+    uint64_t sum = 0;
+    pthread_barrier_init(&all_done, NULL, (unsigned)count);
+    for (size_t index = 0; index < count; index++)
+        pthread_create(&threads[index], NULL, body, (void *)argument);
+    for (size_t index = 0; index < count; index++) {
+        void *part;
+        pthread_join(threads[index], &part);
+        sum += (uint64_t)part;
+    }
+    return sum;
+}
+
 int main(int count, char **words) {
     if (count < 3)
         return 2;
     size_t size = strtoul(words[2], NULL, 10);
     uint64_t result = 0;
     if (!strcmp(words[1], "walk")) {
-        pthread_t threads[2];
-        for (int index = 0; index < 2; index++)
-            pthread_create(&threads[index], NULL, map_and_walk, (void *)(size * MIB / 2));
-        for (int index = 0; index < 2; index++) {
-            void *part;
-            pthread_join(threads[index], &part);
-            result += (uint64_t)part;
-        }
+        result = on_threads(2, map_and_walk, size * MIB / 2);
+    } else if (!strcmp(words[1], "turns")) {
+        on_threads(size, take_turn, 0);
+    } else if (!strcmp(words[1], "worker")) {
+        on_threads(1, work, size);
     } else if (!strcmp(words[1], "table")) {
         result = table(size * MIB, count > 3);
     } else if (!strcmp(words[1], "churn")) {
         result = churn(size);
+    } else if (!strcmp(words[1], "hold")) {
+        memset(MAP(size * MIB), 1, size * MIB);
+        usleep(200000);
     } else {
         for (size_t step = 0; step < size * 1000; step++)
             result = mix(result);

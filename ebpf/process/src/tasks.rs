@@ -105,7 +105,7 @@ pub(crate) fn read<T: FromRead>(path: impl AsRef<Path>) -> ProcResult<T> {
 }
 
 /// The file `name` in a thread's folder.
-pub(crate) fn read_of_thread<T: FromRead>(pid: u32, tid: u32, name: &str) -> Option<T> {
+pub fn read_of_thread<T: FromRead>(pid: u32, tid: u32, name: &str) -> Option<T> {
     read(task_folder(pid, tid).join(name)).ok()
 }
 

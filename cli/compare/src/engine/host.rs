@@ -2,7 +2,7 @@
 
 use std::fs::{read_dir, read_to_string};
 
-use faultline_host::{huge_page_size, page_size, thp_disabled, thp_setting};
+use faultline_host::{huge_page_size, page_size, thp_disabled, thp_only_advised, thp_setting};
 use faultline_results::{HugePageHost, HugeSize};
 use procfs::{CpuTime, CurrentSI, KernelStats};
 
@@ -21,6 +21,8 @@ pub fn huge_page_host() -> HugePageHost {
     // Since Linux 6.8 the full size has a mode of its own, which overrides the general one.
     let own_mode = sizes.pop_if(|size| size.bytes == page_bytes).map(|size| size.enabled);
     let enabled = own_mode.filter(|mode| mode != "inherit").or_else(|| thp_setting("enabled"));
+    let is_narrowed = enabled.as_deref() == Some("always") && thp_only_advised();
+    let enabled = if is_narrowed { Some("madvise".to_owned()) } else { enabled };
     let buddyinfo = read_to_string("/proc/buddyinfo").ok();
     let free = |least_bytes| free_in_blocks(buddyinfo.as_deref()?, page_size() as u64, least_bytes);
     HugePageHost {
@@ -29,6 +31,7 @@ pub fn huge_page_host() -> HugePageHost {
         defrag: thp_setting("defrag"),
         smaller_sizes: sizes,
         disabled_for_process: thp_disabled(),
+        only_advised_for_process: thp_only_advised(),
         free_bytes: free(0),
         free_huge_bytes: free(page_bytes),
     }

@@ -38,9 +38,9 @@ impl Ended {
         self.spent.usage.user_ns + self.spent.usage.system_ns
     }
 
-    /// A run with only what it met on the machine. `adviser_ns` is CPU time that was spent on its behalf.
-    pub(super) fn surroundings(&self, is_trace_cold: bool, adviser_ns: u64) -> Run {
-        let others_cpu_ns = self.host.busy_ns.map(|busy_ns| busy_ns.saturating_sub(self.cpu_ns() + adviser_ns));
+    /// A run with only what it met on the machine. `helpers_ns` is CPU time that was spent on its behalf.
+    pub(super) fn surroundings(&self, is_trace_cold: bool, helpers_ns: u64) -> Run {
+        let others_cpu_ns = self.host.busy_ns.map(|busy_ns| busy_ns.saturating_sub(self.cpu_ns() + helpers_ns));
         let is_cold = is_trace_cold || self.spent.usage.disk_read_bytes >= COLD_BYTES;
         let is_busy = others_cpu_ns.is_some_and(|others_ns| self.met_busy_machine(others_ns));
         Run {
@@ -77,12 +77,15 @@ pub(super) fn scratch() -> Result<File> {
     tried.with_context(|| format!("cannot write a file in {}", std::env::temp_dir().display()))
 }
 
-/// The last lines of a child's output, without the prefix of faultline's own.
-pub(super) fn tail(mut file: &File) -> Vec<String> {
+/// Up to the last `most_bytes` of a child's output. What cannot be read is left out.
+pub(super) fn last_text(mut file: &File, most_bytes: u64) -> String {
     let mut bytes = Vec::new();
     let length = file.metadata().map_or(0, |found| found.len());
-    // What cannot be read is not shown.
-    let _ = file.seek(SeekFrom::Start(length.saturating_sub(TAIL_BYTES))).and_then(|_| file.read_to_end(&mut bytes));
-    let text = String::from_utf8_lossy(&bytes);
-    text.lines().map(|line| line.trim_start_matches("faultline: ").to_owned()).collect()
+    let _ = file.seek(SeekFrom::Start(length.saturating_sub(most_bytes))).and_then(|_| file.read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// The last lines of a child's output, without the prefix of faultline's own.
+pub(super) fn tail(file: &File) -> Vec<String> {
+    last_text(file, TAIL_BYTES).lines().map(|line| line.trim_start_matches("faultline: ").to_owned()).collect()
 }

@@ -1,21 +1,21 @@
 //! One comparison: the warm-up, the timed rounds, then the probed runs.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use faultline_job::Backend;
 use faultline_locality::simulate_tlb;
 use faultline_mapping::Mapper;
 use faultline_results::statistics::{is_tight, rounds};
-use faultline_results::{Arm, Comparison, Conditions, HugePageHost, Run, SimulatedTlb, Stop, checksum_conflict};
+use faultline_results::{
+    Arm, Comparison, Conditions, HugePageHost, Measure, Run, SimulatedTlb, Stop, checksum_conflict,
+};
 use faultline_trace::{Reader, open_path};
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
 
-use super::command::AdviceRefused;
-use super::host;
-use super::runner::Runner;
+use super::{AdviceRefused, Kind, Order, Peak, Processes, Runner, huge_page_host};
 use crate::{Frontend, Plan, Recipe};
 
 /// Enough rounds to show what the arms got, where the host rules out a verdict.
@@ -30,13 +30,13 @@ pub(crate) struct Trace<'a> {
     pub(crate) path: &'a Path,
 }
 
-struct Session<'a, 'r> {
+struct Session<'a> {
     plan: &'a Plan,
-    runner: &'r mut Runner<'a>,
+    runner: &'a mut dyn Runner,
     frontend: &'a dyn Frontend,
     label: String,
     host: HugePageHost,
-    start: Instant,
+    start: Duration,
     arms: Vec<Arm>,
 }
 
@@ -44,15 +44,15 @@ struct Session<'a, 'r> {
 pub fn compare(plans: &[Plan], frontend: &dyn Frontend) -> Result<Comparison> {
     let (plan, others) = plans.split_first().context("there is nothing to compare")?;
     // One runner serves every plan, since it keeps what came through standard input.
-    let mut runner = Runner::new(frontend, None, &plan.stat_options)?;
-    let mut result = run(plan, None, &mut runner, frontend);
+    let mut runner = Processes::new(&plan.arms, None, &plan.objective, &plan.stat_options, frontend)?;
+    let mut result = run(plan, None, huge_page_host(), &mut runner, frontend);
     for other in others {
         let Some(refusal) = result.as_ref().err().and_then(|error| error.downcast_ref::<AdviceRefused>()) else {
             break;
         };
         let note = format!("faultline {refusal}. So it compared what needs no advice.");
         frontend.remark(&format!("{refusal}; comparing what needs no advice"));
-        result = run(other, None, &mut runner, frontend);
+        result = run(other, None, huge_page_host(), &mut runner, frontend);
         result.iter_mut().for_each(|comparison| comparison.notes.insert(0, note.clone()));
     }
     result
@@ -60,26 +60,27 @@ pub fn compare(plans: &[Plan], frontend: &dyn Frontend) -> Result<Comparison> {
 
 /// Compares the plan's replays of `trace`. An interrupt makes it partial.
 pub(crate) fn compare_on(trace: Trace, plan: &Plan, frontend: &dyn Frontend) -> Result<Comparison> {
-    run(plan, Some(trace), &mut Runner::new(frontend, Some(trace.path), &plan.stat_options)?, frontend)
+    let mut runner = Processes::new(&plan.arms, Some(trace.path), &plan.objective, &plan.stat_options, frontend)?;
+    run(plan, Some(trace), huge_page_host(), &mut runner, frontend)
 }
 
-fn run<'a>(
-    plan: &'a Plan,
+fn run(
+    plan: &Plan,
     trace: Option<Trace>,
-    runner: &mut Runner<'a>,
-    frontend: &'a dyn Frontend,
+    host: HugePageHost,
+    runner: &mut dyn Runner,
+    frontend: &dyn Frontend,
 ) -> Result<Comparison> {
     let seed = plan.seed.unwrap_or_else(|| StdRng::from_os_rng().next_u32().into());
     let mut session = Session {
         plan,
+        start: runner.elapsed(),
         runner,
         frontend,
         label: trace.map(|trace| format!("{}: ", trace.name)).unwrap_or_default(),
-        host: host::huge_page_host(),
-        start: Instant::now(),
+        host,
         arms: plan.arms.iter().map(|recipe| Arm::new(recipe.setup.clone())).collect(),
     };
-    session.runner.check_stat_options()?;
     session.warm_up()?;
     let stopped = session.timed_rounds(seed)?;
     let (mut simulated_tlb, mut mishap) = (None, None);
@@ -92,11 +93,17 @@ fn run<'a>(
             Err(error) => mishap = Some(format!("The explanation is incomplete: {error:#}").replace('\n', " ")),
         }
     }
-    let trace = trace.map(|trace| trace.name.to_owned());
-    let conditions = Conditions { trace, seed, stopped, machine: frontend.machine(), thp: session.host, simulated_tlb };
-    let mut comparison = Comparison::new(session.arms, conditions);
+    let conditions = Conditions {
+        trace: trace.map(|trace| trace.name.to_owned()),
+        objective: plan.objective.clone(),
+        seed,
+        stopped,
+        machine: frontend.machine(),
+        thp: session.host,
+        simulated_tlb,
+    };
+    let mut comparison = Comparison::new(session.arms, conditions, plan.gate.as_ref());
     comparison.notes.extend(backend_note(plan).into_iter().chain(mishap));
-    comparison.gate = plan.gate.iter().flat_map(|gate| gate.check(&comparison.arms, stopped)).collect();
     Ok(comparison)
 }
 
@@ -108,35 +115,33 @@ fn backend_note(plan: &Plan) -> Option<String> {
     (plan.varies_thp() && plan.arms.iter().any(is_fast)).then(|| note.to_owned())
 }
 
-impl Session<'_, '_> {
+impl Session<'_> {
     fn warm_up(&mut self) -> Result<()> {
         for (arm, recipe) in self.arms.iter_mut().zip(&self.plan.arms) {
-            self.frontend.show(&format!("{}warming up {}", self.label, arm.setup.name));
-            arm.warm_up = self.runner.warm_up(recipe)?;
+            self.frontend.show(&format!("{}warming up {}", self.label, arm.name()));
+            self.runner.run(recipe, Order::of(Kind::Shown))?.into_iter().for_each(|run| arm.set_warm_up(run));
         }
         Ok(())
     }
 
     fn timed_rounds(&mut self, seed: u64) -> Result<Stop> {
-        let mut order = rounds(self.arms.len(), seed);
-        let first_round = Instant::now();
+        let Plan { objective, gate, .. } = self.plan;
+        let judges_memory = objective.measure() == Measure::Memory
+            || gate.as_ref().is_some_and(|gate| gate.measures.contains(&Measure::Memory));
+        let peak = Peak::after(self.arms.iter().flat_map(|arm| &arm.warm_up), judges_memory);
+        let order = Order { primed_bytes: self.memory_needed(), ..Order::of(Kind::Timed) };
+        let (mut turns, first_round) = (rounds(self.arms.len(), seed), self.runner.elapsed());
         loop {
             let done = self.arms[0].runs.len();
-            if let Some(stop) = self.reason_to_stop(done, first_round.elapsed() / done.max(1) as u32) {
+            if let Some(stop) = self.reason_to_stop(done, (self.runner.elapsed() - first_round) / done.max(1) as u32) {
                 return Ok(stop);
             }
             let mut round = Vec::new();
-            for (position, index) in order.next().into_iter().flatten().enumerate() {
-                let recipe = &self.plan.arms[index];
-                self.frontend.show(&format!(
-                    "{}round {} of at most {}: {}",
-                    self.label,
-                    done + 1,
-                    self.plan.runs,
-                    recipe.setup.name
-                ));
+            for (position, index) in turns.next().into_iter().flatten().enumerate() {
+                let (label, most, recipe) = (&self.label, self.plan.runs, &self.plan.arms[index]);
+                self.frontend.show(&format!("{label}round {} of at most {most}: {}", done + 1, recipe.setup.name));
                 // Half a round pairs with nothing.
-                let Some(run) = self.runner.timed(recipe, self.memory_needed())? else { return Ok(Stop::Interrupted) };
+                let Some(run) = self.runner.timed(recipe, order, peak)? else { return Ok(Stop::Interrupted) };
                 round.push((index, Run { position, ..run }));
             }
             round.into_iter().for_each(|(index, run)| self.arms[index].push(run));
@@ -149,7 +154,7 @@ impl Session<'_, '_> {
     }
 
     fn reason_to_stop(&self, done: usize, round: Duration) -> Option<Stop> {
-        let times: Vec<&[u64]> = self.arms.iter().map(|arm| arm.runs_ns.as_slice()).collect();
+        let Plan { objective, gate, .. } = self.plan;
         let banned = self.host.ban().is_some() && self.host.objection(&self.arms).is_some();
         if checksum_conflict(&self.arms).is_some() || (banned && done >= ROUNDS_UNDER_A_BAN) {
             Some(Stop::Futile)
@@ -159,26 +164,26 @@ impl Session<'_, '_> {
             Some(Stop::Time)
         } else {
             let precision = f64::from(self.plan.precision_ppm) / 1e6;
-            let gate = self.plan.gate.as_ref().map(|gate| gate.is_settled(&self.arms, precision));
-            gate.unwrap_or_else(|| is_tight(&times, precision)).then_some(Stop::Tight)
+            let costs: Vec<_> = self.arms.iter().map(|arm| objective.costs(objective.measure(), &arm.runs)).collect();
+            let gate = gate.as_ref().map(|gate| gate.is_settled(&self.arms, objective, precision));
+            gate.unwrap_or_else(|| is_tight(&costs, precision)).then_some(Stop::Tight)
         }
     }
 
     fn has_time_for(&self, round: Duration) -> bool {
-        self.plan.time_ns.is_none_or(|limit| self.start.elapsed() + round <= Duration::from_nanos(limit))
+        self.plan.time_ns.is_none_or(|limit| self.runner.elapsed() - self.start + round <= Duration::from_nanos(limit))
     }
 
     fn probed_rounds(&mut self, seed: u64) -> Result<()> {
+        let primed_bytes = self.memory_needed();
         for (done, round) in rounds(self.arms.len(), seed).take(self.plan.probed_runs).enumerate() {
-            let start = Instant::now();
+            let start = self.runner.elapsed();
             for index in round {
-                let memory_bytes = self.memory_needed();
-                let arm = &mut self.arms[index];
-                self.frontend.show(&format!("{}probed run {}: {}", self.label, done + 1, arm.setup.name));
-                arm.probed
-                    .extend(self.runner.probed(&self.plan.arms[index], memory_bytes).context("a probed run failed")?);
+                let (arm, recipe) = (&mut self.arms[index], &self.plan.arms[index]);
+                self.frontend.show(&format!("{}probed run {}: {}", self.label, done + 1, arm.name()));
+                arm.probed.extend(self.runner.probed(recipe, primed_bytes).context("a probed run failed")?);
             }
-            if !self.has_time_for(start.elapsed()) {
+            if !self.has_time_for(self.runner.elapsed() - start) {
                 break;
             }
         }
@@ -207,3 +212,6 @@ impl Session<'_, '_> {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,7 +1,5 @@
-//! Which of the search's finalists to put to the test.
+//! Which of the cures that gain to put to the test.
 
-/// A smaller gain is not worth a setting, and the placing of code and data alone can make it.
-pub(super) const LEAST_GAIN: f64 = 1.02;
 /// A cure ties with the fastest if it is at most this much slower. One that saves a third of the memory may lag twice that.
 const TIE: f64 = 0.05;
 /// It must also keep this share of the fastest one's gain.
@@ -19,9 +17,9 @@ pub(super) struct Standing {
     pub(super) complexity: usize,
 }
 
-/// Those that tie for the lead, with the one to choose first: the simplest of the smallest. Empty if none gains.
+/// Those that tie for the lead, with the one to choose first: the simplest of the smallest.
 pub(super) fn leaders(finalists: &[Standing]) -> Vec<Standing> {
-    let gainers = finalists.iter().filter(|standing| standing.ratio >= LEAST_GAIN);
+    let gainers = finalists.iter();
     let Some(fastest) = gainers.clone().max_by(|one, other| one.ratio.total_cmp(&other.ratio)) else {
         return Vec::new();
     };
@@ -53,6 +51,5 @@ mod tests {
         assert_eq!(chosen(&[(2.4, 100, 3), (2.32, 110, 1)]), Some(1));
         assert_eq!(chosen(&[(2.4, 900, 1), (2.25, 100, 6)]), Some(1));
         assert_eq!(chosen(&[(1.07, 100, 3), (1.03, 100, 1)]), Some(0));
-        assert_eq!(chosen(&[(1.01, 100, 1), (0.8, 100, 1)]), None);
     }
 }

@@ -1,156 +1,174 @@
-//! One cure's runs, and the checks that can put it out of the race.
+//! What a search knows: each cure's runs, and the checks that can put one out. All of it can be stored and read back.
 
-use std::ffi::OsString;
-use std::time::Duration;
-
-use anyhow::Result;
 use faultline_account::text::bytes;
-use faultline_process::footprint::Loaded;
-use faultline_results::tuning::{Candidate, Outcome};
-use faultline_results::{Arm, Ratio, Run, Setup, Stop};
+use faultline_results::tuning::{Diagnosis, Outcome};
+use faultline_results::{Arm, Ratio, Run};
+use serde::{Deserialize, Serialize};
 
-use super::cures::Cure;
-use crate::engine::{Runner, Watch};
-use crate::{AdviceRefused, CommandFailed, Recipe};
+use super::cure::Cure;
+use crate::engine::{Heaps, Program};
 
-/// A candidate is given up after this many times the baseline's slowest run, and a little more.
-const PATIENCE: (u32, Duration) = (4, Duration::from_secs(2));
+/// A preloaded allocator serves the program if it holds this much, or a tenth of the anonymous memory.
+const SERVED_BYTES: u64 = 8 << 20;
+/// Or if `malloc` takes this share of the time, as in a program that frees each block at once.
+const BUSY_ALLOCATOR: f64 = 0.02;
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Progress {
+    pub(super) program: Program,
+    pub(super) diagnosis: Diagnosis,
+    pub(super) notes: Vec<String>,
+    pub(super) baseline: Trial,
+    pub(super) trials: Vec<Trial>,
+    pub(super) is_surveyed: bool,
+    /// How often pairs of cures were entered.
+    pub(super) pairings: usize,
+    /// How often fresh runs were looked at for a verdict.
+    pub(super) looks: usize,
+    /// The latest fresh runs that have confirmed nothing, and those of the trial that is confirmed.
+    pub(super) pending: Option<Fresh>,
+    pub(super) confirmed: Option<Fresh>,
+    /// What earlier commands spent on this search.
+    pub(super) earlier_runs: usize,
+    pub(super) earlier_ns: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Trial {
     pub(super) cure: Cure,
-    pub(super) recipe: Recipe,
+    /// Its runs in the search. The warm-up is its watched run.
     pub(super) arm: Arm,
-    pub(super) loaded: Option<Loaded>,
-    /// The baseline's time in each round that this ran in.
-    pub(super) baseline_ns: Vec<u64>,
-    /// Set once it is out of the race, or has won it.
+    /// For each of those, the place of the baseline's run in the same round.
+    pub(super) controls: Vec<usize>,
+    /// How long a run takes, with all that goes with it.
+    pub(super) cost_ns: Option<u64>,
+    pub(super) was_tested: bool,
+    /// Set once it is out, or confirmed.
     pub(super) outcome: Option<Outcome>,
     pub(super) why: Option<String>,
 }
 
-/// The checksums of what the baseline has printed.
-#[derive(Default)]
-pub(super) struct Printed(Vec<u32>);
-
-impl Printed {
-    /// The checksum, if it has always been the same.
-    pub(super) fn steady(&self) -> Option<u32> {
-        self.0.first().copied().filter(|first| self.0.iter().all(|other| other == first))
-    }
+/// Runs of the baseline and of one cure that had no part in choosing it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Fresh {
+    pub(super) baseline: Arm,
+    pub(super) cured: Arm,
+    pub(super) gain: Option<Ratio>,
+    pub(super) pace: Option<Ratio>,
+    /// Whether they have since been added to the search's runs.
+    pub(super) is_spent: bool,
 }
 
 impl Trial {
-    pub(super) fn new(cure: Cure, words: &[OsString], prepare: Option<String>) -> Self {
-        let launch = cure.launch();
-        let thp = match launch.advice {
-            Some(_) => "madvise",
-            None if launch.denies_huge_pages => "none",
-            None => "system",
-        };
-        let setup = Setup {
-            name: cure.name.clone(),
-            arguments: words.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
-            thp: thp.to_owned(),
-            prepare,
-            ..Setup::default()
-        };
-        let recipe = Recipe { setup: setup.clone(), replay: None, words: words.to_vec(), launch };
-        Self { cure, recipe, loaded: None, arm: Arm::new(setup), baseline_ns: Vec::new(), outcome: None, why: None }
-    }
-
-    /// The same cure, with no runs yet.
-    pub(super) fn afresh(&self) -> Self {
-        Self::new(self.cure.clone(), &self.recipe.words, self.arm.setup.prepare.clone())
-    }
-
     pub(super) fn is_live(&self) -> bool {
-        self.outcome.is_none()
+        matches!(self.outcome, None | Some(Outcome::Confirmed))
     }
 
-    pub(super) fn end(&mut self, outcome: Outcome, why: impl Into<Option<String>>) {
-        (self.outcome, self.why) = (Some(outcome), why.into());
+    pub(super) fn is_untried(&self) -> bool {
+        self.is_live() && self.arm.runs.is_empty()
     }
 
-    /// Runs the baseline once. Its failure is an error. Gives nothing if an interrupt came.
-    pub(super) fn run_as_baseline(
-        &self,
-        runner: &mut Runner,
-        memory_bytes: u64,
-        printed: &mut Printed,
-    ) -> Result<Option<Run>> {
-        let watch = Watch { loaded: printed.0.len() < 2, deadline: None };
-        let ran = runner.checked(&self.recipe, memory_bytes, watch)?;
-        Ok(ran.map(|(run, checksum)| {
-            printed.0.push(checksum);
-            run
-        }))
+    pub(super) fn end(&mut self, outcome: Outcome, why: String) {
+        (self.outcome, self.why) = (Some(outcome), Some(why));
     }
 
-    /// Runs the cure once. Gives nothing if that put it out of the race, or an interrupt came.
-    pub(super) fn run(&mut self, runner: &mut Runner, baseline: &Arm, printed: &Printed) -> Result<Option<Run>> {
-        let slowest = Duration::from_nanos(baseline.runs_ns.iter().copied().max().unwrap_or(0));
-        let watch = Watch { loaded: self.arm.runs.is_empty(), deadline: Some(slowest * PATIENCE.0 + PATIENCE.1) };
-        let memory_bytes = baseline.peak_resident_bytes.max(self.arm.peak_resident_bytes).unwrap_or(0);
-        match runner.checked(&self.recipe, memory_bytes, watch) {
-            Ok(Some((_, checksum))) if printed.steady().is_some_and(|steady| steady != checksum) => {
-                self.end(Outcome::OutputDiffers, "it printed something other than the baseline does".to_owned());
-            }
-            Ok(ran) => {
-                self.loaded = runner.loaded.clone();
-                return Ok(ran.map(|(run, _)| run));
-            }
-            Err(error) if error.is::<CommandFailed>() || error.is::<AdviceRefused>() => {
-                let said = error.to_string().replacen(&format!("arm {}: ", self.cure.name), "", 1);
-                self.end(Outcome::Failed, said.lines().take(3).collect::<Vec<_>>().join(": "));
-            }
-            Err(error) => return Err(error),
+    pub(super) fn note_cost(&mut self, run: &Run) {
+        self.cost_ns = Some(
+            self.cost_ns.filter(|_| !self.arm.runs.is_empty()).map_or(run.spent_ns, |ns| ns.midpoint(run.spent_ns)),
+        );
+    }
+}
+
+impl Progress {
+    /// Keeps one round: a run of the baseline, and one of each of some trials.
+    pub(super) fn keep(&mut self, control: Run, runs: impl IntoIterator<Item = (usize, Run)>) {
+        for (index, run) in runs {
+            self.trials[index].controls.push(self.baseline.arm.runs.len());
+            self.trials[index].arm.push(run);
         }
-        Ok(None)
+        self.baseline.arm.push(control);
     }
 
-    /// Keeps a run, with the baseline's time in the same round.
-    pub(super) fn push(&mut self, run: Run, baseline_ns: u64) {
-        self.arm.push(run);
-        self.baseline_ns.push(baseline_ns);
+    pub(super) fn place_of(&self, name: &str) -> Option<usize> {
+        self.trials.iter().position(|trial| trial.arm.name() == name)
     }
 
-    /// Puts it out of the race if its peak memory is over `most_bytes`.
-    pub(super) fn check_memory(&mut self, most_bytes: Option<u64>) {
-        if let Some((peak, most)) = self.arm.peak_resident_bytes.zip(most_bytes).filter(|(peak, most)| peak > most) {
-            self.end(Outcome::TooMuchMemory, format!("it peaked at {}, and {} is allowed", bytes(peak), bytes(most)));
+    pub(super) fn best(&self) -> Option<usize> {
+        self.trials.iter().position(|trial| trial.outcome == Some(Outcome::Confirmed))
+    }
+
+    /// What every run of the baseline had for `trait_of`, if they agree.
+    pub(super) fn steady<T: PartialEq>(&self, trait_of: impl Fn(&Run) -> T) -> Option<T> {
+        let fresh = self.pending.iter().chain(&self.confirmed).flat_map(|fresh| &fresh.baseline.runs);
+        let mut seen = self.baseline.arm.warm_up.iter().chain(&self.baseline.arm.runs).chain(fresh).map(trait_of);
+        seen.next().filter(|first| seen.all(|other| other == *first))
+    }
+
+    /// Puts out each trial that fails a check. `most_growth` is the share by which its memory may exceed the baseline's.
+    pub(super) fn check(&mut self, most_growth: Option<f64>) {
+        for index in 0..self.trials.len() {
+            // The baseline's output may turn out to vary after all.
+            if self.trials[index].outcome == Some(Outcome::OutputDiffers) {
+                (self.trials[index].outcome, self.trials[index].why) = (None, None);
+            }
+            if let Some((outcome, why)) =
+                Some(&self.trials[index]).filter(|it| it.is_live()).and_then(|it| self.flaw(it, most_growth))
+            {
+                self.trials[index].end(outcome, why);
+            }
         }
     }
 
-    /// Its speed against the baseline's, over at most its last `rounds`.
-    pub(super) fn speed(&self, rounds: usize, stop: Stop) -> Option<Ratio> {
-        let first = self.baseline_ns.len().saturating_sub(rounds);
-        Ratio::paired(&self.baseline_ns[first..], &self.arm.runs_ns[first..], 2, stop)
+    fn flaw(&self, trial: &Trial, most_growth: Option<f64>) -> Option<(Outcome, String)> {
+        let fresh = self.pending.iter().chain(&self.confirmed).filter(|fresh| fresh.cured.name() == trial.arm.name());
+        let runs =
+            || trial.arm.runs.iter().chain(&trial.arm.warm_up).chain(fresh.clone().flat_map(|fresh| &fresh.cured.runs));
+        let usual = self.steady(|run| run.exit_status);
+        if let Some(run) = runs().find(|run| usual.is_some_and(|usual| run.exit_status != usual)) {
+            let status = run.exit_status.unwrap_or(0);
+            return Some((Outcome::Failed, format!("the program exited with status {status}, unlike the baseline")));
+        }
+        if self.steady(|run| run.output_checksum).is_some_and(|usual| runs().any(|run| run.output_checksum != usual)) {
+            return Some((
+                Outcome::OutputDiffers,
+                "the program printed something other than the baseline does".to_owned(),
+            ));
+        }
+        for lesser in self.trials.iter().chain([&self.baseline]) {
+            let Some(setting) = trial.cure.step_from(&lesser.cure) else { continue };
+            let is_whole = !matches!(lesser.outcome, Some(Outcome::Failed | Outcome::OutputDiffers));
+            if let Some(lack) = setting.lack_of_effect(&trial.arm, &lesser.arm).filter(|_| is_whole) {
+                return Some((Outcome::NoEffect, format!("\"{}\" {lack}", setting.name)));
+            }
+        }
+        let (peak, most) =
+            (trial.arm.peak_resident_bytes?, self.baseline.arm.peak_resident_bytes? as f64 * (1.0 + most_growth?));
+        let why = || format!("the program peaked at {}, and {} is allowed", bytes(peak), bytes(most as u64));
+        (peak as f64 > most).then(|| (Outcome::TooMuchMemory, why()))
     }
 
-    /// Noise only ever adds time, so with few runs the fastest says most.
-    pub(super) fn fastest_ns(&self) -> u64 {
-        self.arm.runs_ns.iter().copied().min().unwrap_or(u64::MAX)
-    }
-
-    pub(super) fn candidate(&self, stop: Stop) -> Candidate {
-        let (arm, speed) = (&self.arm, self.speed(usize::MAX, stop));
-        let is_baseline = self.outcome == Some(Outcome::Baseline);
-        let unfinished = if arm.runs.is_empty() { Outcome::NotTried } else { Outcome::Finalist };
-        Candidate {
-            name: self.cure.name.clone(),
-            environment: self.recipe.launch.environment.clone(),
-            advise: self.cure.sites.clone(),
-            huge_pages: self.cure.huge_pages,
-            ratio: if is_baseline { Some(1.0) } else { speed.map(|speed| speed.ratio) },
-            interval: speed.and_then(|speed| speed.interval),
-            peak_resident_bytes: arm.peak_resident_bytes,
-            huge_bytes: arm.huge_bytes,
-            fault_count: arm.fault_count,
-            compaction_stalls: arm.total_of(|run| run.host_compaction_stalls),
-            median_ns: arm.median_ns,
-            runs_ns: arm.runs_ns.clone(),
-            outcome: self.outcome.unwrap_or(unfinished),
-            why: self.why.clone(),
+    /// Why `allocator` must not be recommended, given the program as a watched run with it preloaded showed it.
+    pub(super) fn flaw_of_preload(&self, allocator: &str, seen: &Program) -> Option<(Outcome, String)> {
+        let (preloaded, own): (Vec<&String>, Vec<_>) =
+            seen.own_allocators.iter().partition(|file| file.starts_with(&format!("lib{allocator}")));
+        let Heaps { all_bytes, classic_bytes, unreserved_bytes, .. } = seen.heaps;
+        // What the program maps in that way by itself is not the allocator's.
+        let served_bytes = classic_bytes + unreserved_bytes.saturating_sub(self.program.heaps.unreserved_bytes);
+        let is_busy = self.diagnosis.causes.get("allocation").is_some_and(|&share| share >= BUSY_ALLOCATOR);
+        if let Some(own) = own.first() {
+            Some((Outcome::Failed, format!("the program turned out to have an allocator of its own, in {own}")))
+        } else if preloaded.is_empty() || !seen.loads_glibc || seen.uses.contains("glibc") {
+            Some((Outcome::NoEffect, "the library was not seen in the program".to_owned()))
+        } else if served_bytes < SERVED_BYTES.min(all_bytes / 10) && !is_busy {
+            Some((
+                Outcome::NoEffect,
+                format!("{allocator} served only {} of {}", bytes(served_bytes), bytes(all_bytes)),
+            ))
+        } else {
+            None
         }
     }
 }

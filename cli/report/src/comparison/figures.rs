@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use faultline_account::text::{count, counted, duration, known};
 use faultline_account::{Histogram, Row};
 use faultline_results::text::{factor, span};
-use faultline_results::{Arm, Ratio};
+use faultline_results::{Arm, Measure, Ratio};
 
 use crate::account::Work;
 use crate::html::{Lanes, PLAIN, row_colours};
@@ -14,11 +14,16 @@ use crate::html::{Lanes, PLAIN, row_colours};
 const STEPS: u32 = 4;
 
 /// The charts for which there is data.
-pub(super) fn all(arms: &[Arm], labels: &[String]) -> impl Iterator<Item = String> {
+pub(super) fn all(arms: &[Arm], labels: &[String], measure: Measure) -> impl Iterator<Item = String> {
     let speeds = labels.iter().zip(arms).map(|(label, arm)| (label.as_str(), arm.speed));
-    [intervals(&speeds.collect::<Vec<_>>()), runs(arms, labels), accounts(arms, labels), latencies(arms, labels)]
-        .into_iter()
-        .flatten()
+    [
+        intervals(&speeds.collect::<Vec<_>>()),
+        runs(arms, labels, measure),
+        accounts(arms, labels),
+        latencies(arms, labels),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// Each speed against the first's, with its interval, on a logarithmic axis.
@@ -31,7 +36,7 @@ pub(super) fn intervals(speeds: &[(&str, Option<Ratio>)]) -> Option<String> {
     let step = (high - low) / f64::from(STEPS);
     let ticks =
         ((low / step).ceil() as i32..=(high / step).floor() as i32).map(|index| (f64::from(index) * step).exp());
-    let caption = format!("Speed against {}, with 95% intervals: right is faster", speeds[0].0);
+    let caption = format!("Gain on {}, with 95% intervals: right is better", speeds[0].0);
     let mut chart = Lanes::new(&caption, ticks.map(|ratio| (x(ratio), format!("{}x", factor(ratio)))));
     for (index, &(label, speed)) in speeds.iter().enumerate() {
         let figures = known(speed, |speed| format!("{}x ({})", factor(speed.ratio), known(speed.interval, span)));
@@ -50,18 +55,16 @@ pub(super) fn intervals(speeds: &[(&str, Option<Ratio>)]) -> Option<String> {
     Some(chart.finish())
 }
 
-pub(super) fn runs(arms: &[Arm], labels: &[String]) -> Option<String> {
-    let (mut chart, x) =
-        over_time("Every timed run: hollow ones are flagged", *arms.iter().flat_map(|arm| &arm.runs_ns).max()?);
+pub(super) fn runs(arms: &[Arm], labels: &[String], measure: Measure) -> Option<String> {
+    let most = arms.iter().flat_map(|arm| &arm.runs).filter_map(|run| measure.of(run)).reduce(f64::max)?;
+    let (mut chart, x) = from_zero(&format!("Every timed run, by {measure}: hollow ones are flagged"), most, measure);
     for (arm, label) in arms.iter().zip(labels) {
-        chart.lane(label, &format!("median {}", known(arm.median_ns, duration)));
-        for (round, run) in (1..).zip(&arm.runs) {
+        chart.lane(label, &format!("median {}", known(measure.median(arm), |figure| measure.show(figure))));
+        for (round, run, figure) in (1..).zip(&arm.runs).filter_map(|(round, run)| Some((round, run, measure.of(run)?)))
+        {
             let flags: String = run.flags.iter().map(|flag| format!(", {}", flag.key())).collect();
-            chart.dot(
-                x(run.wall_ns),
-                !run.flags.is_empty(),
-                &format!("{}, round {round}: {}{flags}", arm.name(), duration(run.wall_ns)),
-            );
+            let value = format!("{}, round {round}: {}{flags}", arm.name(), measure.show(figure));
+            chart.dot(x(figure), !run.flags.is_empty(), &value);
         }
     }
     Some(chart.finish())
@@ -78,7 +81,9 @@ fn accounts(arms: &[Arm], labels: &[String]) -> Option<String> {
         .filter(|view| view.share.is_some() && view.ns > Some(longest / 50));
     let rows: Vec<(&Row, &str)> =
         row_colours(visible.map(|view| view.row).collect::<BTreeSet<_>>().into_iter()).collect();
-    let (mut chart, x) = over_time("Where the time at work went in a probed run, summed over its threads", longest);
+    let caption = "Where the time at work went in a probed run, summed over its threads";
+    let (mut chart, scale) = from_zero(caption, longest as f64, Measure::Wall);
+    let x = |ns: u64| scale(ns as f64);
     rows.iter().for_each(|(row, colour)| chart.legend(colour, row.key()));
     for (work, label) in works.into_iter().zip(labels) {
         chart.lane(label, &known(work.map(Work::total_ns), duration));
@@ -124,17 +129,21 @@ fn latencies(arms: &[Arm], labels: &[String]) -> Option<String> {
     Some(chart.finish())
 }
 
-/// A chart whose axis runs in round steps from zero to at least `most_ns`, and its scale.
-fn over_time(caption: &str, most_ns: u64) -> (Lanes, impl Fn(u64) -> f64 + use<>) {
-    let rough = most_ns.div_ceil(STEPS.into()).max(1);
-    let decade = 10u64.pow(rough.ilog10());
-    let step = [1, 2, 5, 10]
-        .map(|factor| decade.saturating_mul(factor))
-        .into_iter()
-        .find(|&step| step >= rough)
-        .unwrap_or(rough);
-    let steps = most_ns.div_ceil(step).max(1);
-    let x = move |ns: u64| ns as f64 / (steps as f64 * step as f64);
-    let label = |ns| if ns == 0 { "0".to_owned() } else { duration(ns) };
-    (Lanes::new(caption, (0..=steps).map(|index| index.saturating_mul(step)).map(|ns| (x(ns), label(ns)))), x)
+/// A chart whose axis runs in round steps from zero to at least `most`, and its scale.
+fn from_zero(caption: &str, most: f64, measure: Measure) -> (Lanes, impl Fn(f64) -> f64 + use<>) {
+    let rough = most.max(f64::MIN_POSITIVE) / f64::from(STEPS);
+    let decade = 10f64.powf(rough.log10().floor());
+    let step = match measure {
+        Measure::Memory => rough.log2().ceil().exp2(),
+        _ => [1.0, 2.0, 5.0]
+            .map(|factor| decade * factor)
+            .into_iter()
+            .find(|&step| step >= rough)
+            .unwrap_or(10.0 * decade),
+    };
+    let steps = (most / step).ceil().max(1.0);
+    let label = |index: u32| if index == 0 { "0".to_owned() } else { measure.show(f64::from(index) * step) };
+    (Lanes::new(caption, (0..=steps as u32).map(|index| (f64::from(index) / steps, label(index)))), move |figure| {
+        figure / (steps * step)
+    })
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use faultline_results::text::{factor, percent, span};
-use faultline_results::{Arm, Comparison, Flag, HugePageHost, MappingTotals, ProbedRun, Run, SimulatedTlb, Stop};
+use faultline_results::{
+    Arm, Comparison, Flag, HugePageHost, MappingTotals, Measure, ProbedRun, Run, SimulatedTlb, Stop,
+};
 
 use super::figures;
 use crate::document::{self, Block, Table};
@@ -40,16 +42,16 @@ pub(super) fn blocks(comparison: &Comparison) -> Vec<Block> {
     blocks.extend((!checks.is_empty()).then_some(Block::Notes(checks)));
     if arms.iter().any(|arm| !arm.runs.is_empty()) {
         blocks.push(Block::Figure(document::html(&[Block::Table(memory(arms, &labels))])));
-        blocks.push(Block::Section("Times"));
-        blocks.push(Block::Table(times(arms, numbered.then_some(&labels))));
+        blocks.push(Block::Section("The timed runs"));
+        blocks.push(Block::Table(standings(comparison, numbered.then_some(&labels))));
         blocks.push(Block::Paragraph(method(comparison)));
         blocks.extend((!comparison.notes.is_empty()).then(|| Block::Notes(comparison.notes.clone())));
         blocks.push(Block::Section("Charts"));
-        blocks.extend(figures::all(arms, &labels).map(Block::Figure));
+        blocks.extend(figures::all(arms, &labels, conditions.objective.measure()).map(Block::Figure));
         blocks.push(Block::Section("Faults and memory"));
         blocks.extend(timed(comparison, about_thp).tables("timed runs, median", &labels));
         // A command's memory is seen only now and then, which may miss its peak.
-        let corner = if conditions.trace.is_some() { "mapping" } else { "mapping, as sampled" };
+        let corner = if conditions.trace.is_some() { "mapping" } else { "mapping, in the warm-up" };
         blocks.extend(about_thp.then(|| mappings(corner, arms, &labels)).flatten().map(Block::Table));
     }
     if let Some(run) = arms.iter().find_map(Arm::typical_probed) {
@@ -85,17 +87,24 @@ fn memory(arms: &[Arm], labels: &[String]) -> Table {
     Table { word_columns: 1, last_word_columns: 0, rows: [header].into_iter().chain(rows).collect() }
 }
 
-fn times(arms: &[Arm], numbers: Option<&Vec<String>>) -> Table {
-    let header = ["arm", "median", "fastest", "slowest", "speed", "95% interval", "flagged"].map(String::from).to_vec();
-    let rows = arms.iter().enumerate().map(|(index, arm)| {
+/// The runs by the goal's measure, and how each arm stands against the first.
+fn standings(comparison: &Comparison, numbers: Option<&Vec<String>>) -> Table {
+    let objective = &comparison.conditions.objective;
+    let (measure, is_time) = (objective.measure(), objective.measure() == Measure::Wall);
+    let [best, worst, gain] = if is_time { ["fastest", "slowest", "speed"] } else { ["least", "most", "gain"] };
+    let median = if is_time { "median".to_owned() } else { format!("{measure}, median") };
+    let header = ["arm", &median, best, worst, gain, "95% interval", "flagged"].map(String::from).to_vec();
+    let rows = comparison.arms.iter().enumerate().map(|(index, arm)| {
         let flags = Flag::ALL.into_iter().filter(|&flag| arm.flagged(flag) > 0);
         let flags: Vec<String> = flags.map(|flag| format!("{} {}", arm.flagged(flag), flag.key())).collect();
         let (speed, interval) = (arm.speed.map(|speed| speed.ratio), arm.speed.and_then(|speed| speed.interval));
+        let figures = || arm.runs.iter().filter_map(|run| measure.of(run));
+        let show = |figure| known(figure, |figure| measure.show(figure));
         vec![
             numbers.map_or_else(|| arm.name().to_owned(), |numbers| format!("{} {}", numbers[index], arm.name())),
-            known(arm.median_ns, duration),
-            known(arm.runs_ns.iter().min().copied(), duration),
-            known(arm.runs_ns.iter().max().copied(), duration),
+            show(measure.median(arm)),
+            show(figures().reduce(f64::min)),
+            show(figures().reduce(f64::max)),
             if index == 0 { "1".to_owned() } else { known(speed, factor) },
             if index == 0 { String::new() } else { known(interval, span) },
             if flags.is_empty() { "0".to_owned() } else { flags.join(", ") },
@@ -149,6 +158,9 @@ impl Sheet<'_> {
 
 fn timed(comparison: &Comparison, about_thp: bool) -> Sheet<'_> {
     let mut sheet = Sheet { arms: &comparison.arms, rows: Vec::new() };
+    if comparison.conditions.objective.measure() != Measure::Wall {
+        sheet.row("wall time", |arm| arm.median_ns.map(duration));
+    }
     sheet.row("CPU time", |arm| arm.median_of(|run| run.cpu_ns).map(duration));
     sheet.row("page faults", |arm| arm.fault_count.map(count));
     sheet.row("peak resident", |arm| arm.peak_resident_bytes.map(bytes));
@@ -160,7 +172,7 @@ fn timed(comparison: &Comparison, about_thp: bool) -> Sheet<'_> {
         });
     } else {
         let sampled = |run: &Run| run.huge_bytes.map(|_| run.mappings.values().map(|kind| kind.resident_bytes).sum());
-        sheet.row("resident, most seen", |arm| arm.median_of(sampled).map(bytes));
+        sheet.row("resident in the warm-up", |arm| arm.memory_of(sampled).map(bytes));
         sheet.row("of that in huge pages", |arm| arm.huge_bytes.map(bytes));
     }
     if about_thp {
@@ -172,12 +184,12 @@ fn timed(comparison: &Comparison, about_thp: bool) -> Sheet<'_> {
 
 fn mappings(corner: &str, arms: &[Arm], labels: &[String]) -> Option<Table> {
     let purposes: BTreeSet<&String> =
-        arms.iter().flat_map(|arm| &arm.runs).flat_map(|run| run.mappings.keys()).collect();
+        arms.iter().flat_map(|arm| arm.runs.iter().chain(&arm.warm_up)).flat_map(|run| run.mappings.keys()).collect();
     let mut rows = vec![[corner, "arm", "size", "resident", "huge"].map(String::from).to_vec()];
     for purpose in purposes {
         for (arm, label) in arms.iter().zip(labels) {
             let median = |part: fn(&MappingTotals) -> u64| {
-                known(arm.median_of(|run| run.mappings.get(purpose).map(part)), bytes)
+                known(arm.memory_of(|run| run.mappings.get(purpose).map(part)), bytes)
             };
             let sizes = [median(|at| at.size_bytes), median(|at| at.resident_bytes), median(|at| at.huge_bytes)];
             rows.push([purpose.clone(), label.clone()].into_iter().chain(sizes).collect());
@@ -259,7 +271,11 @@ fn host(host: &HugePageHost) -> String {
         host.enabled.as_deref().unwrap_or(UNKNOWN),
         host.defrag.as_deref().unwrap_or(UNKNOWN),
         known(host.page_bytes, bytes),
-        if host.disabled_for_process { ", PR_SET_THP_DISABLE inherited" } else { "" },
+        match (host.disabled_for_process, host.only_advised_for_process) {
+            (true, _) => ", PR_SET_THP_DISABLE inherited",
+            (_, true) => ", PR_THP_DISABLE_EXCEPT_ADVISED inherited",
+            _ => "",
+        },
         known(host.free_bytes, bytes),
         known(host.free_huge_bytes, bytes),
     )

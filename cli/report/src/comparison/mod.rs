@@ -19,6 +19,8 @@ pub enum Form {
     Text {
         /// Whether to use bold type.
         colour: bool,
+        /// Whether to add what few readers need.
+        verbose: bool,
     },
     /// GitHub's Markdown.
     Markdown,
@@ -42,7 +44,7 @@ impl Report for Comparison {
 
 fn render(form: Form, title: &str, blocks: &[document::Block], csv: impl FnOnce() -> String) -> String {
     match form {
-        Form::Text { colour } => document::text(blocks, colour),
+        Form::Text { colour, .. } => document::text(blocks, colour),
         Form::Markdown => document::markdown(blocks),
         Form::Csv => csv(),
         // The first block is a heading with the title, which a page has already.

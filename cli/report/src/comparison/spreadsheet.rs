@@ -27,7 +27,7 @@ struct Line {
     winner: Option<String>,
     reason: String,
     // Scripts count columns, so a new one goes last.
-    exit_missed_runs: Option<usize>,
+    metric: Option<f64>,
 }
 
 pub(super) fn csv(comparisons: &[Comparison], failed: &[Failure]) -> String {
@@ -51,7 +51,7 @@ pub(super) fn csv(comparisons: &[Comparison], failed: &[Failure]) -> String {
                 busy_runs: Some(arm.flagged(Flag::Busy)),
                 winner: comparison.verdict.winner.as_deref().map(cell),
                 reason: cell(&comparison.verdict.reason),
-                exit_missed_runs: Some(arm.flagged(Flag::ExitMissed)),
+                metric: arm.metric,
             }
         })
     });
@@ -78,6 +78,7 @@ struct CandidateLine {
     environment: String,
     advise: String,
     why: Option<String>,
+    metric: Option<f64>,
 }
 
 /// A line for the baseline and for each candidate. The best one has the figures of its confirmation.
@@ -97,6 +98,7 @@ pub(super) fn tuning(tuning: &Tuning) -> String {
         environment: cell(&assignments(candidate)),
         advise: cell(&candidate.advise.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
         why: candidate.why.as_deref().map(cell),
+        metric: candidate.metric,
     }))
 }
 

@@ -1,6 +1,6 @@
 //! The report of the same comparison on several traces.
 
-use faultline_account::text::known;
+use faultline_account::text::{bytes, known};
 use faultline_results::sweep::Sweep;
 use faultline_results::text::{factor, span};
 use faultline_results::{Comparison, Finding};
@@ -22,7 +22,8 @@ impl Report for Sweep {
 fn summary_blocks(sweep: &Sweep, title: &str) -> Vec<Block> {
     let mut blocks = vec![Block::Heading(title.to_owned())];
     if let Some(first) = sweep.summary.arms.first() {
-        let mut traces = vec![["trace", "winner", "against", "ratio", "95% interval"].map(String::from).to_vec()];
+        let mut traces =
+            vec![["trace", "winner", "against", "ratio", "95% interval", "in huge pages"].map(String::from).to_vec()];
         traces.extend(sweep.comparisons.iter().map(trace_row));
         let speed = format!("speed against {} (geometric mean)", first.name);
         let mut arms = vec![vec!["arm".to_owned(), "wins".to_owned(), speed]];
@@ -34,7 +35,9 @@ fn summary_blocks(sweep: &Sweep, title: &str) -> Vec<Block> {
             Block::Table(Table { word_columns: 3, last_word_columns: 0, rows: traces }),
             Block::Table(Table { word_columns: 1, last_word_columns: 0, rows: arms }),
             Block::Paragraph(
-                "Each verdict holds at 95% by itself, so among many traces an odd winner may be chance.".to_owned(),
+                "Huge pages are those that each arm got, in order. Each verdict holds at 95% by itself, so among many \
+                 traces an odd winner may be chance."
+                    .to_owned(),
             ),
         ]);
     }
@@ -55,5 +58,6 @@ fn trace_row(comparison: &Comparison) -> Vec<String> {
         verdict.winner.as_ref().and(verdict.slower.clone()).unwrap_or_default(),
         known(verdict.ratio, factor),
         known(verdict.interval, span),
+        comparison.arms.iter().map(|arm| known(arm.huge_bytes, bytes)).collect::<Vec<_>>().join(" / "),
     ]
 }

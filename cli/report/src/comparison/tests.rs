@@ -1,7 +1,5 @@
 //! Verdicts and reports, on runs that are made up.
 
-use std::collections::BTreeMap;
-
 use faultline_results::sweep::{Failure, Sweep};
 use faultline_results::{
     Arm, Comparison, Conditions, Finding, Flag, HugePageHost, HugeSize, MappingTotals, ProbedRun, Run, Setup,
@@ -60,7 +58,7 @@ fn probed(mut arm: Arm, fault_ms: u64, latency_ns: u64, compaction: Stall) -> Ar
     let bucket = Bucket { from_ns: latency_ns, below_ns: latency_ns * 9 / 8, count };
     measurement.faults.set_latencies([bucket].into_iter().collect(), u64::MAX);
     measurement.stalls.compaction = Some(compaction);
-    arm.probed.push(ProbedRun { wall_ns: (60 + fault_ms) * MS, measurement });
+    arm.probed.push(ProbedRun { wall_ns: (60 + fault_ms) * MS, findings: Vec::new(), measurement });
     arm
 }
 
@@ -71,6 +69,7 @@ fn host() -> HugePageHost {
         page_bytes: Some(2 * MIB),
         smaller_sizes: [16 << 10, MIB].map(|bytes| HugeSize { bytes, enabled: "never".to_owned() }).to_vec(),
         disabled_for_process: false,
+        only_advised_for_process: false,
         free_bytes: Some(8192 * MIB),
         free_huge_bytes: Some(6144 * MIB),
     }
@@ -80,7 +79,19 @@ fn compare_on(trace: &str, thp: HugePageHost, arms: Vec<Arm>) -> Comparison {
     let [host, kernel, architecture, build] = ["node1", "6.1.0", "x86_64", "1.0"].map(String::from);
     let machine = Machine { host, kernel, architecture, build, cpus: Some(8), ..Machine::default() };
     let trace = Some(trace.to_owned());
-    Comparison::new(arms, Conditions { trace, seed: 1, stopped: Stop::Runs, machine, thp, simulated_tlb: None })
+    Comparison::new(
+        arms,
+        Conditions {
+            trace,
+            objective: Default::default(),
+            seed: 1,
+            stopped: Stop::Runs,
+            machine,
+            thp,
+            simulated_tlb: None,
+        },
+        None,
+    )
 }
 
 fn compare(arms: Vec<Arm>) -> Comparison {
@@ -118,7 +129,7 @@ fn assert_noted(comparison: &Comparison, text: &str) {
 #[test]
 fn reports_read_as_reviewed() {
     let comparison = thp_wins();
-    insta::assert_snapshot!("text", comparison.render(Form::Text { colour: false }));
+    insta::assert_snapshot!("text", comparison.render(Form::Text { colour: false, verbose: false }));
     let level = compare_on("b.bin", host(), vec![plain("thp", "none", 100, 0), plain("thp", "madvise", 100, GUEST)]);
     let failure = Failure { trace: "c.bin".to_owned(), error: "bad kind at byte 18".to_owned() };
     let sweep = Sweep::new(vec![comparison, level], vec![failure]);
@@ -128,17 +139,6 @@ fn reports_read_as_reviewed() {
     let lines: Vec<_> = csv::Reader::from_reader(csv.as_bytes()).into_records().map(Result::unwrap).collect();
     assert_eq!(lines.len(), 5);
     assert_eq!([&lines[1][1], &lines[1][9], &lines[1][14], &lines[4][3]], ["madvise", "209715200", "madvise", ""]);
-}
-
-#[test]
-fn runs_that_may_lack_their_exit_are_counted_in_text_and_csv() {
-    let none = arm("thp", "none", 200, 0, |round, run| run.flags.extend((round < 2).then_some(Flag::ExitMissed)));
-    let comparison = compare(vec![none, plain("thp", "madvise", 100, GUEST)]);
-    assert_noted(&comparison, "ended during a look at their memory");
-    assert!(comparison.render(Form::Text { colour: false }).contains("2 exit_missed"));
-    let csv = comparison.render(Form::Csv);
-    let lines = csv::Reader::from_reader(csv.as_bytes()).into_deserialize::<BTreeMap<String, String>>();
-    assert_eq!(lines.map(|line| line.unwrap()["exit_missed_runs"].clone()).collect::<Vec<_>>(), ["2", "0"]);
 }
 
 #[test]
@@ -223,7 +223,8 @@ fn names_stay_text_in_every_form() {
     let name = "=<script>|\x1b[2J";
     let comparison = compare_on(name, host(), vec![plain("x", name, 100, GUEST), plain("x", "b", 200, GUEST)]);
     let [text, markdown, csv, html] =
-        [Form::Text { colour: false }, Form::Markdown, Form::Csv, Form::Html].map(|form| comparison.render(form));
+        [Form::Text { colour: false, verbose: false }, Form::Markdown, Form::Csv, Form::Html]
+            .map(|form| comparison.render(form));
     assert!([&text, &markdown, &csv, &html].iter().all(|report| !report.contains('\x1b')));
     assert!(markdown.contains(r"=\<script\>\|") && html.matches("<script").count() == 1, "only the page's own");
     assert!(csv.contains("\n'=<script>") && !csv.contains(",="));

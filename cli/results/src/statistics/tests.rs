@@ -50,7 +50,7 @@ fn normal(random: &mut SmallRng) -> f64 {
 }
 
 /// Compares arms that truly take `seconds`, and gives their times and why the rounds ended.
-fn simulate(seconds: &[f64], noise: Noise, budget: Budget, seed: u64) -> (Vec<Vec<u64>>, Stop) {
+fn simulate(seconds: &[f64], noise: Noise, budget: Budget, seed: u64) -> (Vec<Vec<f64>>, Stop) {
     let mut random = SmallRng::seed_from_u64(seed);
     let mut times = vec![Vec::new(); seconds.len()];
     let (mut level, mut crowded, mut spent) = (0.0, false, 0.0);
@@ -58,7 +58,7 @@ fn simulate(seconds: &[f64], noise: Noise, budget: Budget, seed: u64) -> (Vec<Ve
         if spent > budget.seconds {
             return (times, Stop::Time);
         }
-        if is_tight(&slices(&times), 0.02) {
+        if is_tight(&times, 0.02) {
             return (times, Stop::Tight);
         }
         for (position, arm) in round.into_iter().enumerate() {
@@ -70,14 +70,10 @@ fn simulate(seconds: &[f64], noise: Noise, budget: Budget, seed: u64) -> (Vec<Ve
             time *= if crowded { 1.4 } else { 1.0 };
             time *= if random.random_bool(noise.outliers) { random.random_range(1.5..8.0) } else { 1.0 };
             spent += time;
-            times[arm].push((time * 1e9) as u64);
+            times[arm].push(time);
         }
     }
     (times, Stop::Runs)
-}
-
-fn slices(times: &[Vec<u64>]) -> Vec<&[u64]> {
-    times.iter().map(Vec::as_slice).collect()
 }
 
 /// The share of comparisons of two arms, the first `truth` times as slow, whose result passes `check`.
@@ -127,8 +123,7 @@ fn peeking_breaks_a_t_interval_but_not_the_sequence() {
     let ever_wrong = |stop| {
         let wrong = (0..300).filter(|&seed| {
             let mut random = SmallRng::seed_from_u64(seed);
-            let mut arm =
-                || -> Vec<u64> { (0..60).map(|_| (1e9 * (0.1 * normal(&mut random)).exp()) as u64).collect() };
+            let mut arm = || -> Vec<f64> { (0..60).map(|_| (0.1 * normal(&mut random)).exp()).collect() };
             let (one, other) = (arm(), arm());
             (2..=60).any(|rounds| {
                 let found = Ratio::paired(&one[..rounds], &other[..rounds], 2, stop).unwrap();
@@ -145,7 +140,7 @@ fn peeking_breaks_a_t_interval_but_not_the_sequence() {
 fn many_equal_arms_seldom_show_any_difference() {
     let wrong = (0..200).filter(|&seed| {
         let (times, stop) = simulate(&[1.0; 5], rough(), Budget { runs: 20, ..USUAL }, seed);
-        let differs = |one: &Vec<u64>, other: &Vec<u64>| Ratio::paired(one, other, 5, stop).unwrap().is_above_one();
+        let differs = |one: &Vec<f64>, other: &Vec<f64>| Ratio::paired(one, other, 5, stop).unwrap().is_above_one();
         times.iter().any(|one| times.iter().any(|other| differs(one, other)))
     });
     assert!(wrong.count() <= 10);
@@ -156,8 +151,8 @@ fn a_clear_difference_stops_early_and_ranks_first() {
     let (times, stop) = simulate(&[2.0, 1.0, 3.0], steady(), USUAL, 1);
     assert_eq!(stop, Stop::Tight);
     assert!(times[0].len() <= 12);
-    assert_eq!(ranking(&slices(&times)), [1, 0, 2]);
-    assert!(!is_tight(&slices(&times), 0.0));
+    assert_eq!(ranking(&times), [1, 0, 2]);
+    assert!(!is_tight(&times, 0.0));
 }
 
 #[test]
@@ -173,7 +168,7 @@ fn multipliers_match_tables_and_their_definition() {
 #[test]
 fn too_few_rounds_bound_nothing() {
     assert_eq!(Ratio::paired(&[], &[], 2, Stop::Runs), None);
-    assert_eq!(Ratio::paired(&[20], &[10], 2, Stop::Runs).unwrap().interval, None);
-    assert_eq!(Ratio::paired(&[20, 21], &[10, 10], 2, Stop::Interrupted).unwrap().interval, None);
+    assert_eq!(Ratio::paired(&[20.0], &[10.0], 2, Stop::Runs).unwrap().interval, None);
+    assert_eq!(Ratio::paired(&[20.0, 21.0], &[10.0, 10.0], 2, Stop::Interrupted).unwrap().interval, None);
     assert_eq!((median([]), median([3, 1, 2]), median([1, 9, 3, 5])), (None, Some(2), Some(4)));
 }

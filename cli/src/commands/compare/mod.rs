@@ -4,6 +4,7 @@
 //! in `faultline_report::comparison`.
 
 mod forwarded;
+mod judging;
 mod plan;
 mod report;
 mod terminal;
@@ -21,10 +22,11 @@ use faultline_results::sweep::Sweep;
 use faultline_results::{Comparison, Finding, GateOutcome};
 
 use self::forwarded::Forwarded;
+use self::judging::RunArgs;
 use self::plan::Axis;
 use self::report::{Outputs, ReportArgs};
 use self::terminal::Terminal;
-use crate::gate::GateArgs;
+use crate::gate::{self, GateArgs};
 use crate::options::ReplayArgs;
 use crate::output::{self, Usage};
 use crate::{interrupt, values};
@@ -35,16 +37,16 @@ const DEFAULT_TIME_PER_ARM: Duration = Duration::from_secs(60);
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Find out which setting, or which command, is faster
+    /// Find out which setting, or which command, is faster or smaller
     ///
     /// The arms run interleaved, each run in a fresh process, until the 95% interval of their ratio is tight or the
     /// runs or the time are spent. Separate probed runs then show where the difference lies.
     #[command(after_help = EXAMPLES)]
     Compare(Box<CompareArgs>),
-    /// Find the setting that makes a program faster: huge pages, an allocator or a runtime's switch
+    /// Find the setting that makes a program faster or smaller: huge pages, an allocator or a runtime's switch
     ///
-    /// One probed run says what ails the program. The cures that fit and are installed then race each other, and the
-    /// winner is confirmed on fresh runs. It prints the gain, its cost in memory, and the line to paste.
+    /// The first runs say what ails the program. The cures that fit are tried, the likeliest first, and the best is
+    /// confirmed on fresh runs. The answer is a line to paste, "nothing helps", or "inconclusive".
     Tune(Box<tune::Args>),
     /// Advise the memory of a command that another faultline started
     #[command(name = faultline_process::advice::SUBCOMMAND, hide = true)]
@@ -61,7 +63,9 @@ Examples:
   faultline compare -- ./emulator rom                             does THP help my program?
   faultline compare --vary GOGC=default,400 -- ./server           an environment variable
   faultline compare --html ab.html -- ./old rom ::: ./new rom     two commands, and a page
-  faultline compare --fail-above 5 -- ./old rom ::: ./new rom     a gate in CI";
+  faultline compare --fail-above 5 -- ./old rom ::: ./new rom     a gate in CI
+  faultline compare --goal memory -- ./old rom ::: ./new rom      which peaks lower?
+  faultline compare --metric 'p99: (.*)' -- ./old ::: ./new       by a figure that they print";
 
 #[derive(clap::Args)]
 pub(crate) struct CompareArgs {
@@ -77,14 +81,12 @@ pub(crate) struct CompareArgs {
     ///
     /// A flag takes off and on, and `default` leaves an option out. Write \, for a comma in a value.
     ///
-    /// For a command, thp takes none, system and madvise. Any other name replaces {name} in the command, where a value
-    /// may be empty. A name in capitals that the command does not hold is an environment variable, and so is env:name.
+    /// For a command, thp takes none, system and madvise. Any other name replaces {name} in the command and in its
+    /// scripts, where a value may be empty.
+    ///
+    /// A name in capitals that the command does not hold is an environment variable, and so is env:name.
     #[arg(long, value_name = "OPTION=VALUES", value_parser = Axis::parse)]
     vary: Vec<Axis>,
-
-    /// A shell command to run before each run, untimed; {name} stands for a value of --vary
-    #[arg(long, value_name = "SCRIPT")]
-    prepare: Option<String>,
 
     /// The most timed runs of each arm [default: 40, unless --time is given]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MOST_RUNS)))]
@@ -121,6 +123,9 @@ pub(crate) struct CompareArgs {
     /// Do one task of the sweep in DIR
     #[arg(long, value_name = "DIR", hide = true)]
     slurm_task: Option<PathBuf>,
+
+    #[command(flatten)]
+    each_run: RunArgs,
 
     #[command(flatten)]
     gate: GateArgs,
@@ -163,12 +168,14 @@ impl CompareArgs {
         if let Some(folder) = &self.slurm_task {
             return sweep::run_task(folder, &Terminal::new());
         }
+        self.gate.check(self.each_run.objective().metric.is_some())?;
         if !self.command.is_empty() {
-            return compare_commands(&self.command_plans()?, self.report.open()?);
+            return compare_commands(&self.command_plans()?, self.report.open(false)?);
         }
-        let plan = self.plan(plan::replay_arms(&self.vary, &self.replay, self.prepare.as_deref())?);
+        self.each_run.refuse_for_traces()?;
+        let plan = self.plan(plan::replay_arms(&self.vary, &self.replay, &self.each_run)?);
         let Self { traces, out, slurm, sbatch, report, .. } = self;
-        let outputs = report.open()?;
+        let outputs = report.open(false)?;
         let results = match &out {
             Some(folder) => sweep::resume(&plan, &traces, folder, slurm.then_some(&sbatch), &Terminal::new())?,
             None => sweep::run(&plan, &traces, &Terminal::new())?,
@@ -198,7 +205,7 @@ impl CompareArgs {
         if let Some((option, _)) = self.replay.given.first() {
             bail!(Usage(format!("--{option} is an option of a replay, not of a command")));
         }
-        let plan = |axes: &[Axis]| Ok(self.plan(plan::command_arms(axes, &self.command, self.prepare.as_deref())?));
+        let plan = |axes: &[Axis]| Ok(self.plan(plan::command_arms(axes, &self.command, &self.each_run)?));
         if !self.vary.is_empty() || !plan::is_one_command(&self.command) {
             return Ok(vec![plan(&self.vary)?]);
         }
@@ -214,8 +221,11 @@ impl CompareArgs {
             // Two rounds are the fewest that give an interval.
             (runs, time) => (runs.unwrap_or(MOST_RUNS), time, 2),
         };
+        let objective = self.each_run.objective();
         Plan {
             arms,
+            gate: self.gate.gate(objective.measure()),
+            objective,
             runs: runs.into(),
             time_ns: time.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX)),
             fewest_rounds,
@@ -223,7 +233,6 @@ impl CompareArgs {
             probed_runs: self.probed_runs.into(),
             stat_options: self.probes.words(),
             seed: self.seed,
-            gate: self.gate.gate(),
         }
     }
 }
@@ -253,22 +262,24 @@ fn pass_on_failure(error: anyhow::Error) -> Result<ExitCode> {
     Ok(ExitCode::from(failure.status))
 }
 
-/// Any answer is a success, but for a failed gate and for arms that disagree on what the trace computes.
+/// Any answer is a success, but for a gate that did not pass, a partial result and arms that compute different things.
 fn exit_status(comparisons: &[Comparison], any_failed: bool) -> ExitCode {
     let conflict = comparisons.iter().any(|comparison| comparison.verdict.finding == Finding::ChecksumsDiffer);
     if conflict {
         output::remark("the runs disagree on the checksum");
     }
-    let mut gate_failed = false;
+    let (mut has_failed, mut is_in_doubt) = (interrupt::requested() || any_failed || conflict, false);
     for comparison in comparisons {
+        has_failed |= comparison.partial;
         let trace = comparison.conditions.trace.as_ref().map(|trace| format!("{trace}: ")).unwrap_or_default();
         for check in comparison.gate.iter().filter(|check| check.outcome != GateOutcome::Passed) {
-            let has_failed = check.outcome == GateOutcome::Failed;
-            output::remark(format_args!("{}{trace}{check}", if has_failed { "" } else { "warning: " }));
-            gate_failed |= has_failed;
+            let is_warning = check.outcome == GateOutcome::Undecided && !check.is_in_doubt();
+            output::remark(format_args!("{}{trace}{check}", if is_warning { "warning: " } else { "" }));
+            has_failed |= check.outcome == GateOutcome::Failed;
+            is_in_doubt |= check.is_in_doubt();
         }
     }
-    if interrupt::requested() || any_failed || conflict || gate_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    gate::status(has_failed, is_in_doubt)
 }
 
 /// A closed pipe ends the program with a success, which must not take the place of a failure.

@@ -12,6 +12,7 @@ use faultline_process::advice::{Advice, Launch, Scope};
 use faultline_results::Setup;
 
 use super::forwarded::{Forwarded, is_flag, word};
+use super::judging::RunArgs;
 use crate::options::ReplayArgs;
 use crate::output::Usage;
 
@@ -54,7 +55,7 @@ impl Axis {
 type Point<'a> = Vec<(&'a str, &'a str)>;
 
 /// The arms that replay a trace.
-pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>, prepare: Option<&str>) -> Result<Vec<Recipe>> {
+pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>, runs: &RunArgs) -> Result<Vec<Recipe>> {
     let parser = Forwarded::<ReplayArgs>::parser();
     let options = || parser.get_arguments().filter(|option| !option.is_hide_set());
     let fixed_value = |name: &str| fixed.given.iter().find(|(given, _)| given == name).map(|(_, value)| value);
@@ -85,9 +86,10 @@ pub(super) fn replay_arms(axes: &[Axis], fixed: &Forwarded<ReplayArgs>, prepare:
         let feedback = "--save onto the file of --restore would start each run from the one before";
         ensure!(save.is_none() || save != restore, Usage(feedback.to_owned()));
         let thp = serde_json::from_value(serde_json::to_value(replay.spec.thp)?)?;
-        let prepare = prepare.map(|script| fill_text(script, &point));
-        let setup = Setup { name: name(&point), settings: settings(&point), arguments, thp, prepare };
-        arms.push(Recipe { setup, replay: Some(replay), ..Recipe::default() });
+        let setup = Setup { name: name(&point), settings: settings(&point), arguments, thp, ..Setup::default() };
+        arms.push(
+            runs.apply(Recipe { setup, replay: Some(replay), ..Recipe::default() }, |script| fill_text(script, &point)),
+        );
     }
     distinguish(arms)
 }
@@ -114,11 +116,11 @@ fn setting(option: &Arg, name: &str, value: &str) -> Result<Option<String>> {
 }
 
 /// The arms that run the commands in `words`.
-pub(super) fn command_arms(axes: &[Axis], words: &[OsString], prepare: Option<&str>) -> Result<Vec<Recipe>> {
+pub(super) fn command_arms(axes: &[Axis], words: &[OsString], runs: &RunArgs) -> Result<Vec<Recipe>> {
     let commands: Vec<&[OsString]> = words.split(|word| word == NEXT_COMMAND).collect();
     let empty = format!("{NEXT_COMMAND} needs a command on each side");
     ensure!(commands.iter().all(|command| !command.is_empty()), Usage(empty));
-    let texts = words.iter().map(|word| word.to_string_lossy()).chain(prepare.map(Into::into));
+    let texts = words.iter().map(|word| word.to_string_lossy()).chain(runs.scripts().map(Into::into));
     let variables = variables(axes, &texts.collect::<Vec<_>>().join(" "))?;
     let points = grid(axes, commands.len())?;
     let advises = points.iter().flatten().any(|&setting| setting == ("thp", "madvise"));
@@ -144,8 +146,10 @@ pub(super) fn command_arms(axes: &[Axis], words: &[OsString], prepare: Option<&s
         let words: Vec<OsString> =
             words.filter(|(word, filled)| word.is_empty() || !filled.is_empty()).map(|(_, filled)| filled).collect();
         let arguments = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        let prepare = prepare.map(|script| fill_text(script, &filled));
-        arms.push(Recipe { setup: Setup { name, settings, arguments, thp, prepare }, replay: None, words, launch });
+        let setup = Setup { name, settings, arguments, thp, ..Setup::default() };
+        arms.push(
+            runs.apply(Recipe { setup, words, launch, ..Recipe::default() }, |script| fill_text(script, &filled)),
+        );
     }
     distinguish(arms)
 }

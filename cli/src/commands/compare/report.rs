@@ -37,7 +37,7 @@ pub(super) struct Outputs {
 
 impl ReportArgs {
     /// Opens the files before the runs, so that a wrong path costs no measurements.
-    pub(super) fn open(self) -> Result<Outputs> {
+    pub(super) fn open(self, verbose: bool) -> Result<Outputs> {
         let asked = [
             (None, self.json),
             (Some(Form::Markdown), self.markdown),
@@ -53,7 +53,7 @@ impl ReportArgs {
             let draft = Draft::create(&path)?;
             files.push((form, path, draft));
         }
-        let table = Some(Form::Text { colour: output::colour() });
+        let table = Some(Form::Text { colour: output::colour(), verbose });
         Ok(Outputs { printed: printed.first().map_or(table, |(form, _)| *form), files })
     }
 }

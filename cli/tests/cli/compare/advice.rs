@@ -52,7 +52,7 @@ fn every_arm_pays_for_the_mechanism_and_only_madvise_is_advised() {
     assert_eq!(result["arms"][0]["huge_bytes"], 0);
     if host_gave_huge_pages(&result, madvise) {
         // The mapping, and the heap although it grew in small steps.
-        let huge = |purpose: &str| madvise["runs"][0]["mappings"][purpose]["huge_bytes"].as_u64().unwrap();
+        let huge = |purpose: &str| madvise["warm_up"]["mappings"][purpose]["huge_bytes"].as_u64().unwrap();
         assert!(huge("anonymous") >= 60 << 20 && huge("heap") >= 6 << 20, "{madvise}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -105,6 +105,53 @@ fn every_run_gets_the_whole_input_from_a_file_or_a_pipe() {
 }
 
 #[test]
+fn a_pipe_that_the_words_name_is_replayed_or_refused() {
+    let scratch = Scratch::new();
+    let compare = format!("'{BINARY}' compare --runs 2 --probed-runs 1 --probes fallback --vary thp=none,system --");
+    let bash = |script: &str| Command::new("bash").args(["-c", script]).current_dir(scratch.dir()).output().unwrap();
+    succeeded(&bash(&format!(
+        r#"{compare} sh -c 'cat "$0" "${{1#in=}}" | wc -c >>log' <(head -c 300000 /dev/zero) in=<(echo 1)"#
+    )));
+    assert_eq!(logged(&scratch), (vec!["300002".to_owned()], 8));
+    assert!(failed(2, &bash(&format!("mkfifo pipe; {compare} cat pipe"))).contains("named pipe"));
+}
+
+#[test]
+fn only_the_warm_up_has_its_memory_read_and_the_environment_varies_in_size() {
+    let scratch = Scratch::new();
+    let script = "env | wc -c >>log; [ $(wc -l <log) -gt 2 ] || sleep 0.5";
+    let result = scratch.json(&format!("compare --runs 3 --probed-runs 0 --vary thp=none,system -- sh -c '{script}'"));
+    let arm = &result["arms"][0];
+    assert!(
+        arm["warm_up"]["huge_bytes"] == 0 && arm["huge_bytes"] == 0 && arm["peak_resident_bytes"].is_u64(),
+        "{arm}"
+    );
+    assert_eq!(
+        (each(&arm["runs"], "huge_bytes"), each(&arm["runs"], "mappings")),
+        (json!([null, null, null]), json!([{}, {}, {}]))
+    );
+    assert!(logged(&scratch).0.len() >= 5);
+}
+
+#[test]
+fn a_printed_figure_decides_the_verdict_and_the_gate() {
+    let scratch = Scratch::new();
+    let compare = "compare --json --runs 3 --probed-runs 0 --metric 'rate (.*)' --vary n=4k,1000";
+    let command = "-- sh -c 'echo rate 1; echo rate {n}; exit 1'";
+    assert!(scratch.fails(1, &format!("{compare} {command}")).contains("--ignore-failure"));
+    let output = scratch.run(&format!("{compare} -i --higher-is-better --fail-above 10 {command}"));
+    assert!(failed(1, &output).contains("+300.0% worse"));
+    let result: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(
+        (&result["verdict"]["winner"], each(&result["arms"], "metric")),
+        (&json!("4k"), json!([4000.0, 1000.0]))
+    );
+    assert_eq!(scratch.json(&format!("{compare} -i {command}"))["verdict"]["winner"], "1000");
+    let error = scratch.fails(1, &format!("{compare} -- echo speed {{n}}"));
+    assert!(error.contains("nothing that matches") && error.contains("speed 4k"), "{error}");
+}
+
+#[test]
 fn values_may_hold_commas_be_empty_or_set_variables() {
     let scratch = Scratch::new();
     let result = scratch.json(&format!(r#"compare {QUICK} --vary 'x=,a\,b' -- sh -c 'echo $# $1 >>log' sh {{x}}"#));
@@ -147,6 +194,8 @@ fn the_gate_fails_only_on_a_measure_that_grew() {
     let check = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["gate"][0];
     assert!(check["outcome"] == "failed" && check["interval"][0].as_f64().unwrap() > 1.5, "{check}");
     assert_eq!(scratch.json(&format!("{gate} -- {large} ::: {small}"))["gate"][0]["outcome"], "passed");
+    let once = gate.replace("--runs 6", "--runs 1");
+    assert!(scratch.fails(3, &format!("{once} -- {large} ::: {small}")).contains("too few rounds"));
 }
 
 #[test]
@@ -159,6 +208,9 @@ fn diff_gates_on_the_same_measures_and_warns_of_a_busy_run() {
     let error = scratch.fails(1, &format!("diff small.rec large.rec {gate}"));
     assert!(error.contains("more page faults") && error.contains("more peak memory"), "{error}");
     scratch.ok(&format!("diff large.rec small.rec {gate}"));
+    assert!(
+        scratch.fails(3, "diff small.rec large.rec --fail-above 5 --fail-on cpu --noise 1e9").contains("undecided")
+    );
 
     // More busy processes than CPUs.
     let crowd = "for _ in $(seq $(nproc)) 1 2; do timeout 0.4 sh -c \"while :; do :; done\" & done; wait";

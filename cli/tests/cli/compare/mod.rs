@@ -2,6 +2,7 @@
 
 mod advice;
 mod commands;
+mod servers;
 mod sweeps;
 mod tune;
 
@@ -24,7 +25,7 @@ fn with_trace() -> Scratch {
 /// A folder with `tests/programs/NAME.c`, built with one more `flag` as `./NAME`.
 fn with_c_program(name: &str, flag: &str) -> Scratch {
     let (scratch, source) = (Scratch::new(), format!("{}/tests/programs/{name}.c", env!("CARGO_MANIFEST_DIR")));
-    let flags = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", flag, "-o", name, &source];
+    let flags = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o", name, &source, flag];
     succeeded(&std::process::Command::new("cc").args(flags).current_dir(scratch.dir()).output().unwrap());
     scratch
 }
@@ -133,6 +134,19 @@ fn arms_that_compute_different_things_get_no_verdict() {
 }
 
 #[test]
+fn a_trace_that_was_cut_off_gives_a_partial_result_and_passes_no_gate() {
+    let scratch = Scratch::new();
+    scratch.ok("gen exec -n 5k -o a.bin");
+    scratch.ok("convert a.bin -o a.flt");
+    let whole = std::fs::read(scratch.path("a.flt")).unwrap();
+    scratch.write("a.flt", &whole[..whole.len() - 1]);
+    let output = scratch.run(&format!("compare --json {QUICK} --vary input=read,mmap --fail-above 1e6 a.flt"));
+    failed(1, &output);
+    let result: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(result["partial"] == true && result["gate"][0]["outcome"] == "undecided", "{result}");
+}
+
+#[test]
 fn spent_time_ends_the_rounds() {
     let result = with_trace().json("compare --time 1ms --probed-runs 0 --vary input=read,mmap a.bin");
     assert_eq!((&result["stopped"], result["arms"][0]["runs"].as_array().unwrap().len()), (&json!("time"), 2));
@@ -168,6 +182,10 @@ fn mistakes_are_refused_before_anything_runs() {
         (2, "--slurm a.bin", "--out"),
         (2, "--vary thp=none,collapse -- true", "none, system or madvise"),
         (2, "--vary n=1,2 -- true", "{n}"),
+        (2, "--metric rate -- true", "needs a group"),
+        (2, "--metric (.) a.bin", "--metric"),
+        (2, "--load true -- true", "--ready"),
+        (2, "--fail-above 5 --fail-on metric -- true", "needs compare's --metric"),
         (2, "--fail-on cpu -- true", "--fail-above"),
         (127, "-- 'sleep 1' ::: true", "no shell"),
         (127, "--vary thp=none,system -- X=1 true", "env X=1"),
