@@ -42,7 +42,7 @@ static __always_inline __u32 call_row(const struct fl_thread *thread, __u32 kind
 /* Opens a bracket that is no system call: the rest of an exec, an exit or a worker's life. A timed one goes on. */
 __noinline int fl_enter_kernel(struct fl_thread *thread, __u32 row)
 {
-	if (!thread || thread->call.timing >= FL_TIMED)
+	if (!hooked(thread) || thread->call.timing >= FL_TIMED)
 		return 0;
 	thread->call_kind = FL_KIND_OTHER_CALL;
 	thread->call.row = row;
@@ -130,13 +130,15 @@ SEC("raw_tp/sys_enter")
 int fl_call_begin(struct raw_context *context)
 {
 	__u64 registers = context->args[0], number = context->args[1], timing = FL_TIMED;
-	struct fl_thread *thread = running();
+	struct fl_thread *thread = entering_kernel();
 	struct fl_session *session = thread ? element(&fl_sessions, thread->session) : NULL;
 	struct task_struct *task;
 	__u32 kind;
 
-	if (!session)
+	if (!session) {
+		COUNT_ON_CPU(calls, 1);
 		return 0;
+	}
 	task = bpf_get_current_task_btf();
 	close_tail(thread);
 	if (thread->call.timing)
@@ -337,7 +339,7 @@ SEC("raw_tp/sys_exit")
 int fl_call_end(struct raw_context *context)
 {
 	__u64 result = context->args[1], populated, kind;
-	struct fl_thread *thread = running();
+	struct fl_thread *thread = hooked(running());
 	struct call_times times = {};
 	struct task_struct *task;
 
@@ -389,7 +391,7 @@ int fl_call_end(struct raw_context *context)
 SEC("raw_tp/signal_deliver")
 int fl_signal(struct raw_context *context)
 {
-	struct fl_thread *thread = running();
+	struct fl_thread *thread = hooked(running());
 	struct fl_session *session = thread ? element(&fl_sessions, thread->session) : NULL;
 	struct task_struct *task = bpf_get_current_task_btf();
 	__u64 signal = (__u32)context->args[0], handler = SIG_DFL;

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "sites.h"
+#include "spells.h"
 
 enum {
 	/* In each window, one stack stands for this much at first, and for twice as much after every few. */

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "events.h"
+#include "gaps.h"
 #include "kinds.h"
 #include "regions.h"
 #include "sampling.h"
@@ -25,8 +26,6 @@ enum closer {
 	BY_SIGNAL,
 	BY_CALL_END,
 	BY_NEXT_HOOK,
-	/* Maybe on another thread. */
-	BY_THREAD_END,
 };
 
 static __always_inline __u64 latency_bucket(__u64 ns)
@@ -64,16 +63,16 @@ __noinline int fl_count_fault(struct fl_thread *thread, __u64 closer)
 	if (!session)
 		return FL_FAULT_REMAP;
 	/* A stack has grown, or the mappings were busy: by now the search may succeed. */
-	if (session->foreign && thread->fault.region == FL_REGION_OTHER && closer != BY_THREAD_END)
+	if (session->foreign && thread->fault.region == FL_REGION_OTHER)
 		place(thread, session, &thread->fault);
 	row = thread->fault.row = fault_row(thread->fault.region);
 	if (row < FL_FAULT_ROWS)
 		thread->faults[row]++;
-	kind = cause(thread, closer == BY_MAJOR, closer != BY_THREAD_END);
+	kind = cause(thread, closer == BY_MAJOR);
 	if (kind != FL_FAULT_FIRST_TOUCH)
 		return kind;
 	/* A huge page is a repeat if most of it is. */
-	if (2 * take_credit(thread, thread->fault.backing, thread->fault.pages, closer != BY_THREAD_END) > thread->fault.pages)
+	if (2 * take_credit(thread, thread->fault.backing, thread->fault.pages) > thread->fault.pages)
 		return FL_FAULT_REPEAT;
 	if (!(thread->fault.seen & FL_SEEN_WARM))
 		return FL_FAULT_FIRST_TOUCH;
@@ -118,6 +117,7 @@ __noinline int fl_charge_fault(struct fl_thread *thread, __u64 kind, __u64 flags
 	charge(thread, thread->fault.row, charged_ns);
 	charged_ns += thread->fault_stall_ns;
 	thread->fault_ns = charged_ns;
+	thread->nested_fault_ns += thread->call.timing ? charged_ns : 0;
 	if (flags & FL_EVENT_FAILED) {
 		thread->signal_ns += thread->fault.row == FL_ROW_KERNEL_OTHER ? charged_ns : 0;
 	} else {
@@ -162,7 +162,7 @@ static __always_inline int close_fault(struct fl_thread *thread, __u64 closer, _
 		return 0;
 	}
 	fl_charge_fault(thread, kind, flags, own_ns, latency_ns);
-	return has_completed && closer != BY_THREAD_END ? fl_explain_fault(thread, kind, closer == BY_MAJOR) : 0;
+	return has_completed ? fl_explain_fault(thread, kind, closer == BY_MAJOR) : 0;
 }
 
 /* Closes the thread's fault if one is open, and gives how many other faults the kernel has counted meanwhile. */
@@ -219,32 +219,41 @@ SEC("raw_tp")
 int fl_fault_begin(struct raw_context *context)
 {
 	__u64 address = context->args[0], code = context->args[2];
-	struct fl_thread *thread = (__s64)address < 0 && !(code & X86_PF_USER) ? NULL : running();
+	struct fl_thread *thread = code & X86_PF_USER ? entering_kernel() : (__s64)address < 0 ? NULL : hooked(running());
 
 	if (thread)
 		begin_fault(thread, address, code & X86_PF_USER ? context->args[1] : 0, code & (FL_SEEN_PRESENT | FL_SEEN_WRITE));
+	else
+		COUNT_ON_CPU(faults, 1);
 	return 0;
 }
 #else
 SEC("perf_event")
 int fl_fault_begin(struct perf_context *context)
 {
-	struct fl_thread *thread = running();
 	__u64 ip = context->regs[REG_IP];
+	struct fl_thread *thread = (__s64)ip < 0 ? hooked(running()) : entering_kernel();
 
-	if (thread && begin_fault(thread, context->address, 0, 0))
+	if (!thread)
+		COUNT_ON_CPU(faults, 1);
+	else if (begin_fault(thread, context->address, 0, 0))
 		thread->fault.extent = (__s64)ip < 0 ? 0 : ip;
 	return 0;
 }
 #endif
 
-static __always_inline int complete_fault(enum closer closer)
+SEC("perf_event")
+int fl_fault_end(void)
 {
-	struct fl_thread *thread = running();
+	struct fl_thread *thread = hooked(running());
 	struct task_struct *task = bpf_get_current_task_btf();
+	enum closer closer;
 
-	/* A thread born while its process was being attached can have two sets of events. The second finds no news. */
-	if (!thread || !unseen_faults(thread, task->min_flt, task->maj_flt))
+	if (!thread)
+		return 0;
+	closer = task->maj_flt - thread->major_base > thread->major_faults ? BY_MAJOR : BY_MINOR;
+	/* Several sessions can each have an event here. The second finds no news. */
+	if (!unseen_faults(thread, task->min_flt, task->maj_flt))
 		return 0;
 	/* It began before the thread was enrolled. */
 	if (!thread->fault.timing) {
@@ -255,16 +264,4 @@ static __always_inline int complete_fault(enum closer closer)
 	}
 	close_fault(thread, closer, true);
 	return 0;
-}
-
-SEC("perf_event")
-int fl_fault_minor(void)
-{
-	return complete_fault(BY_MINOR);
-}
-
-SEC("perf_event")
-int fl_fault_major(void)
-{
-	return complete_fault(BY_MAJOR);
 }

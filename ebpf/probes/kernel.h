@@ -44,11 +44,14 @@ enum {
 	MAP_SHARED = 1,
 	MAP_FIXED = 0x10,
 	MAP_ANONYMOUS = 0x20,
+	MAP_LOCKED = 0x2000,
+	MAP_POPULATE = 0x8000,
 	MAP_HUGETLB = 0x40000,
 	MADV_DONTNEED = 4,
 	MADV_FREE = 8,
 	MADV_REMOVE = 9,
 	MADV_PAGEOUT = 21,
+	MADV_POPULATE_WRITE = 23,
 	MADV_DONTNEED_LOCKED = 24,
 	TMPFS_MAGIC = 0x01021994,
 	HUGETLBFS_MAGIC = 0x958458f6,
@@ -58,6 +61,7 @@ enum {
 enum {
 	TASK_RUNNING = 0,
 	TASK_DEAD = 0x80,
+	PF_EXITING = 0x4,
 	PF_IO_WORKER = 0x10,
 	/* From Linux 6.4, which gave vhost's threads to their process. The bit was free before. */
 	PF_USER_WORKER = 0x4000,
@@ -69,6 +73,7 @@ enum {
 	TLB_REMOTE_SEND_IPI = 4,
 	/* The low bits of a semaphore's owner are flags. */
 	RWSEM_OWNER_FLAGS = 7,
+	MM_FILEPAGES = 0,
 	MM_ANONPAGES = 1,
 	MM_SWAPENTS = 2,
 	MM_SHMEMPAGES = 3,
@@ -130,6 +135,10 @@ struct pid {
 
 struct sched_entity {
 	__u64 sum_exec_runtime;
+};
+
+struct sched_info {
+	__u64 run_delay;
 };
 
 struct qstr {
@@ -239,6 +248,22 @@ struct vm_area_struct {
 	int vm_lock_seq;
 };
 
+typedef struct {
+	__u32 val;
+} kuid_t;
+
+typedef struct {
+	__u32 val;
+} kgid_t;
+
+struct cred {
+	kuid_t uid;
+	kuid_t suid;
+	kuid_t euid;
+	kgid_t gid;
+	kgid_t egid;
+};
+
 struct thread_info {
 	unsigned long flags;
 	/* Only on x86. */
@@ -258,6 +283,9 @@ struct task_struct {
 	int on_cpu;
 	unsigned int flags;
 	struct sched_entity se;
+	/* Only with CONFIG_SCHED_INFO. */
+	struct sched_info sched_info;
+	__u64 start_time;
 	struct mm_struct *mm;
 	__u64 utime;
 	__u64 stime;
@@ -270,6 +298,7 @@ struct task_struct {
 	struct pid *thread_pid;
 	unsigned long min_flt;
 	unsigned long maj_flt;
+	const struct cred *real_cred;
 	char comm[16];
 	struct task_io_accounting ioac;
 	struct files_struct *files;

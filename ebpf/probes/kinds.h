@@ -13,6 +13,7 @@
 #include "culprits.h"
 #include "files.h"
 #include "spaces.h"
+#include "spells.h"
 
 SEC("raw_tp/mm_page_alloc")
 int fl_allocation(struct raw_context *context)
@@ -23,7 +24,7 @@ int fl_allocation(struct raw_context *context)
 	/* Only user memory and the page cache are movable. */
 	if (!context->args[0] || !(flags & GFP_MOVABLE))
 		return 0;
-	thread = live(bpf_get_current_task());
+	thread = hooked(live(bpf_get_current_task()));
 	if (!thread)
 		return 0;
 	if (!thread->fault.timing || (thread->call.timing && fault_is_over(thread, bpf_get_current_task_btf()))) {
@@ -68,7 +69,7 @@ static __always_inline bool gets_numa_hints(const struct fl_thread *thread)
 }
 
 /* The kind of the thread's completed fault, with FL_FAULT_FIRST_TOUCH for a repeat too. It corrects `pages` and `huge`. */
-static __always_inline int cause(struct fl_thread *thread, __u64 is_major, bool is_running)
+static __always_inline int cause(struct fl_thread *thread, __u64 is_major)
 {
 	struct fl_bracket *fault = &thread->fault;
 	__u64 pages = fault->pages, huge = fault->huge;
@@ -107,7 +108,7 @@ static __always_inline int cause(struct fl_thread *thread, __u64 is_major, bool 
 		if (is_copy && was_present(fault))
 			return FL_FAULT_COPY;
 		/* A page that the swap cache still has is mapped or copied with no wait. */
-		if ((is_copy || !pages) && is_running && !was_present(fault) && fl_has_swapped_in(thread))
+		if ((is_copy || !pages) && !was_present(fault) && fl_has_swapped_in(thread))
 			return FL_FAULT_REMAP;
 	}
 	/* What is left with no page is a read, which maps the zero page. */
@@ -184,7 +185,7 @@ __noinline int fl_count_populated(struct fl_thread *thread, __u64 count, __u64 n
 		pages = count;
 		huge = 0;
 	}
-	covered = take_credit(thread, backing, pages, false);
+	covered = take_credit(thread, backing, pages);
 	repeats = (count * covered + pages / 2) / pages;
 	repeat_ns = ns / count * repeats;
 	count_kind(thread, FL_FAULT_REPEAT, repeats, covered, repeat_ns);

@@ -3,8 +3,8 @@
  * Waits for the address-space lock.
  *
  * Hooks: mmap_lock_start_locking, _acquire_returned and _released. They see a waiter that spins, as one does while the
- * holder runs. But before Linux 6.4 every fault would pay for them, so there it is contention_begin and _end, which
- * see a wait only once it stops spinning.
+ * holder runs. But every mapping call pays for them, and before Linux 6.4 every fault would. So between bursts, and on
+ * those kernels, there are only contention_begin and _end, which see a wait once it stops spinning.
  * Gives: the row lock_wait, and the holders as culprits.
  */
 #pragma once
@@ -46,7 +46,10 @@ int fl_lock_wanted(struct raw_context *context)
 	struct space *space;
 	struct moment at;
 
-	if (!session || !control || thread->locks.since_ns || !mm->mmap_lock.count.counter)
+	if (!session || !control)
+		return 0;
+	thread->locks.is_contended = context->args[0] != (__u64)BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
+	if (thread->locks.since_ns || !mm->mmap_lock.count.counter || !(thread->locks.is_contended || hooked(thread)))
 		return 0;
 	owner = (void *)(mm->mmap_lock.owner.counter & ~(__u64)RWSEM_OWNER_FLAGS);
 	at = read_clock(thread);
@@ -96,7 +99,7 @@ int fl_lock_taken(struct raw_context *context)
 	at = read_clock(thread);
 	if (thread->locks.since_ns)
 		end_wait(thread, space, at);
-	thread->locks.held_since_ns = at.now_ns;
+	thread->locks.held_since_ns = hooked(thread) ? at.now_ns : 0;
 	return 0;
 }
 

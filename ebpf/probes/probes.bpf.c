@@ -2,6 +2,7 @@
 /* The one object that holds every probe. Each header opens with its hooks and what they give. */
 
 #include "calls.h"
+#include "clock.h"
 #include "faults.h"
 #include "sched.h"
 #include "shootdowns.h"

@@ -14,14 +14,15 @@ static __always_inline void switch_out(struct fl_thread *thread, bool preempted)
 	__u32 state = bpf_get_current_task_btf()->__state;
 	__u64 now_ns;
 
-	if (thread->state == FL_STATE_LIVE && thread->off_since_ns)
+	if (thread->state == FL_STATE_LIVE && thread->off_since_ns && hooked(thread))
 		fl_missed_switch_in(thread);
 	if (state & TASK_DEAD) {
 		fl_end_thread(thread);
 		return;
 	}
-	if (thread->state != FL_STATE_LIVE)
+	if (thread->state != FL_STATE_LIVE || !hooked(thread))
 		return;
+	thread->switches++;
 	now_ns = bpf_ktime_get_ns();
 	compare_clocks(thread, now_ns);
 	bpf_get_current_comm(thread->name, sizeof(thread->name));
@@ -43,9 +44,10 @@ int fl_switch(struct raw_context *context)
 {
 	struct fl_thread *thread = enrolled(context->args[1]);
 
+	COUNT_ON_CPU(switches, 1);
 	if (thread)
 		switch_out(thread, (__u8)context->args[0]);
-	thread = live(context->args[2]);
+	thread = hooked(live(context->args[2]));
 	if (thread)
 		switch_in(thread);
 	return 0;
@@ -54,7 +56,7 @@ int fl_switch(struct raw_context *context)
 SEC("raw_tp/sched_wakeup")
 int fl_wakeup(struct raw_context *context)
 {
-	struct fl_thread *thread = live(context->args[0]);
+	struct fl_thread *thread = hooked(live(context->args[0]));
 
 	if (thread && thread->off_since_ns && !thread->runnable_since_ns)
 		thread->runnable_since_ns = bpf_ktime_get_ns();

@@ -152,6 +152,14 @@ enum fl_stall {
 	FL_STALLS,
 };
 
+/* When an enrolled thread's account begins. */
+enum fl_start {
+	FL_START_NOW,
+	FL_START_AT_EXEC,
+	/* At its birth, if that was after the session's start. The time since then is a gap. */
+	FL_START_AT_BIRTH,
+};
+
 /* Why enrolling gave no slot. */
 enum fl_refusal {
 	FL_REFUSED_FULL = FL_MAX_THREADS,
@@ -218,6 +226,56 @@ struct fl_tail {
 	__u64 total_ns;
 	__u64 coarse_ns;
 };
+
+/* The kernel's own totals for a thread. */
+struct fl_usage {
+	__u64 cpu_ns;
+	__u64 runqueue_ns;
+	__u64 faults;
+	__u64 major_faults;
+};
+
+/* A mapping call or fork that the clock has found a thread in, sample after sample. */
+struct fl_long_call {
+	__u64 samples;
+	__u64 period_ns;
+	__u64 first_ns;
+	__u64 last_ns;
+	/* A hash of the registers, which tells the call from the next. */
+	__u64 registers;
+	/* The thread's faults and its process's resident pages at the first sample, and whether those have changed. */
+	__u64 faults;
+	__u64 pages;
+	__u64 has_progressed;
+	__u64 address;
+	__u64 extent;
+	__u32 kind;
+	__u32 detail;
+};
+
+/* The times in which the hooks did not measure a thread. See gaps.h. */
+struct fl_gaps {
+	/* When the present one began, or zero. */
+	__u64 since_ns;
+	/* The length of those that have ended. */
+	__u64 ns;
+	/* What the hooks that stay on have charged in them. */
+	__u64 spent_ns[FL_ROWS];
+	/* The clock's samples: in the kernel by row, with every fault under FL_ROW_FAULT_OTHER, and in user code. */
+	__u64 samples[FL_ROWS];
+	__u64 user_samples;
+	/* Those of a thread that had not joined a burst which was under way. */
+	__u64 early_samples;
+	/* The count and bytes of the forks and long calls, and the sampled time of all. */
+	struct fl_tally calls[FL_KIND_FAULT];
+	struct fl_long_call long_call;
+	/* The shootdowns that it received. */
+	__u64 shootdowns;
+	/* When the thread began to exit, and its CPU clock then. */
+	__u64 exit_ns;
+	__u64 exit_cpu_ns;
+};
+
 #define FL_RECENT_FAULTS 64
 #define FL_CALL_NUMBERS 128
 
@@ -279,6 +337,8 @@ struct fl_lock_waits {
 	__u64 since_blocked_ns;
 	__u64 since_runqueue_ns;
 	__u64 is_our_doing;
+	/* Whether contention_begin has seen it, so that its end will be seen between bursts too. */
+	__u64 is_contended;
 	/* When it got the lock. */
 	__u64 held_since_ns;
 };
@@ -332,6 +392,7 @@ struct fl_thread {
 	__u64 off_since_ns;
 	__u64 runnable_since_ns;
 	__u64 slept_idle_ns;
+	__u64 switches;
 	/* The kernel's CPU clock at the start, what it had gained at the last switch, and the probes' figure then. */
 	__u64 cpu_base_ns;
 	__u64 cpu_clock_ns;
@@ -376,6 +437,8 @@ struct fl_thread {
 	struct fl_tally kinds[FL_FAULT_KINDS];
 	/* The open fault's time in stalls, on the CPU. */
 	__u64 fault_stall_ns;
+	/* The time of the faults that were taken inside calls. */
+	__u64 nested_fault_ns;
 	/* See swap_mark(), when the open fault began. */
 	__u64 swap_mark;
 	__u64 signals;
@@ -426,6 +489,11 @@ struct fl_thread {
 	__u64 burst_calls;
 	__s16 quick_calls[FL_CALL_NUMBERS];
 
+	/* The kernel's totals at the start, and at the last sweep or the end. */
+	struct fl_usage first_usage;
+	struct fl_usage usage;
+	struct fl_gaps gaps;
+
 	/* For a command: the mapping that the thread touched last, and the searches made for the open fault. */
 	struct fl_area area;
 	__u64 searches;
@@ -462,6 +530,11 @@ struct fl_reader {
 struct fl_session {
 	/* Whether the threads are another program's: then children are followed and mappings looked up. */
 	__u64 foreign;
+	/* Whether it is between two bursts. */
+	__u64 is_paused;
+	/* The user who watches, or zero for root. */
+	__u64 user;
+	__u64 start_ns;
 	/* Whether faults are also added up for each mapping. */
 	__u64 by_mapping;
 	struct fl_costs costs;
@@ -481,6 +554,20 @@ struct fl_session {
 	__u64 lost_records;
 	struct fl_reader readers[FL_MAX_READERS];
 	__u64 latencies[FL_BUCKETS];
+};
+
+/* What measuring has cost on one CPU. It fills a cache line. */
+struct fl_cpu {
+	/* What the row `probe` has gained. */
+	__u64 probe_ns;
+	/* The events that ran a hook and were not measured, as those of every other process are. */
+	__u64 faults;
+	__u64 calls;
+	/* Every context switch. */
+	__u64 switches;
+	/* The clock's samples of measured threads. */
+	__u64 samples;
+	__u64 filler[3];
 };
 
 struct fl_range {

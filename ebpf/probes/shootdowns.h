@@ -29,7 +29,9 @@ int fl_tlb_flush(struct raw_context *context)
 		return fl_blame_entry(thread, FL_BLAME_SHOOTDOWN, SHOOTDOWN_NS);
 	}
 	thread->shootdowns.received++;
-	if (!thread->fault.timing && !thread->call.timing)
+	if (!hooked(thread))
+		thread->gaps.shootdowns++;
+	else if (!thread->fault.timing && !thread->call.timing)
 		thread->shootdowns.in_own_code++;
 	return 0;
 }

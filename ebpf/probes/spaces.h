@@ -236,7 +236,7 @@ __noinline int fl_count_pages(struct fl_thread *thread, __u64 is_after)
 }
 
 /* Takes new pages from the credit, and gives how many of them it covered. For the zero page it gives 0 or 1. */
-static __always_inline __u64 take_credit(struct fl_thread *thread, __u32 backing, __u64 pages, bool is_running)
+static __always_inline __u64 take_credit(struct fl_thread *thread, __u32 backing, __u64 pages)
 {
 	struct space *space = space_of(thread);
 	__s64 *credit;
@@ -251,7 +251,7 @@ static __always_inline __u64 take_credit(struct fl_thread *thread, __u32 backing
 			space->has_shared = true;
 	}
 	if (*credit <= 0) {
-		if (!space->lazy || !is_running || ++space->lazy % LAZY_FAULTS)
+		if (!space->lazy || ++space->lazy % LAZY_FAULTS)
 			return 0;
 		fl_count_pages(thread, true);
 		return *credit > 0 ? pages : 0;

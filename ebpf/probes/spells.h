@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "state.h"
+#include "spaces.h"
 
 static __always_inline void end_spell(struct fl_thread *thread, __u64 now_ns)
 {
@@ -50,12 +50,55 @@ static __always_inline void missed_switch_out(struct fl_thread *thread, __u64 no
 	thread->off_since_ns = lesser(resumed_ns + ran_since_switch(thread), now_ns);
 }
 
-/* The running thread, if it is measured. */
+/* Ends the open spell and brackets, innermost first, as of the start of the thread's gap. Only the thread itself may. */
+__noinline int fl_close_burst(struct fl_thread *thread)
+{
+	__u64 end_ns, raw_ns;
+
+	if (!thread)
+		return 0;
+	end_ns = thread->gaps.since_ns;
+	if (thread->off_since_ns)
+		end_spell(thread, thread->off_since_ns + positive(end_ns - thread->off_since_ns));
+	raw_ns = end_ns - thread->start_ns - thread->off_ns - thread->kernel_ns;
+#pragma unroll
+	for (int outer = 0; outer < 2; outer++) {
+		struct fl_bracket *bracket = outer ? &thread->call : &thread->fault;
+		__u64 row = bracket->row, own_ns = positive(raw_ns - bracket->raw_ns);
+
+		if (bracket->timing && row < FL_ROWS) {
+			thread->spent_ns[row] += own_ns;
+			thread->kernel_ns += own_ns;
+			raw_ns -= own_ns;
+		}
+		bracket->timing = FL_CLOSED;
+	}
+	thread->tail.is_open = false;
+	thread->locks.held_since_ns = 0;
+	if (thread->locks.since_ns && !thread->locks.is_contended) {
+		struct space *space = space_of(thread);
+
+		thread->locks.since_ns = 0;
+		if (space)
+			__sync_fetch_and_add(&space->waiters, -1);
+	}
+	return 0;
+}
+
+/* The running thread, if it is measured. It may be in a gap, and then has nothing open. */
 static __always_inline struct fl_thread *running(void)
 {
 	struct fl_thread *thread = live(bpf_get_current_task());
 
-	if (thread && thread->off_since_ns)
+	if (thread && thread->gaps.since_ns)
+		fl_close_burst(thread);
+	else if (thread && thread->off_since_ns)
 		fl_missed_switch_in(thread);
 	return thread;
+}
+
+/* The thread, unless it is in a gap. */
+static __always_inline struct fl_thread *hooked(struct fl_thread *thread)
+{
+	return thread && !thread->gaps.since_ns ? thread : NULL;
 }

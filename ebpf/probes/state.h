@@ -21,6 +21,7 @@
 SHARED_ARRAY(fl_control, struct fl_control, 1);
 SHARED_ARRAY(fl_sessions, struct fl_session, FL_MAX_SESSIONS);
 SHARED_ARRAY(fl_threads, struct fl_thread, FL_MAX_THREADS);
+SHARED_ARRAY(fl_cpus, struct fl_cpu, FL_MAX_CPUS);
 SHARED_ARRAY(fl_ranges, struct fl_ranges, 2);
 
 /* The slot of each enrolled task, by the address of its task_struct. No hook records a task that is not here. */
@@ -84,12 +85,27 @@ static __always_inline __u64 lesser(__u64 one, __u64 other)
 	return one - positive(one - other);
 }
 
-/* Stops the thread's virtual clock for `ns`, which go to a row. */
+#define COUNT_ON_CPU(field, amount)                                                 \
+	do {                                                                        \
+		struct fl_cpu *cpu = element(&fl_cpus, bpf_get_smp_processor_id()); \
+		if (cpu)                                                            \
+			cpu->field += (amount);                                     \
+	} while (0)
+
+/* Stops the thread's virtual clock for `ns`, which go to a row. In a gap that clock stands still already. */
 static __always_inline void charge(struct fl_thread *thread, __u64 row, __u64 ns)
 {
-	if (row < FL_ROWS)
-		thread->spent_ns[row] += ns;
-	thread->kernel_ns += ns;
+	/* All ones in a gap. A branch here would multiply the verifier's work. */
+	__u64 in_gap = (__s64)-thread->gaps.since_ns >> 63;
+
+	asm volatile("" : "+r"(in_gap));
+	if (row < FL_ROWS) {
+		thread->spent_ns[row] += ns & ~in_gap;
+		thread->gaps.spent_ns[row] += ns & in_gap;
+	}
+	thread->kernel_ns += ns & ~in_gap;
+	if (__builtin_constant_p(row) && row == FL_ROW_PROBE)
+		COUNT_ON_CPU(probe_ns, ns);
 }
 
 struct moment {
@@ -158,13 +174,17 @@ static __always_inline bool fault_is_over(const struct fl_thread *thread, const 
 	return task->min_flt + task->maj_flt - thread->rusage_base != thread->rusage_faults;
 }
 
+static __always_inline __u64 accounted_faults(const struct fl_thread *thread)
+{
+	return thread->faults[0] + thread->faults[1] + thread->faults[2] + thread->populated + thread->missed_faults;
+}
+
 /* Copies the kernel's own fault counts, and gives how many of those faults are not yet accounted for. */
 static __always_inline __u64 unseen_faults(struct fl_thread *thread, __u64 minor, __u64 major)
 {
 	thread->rusage_faults = minor + major - thread->rusage_base;
 	thread->major_faults = major - thread->major_base;
-	return positive(thread->rusage_faults - thread->faults[0] - thread->faults[1] - thread->faults[2] -
-			thread->populated - thread->missed_faults);
+	return positive(thread->rusage_faults - accounted_faults(thread));
 }
 
 static __always_inline __u64 saved_register(__u64 registers, int index)

@@ -2,14 +2,14 @@
 /*
  * Who is measured.
  *
- * Hooks: task_newtask; sched_process_exec, _exit and _free; and two programs that user space runs directly.
+ * Hooks: task_newtask; sched_process_exec, _exit and _free; and three programs that user space runs directly.
  *
  * A task is named by a perf event that the loader holds on it, never by its id. Ids differ between PID namespaces and
  * are reused, and opening the event is where the kernel checks that the loader may look at the task.
  */
 #pragma once
 
-#include "calls.h"
+#include "clock.h"
 
 /* Slots that user space has read for the last time. */
 struct {
@@ -39,14 +39,25 @@ static __always_inline void identify(struct fl_thread *thread, struct task_struc
 	bpf_core_read(thread->name, sizeof(thread->name), &task->comm);
 }
 
-static __always_inline void start_thread(struct fl_thread *thread, struct task_struct *task)
+/* Starts the thread's account now, or at the task's birth if `from_birth` and the session is older. */
+static __always_inline void start_thread(struct fl_thread *thread, struct task_struct *task, bool from_birth)
 {
-	thread->major_base = BPF_CORE_READ(task, maj_flt);
-	thread->rusage_base = BPF_CORE_READ(task, min_flt) + thread->major_base;
-	thread->cpu_base_ns = BPF_CORE_READ(task, se.sum_exec_runtime);
+	struct fl_session *session = element(&fl_sessions, thread->session);
+	__u64 birth_ns = BPF_CORE_READ(task, start_time);
+
+	thread->first_usage = thread->usage = usage_of(task);
+	thread->major_base = thread->usage.major_faults;
+	thread->rusage_base = thread->usage.faults;
+	thread->cpu_base_ns = thread->usage.cpu_ns;
 	thread->guest_base_ns = BPF_CORE_READ(task, gtime);
 	thread->random = bpf_get_prandom_u32();
 	thread->start_ns = bpf_ktime_get_ns();
+	if (session && from_birth && birth_ns > session->start_ns) {
+		thread->first_usage = (struct fl_usage){};
+		thread->gaps.since_ns = thread->start_ns = birth_ns;
+	} else if (session && session->is_paused) {
+		thread->gaps.since_ns = thread->start_ns;
+	}
 	/* The workers of io_uring and vhost never run user code, and so make no system call. */
 	if (BPF_CORE_READ(task, flags) & (PF_IO_WORKER | PF_USER_WORKER)) {
 		fl_enter_kernel(thread, FL_ROW_KERNEL_OTHER);
@@ -68,7 +79,7 @@ static __always_inline void compare_clocks(struct fl_thread *thread, __u64 now_n
 /* The running thread's exec or exit has just freed its page tables. If a fork copied them, that is the fork's cost. */
 static __always_inline void end_fork(struct fl_thread *thread)
 {
-	if (thread->is_forked && thread->call.timing >= FL_TIMED)
+	if (thread->is_forked && hooked(thread) && thread->call.timing >= FL_TIMED)
 		thread->call_cpu_ns[FL_KIND_FORK] += own_time(&thread->call, read_clock(thread));
 	thread->is_forked = false;
 }
@@ -88,11 +99,15 @@ __noinline int fl_end_thread(struct fl_thread *thread)
 	if (!hint || bpf_map_delete_elem(&fl_tasks, &key))
 		return 0;
 	__sync_fetch_and_add(&hint->tasks, -1);
-	if (thread->state == FL_STATE_LIVE) {
-		__u64 minor = BPF_CORE_READ(task, min_flt), major = BPF_CORE_READ(task, maj_flt);
+	thread->usage = usage_of(task);
+	if (thread->gaps.since_ns) {
+		/* Nothing has seen its last switch, which came once its exit had run. */
+		__u64 last_ns = thread->gaps.exit_ns + thread->usage.cpu_ns - thread->gaps.exit_cpu_ns, now_ns = bpf_ktime_get_ns();
 
-		if (unseen_faults(thread, minor, major) && thread->fault.timing)
-			close_fault(thread, BY_THREAD_END, true);
+		fl_end_long_call(thread, false);
+		thread->end_ns = thread->gaps.exit_ns ? lesser(last_ns, now_ns) : now_ns;
+	} else if (thread->state == FL_STATE_LIVE) {
+		unseen_faults(thread, thread->usage.faults - thread->usage.major_faults, thread->usage.major_faults);
 		end_run(thread);
 		thread->end_ns = bpf_ktime_get_ns();
 		if (key == bpf_get_current_task()) {
@@ -124,10 +139,8 @@ static __always_inline __u32 admit(__u64 task, __u32 session)
 	thread = element(&fl_threads, slot);
 	if (!thread)
 		return FL_REFUSED_FULL;
-	/* By hand, since clang inlines no memset of more than 1 KiB. */
-#pragma unroll
-	for (__u64 word = 0; word < sizeof(*thread) / sizeof(word); word++)
-		((volatile __u64 *)thread)[word] = 0;
+	/* A read that fails leaves zeros. Clang inlines no memset this long, and a loop would be slow to verify. */
+	bpf_probe_read_kernel(thread, sizeof(*thread), NULL);
 	thread->session = session;
 	thread->task = task;
 	identify(thread, (struct task_struct *)task);
@@ -142,7 +155,7 @@ static __always_inline __u32 admit(__u64 task, __u32 session)
 	return slot;
 }
 
-/* Run by user space. Arguments: the descriptor of a perf event on the task, the session, whether to await an exec. */
+/* Run by user space. Arguments: the descriptor of a perf event on the task, the session, an fl_start. */
 SEC("raw_tp")
 int fl_enrol(struct raw_context *context)
 {
@@ -163,10 +176,10 @@ int fl_enrol(struct raw_context *context)
 	control->pid_level = BPF_CORE_READ(loader, thread_pid, level);
 	slot = admit((__u64)task, context->args[1]);
 	thread = element(&fl_threads, slot);
-	if (!thread || context->args[2])
+	if (!thread || context->args[2] == FL_START_AT_EXEC)
 		return slot;
 	fl_join_space(thread, (__u64)BPF_CORE_READ(task, mm), false);
-	start_thread(thread, task);
+	start_thread(thread, task, context->args[2] == FL_START_AT_BIRTH);
 	bpf_core_read(&on_cpu, sizeof(on_cpu), &task->on_cpu);
 	state = BPF_CORE_READ(task, __state);
 	/* One that is on its way to sleep may be past sched_switch already. If it is not, its next hook finds out. */
@@ -190,6 +203,48 @@ int fl_retire(struct raw_context *context)
 	return 0;
 }
 
+static long sweep_slot(__u32 slot, __u32 *session_index)
+{
+	struct fl_session *session = element(&fl_sessions, *session_index);
+	struct fl_thread *thread = element(&fl_threads, slot);
+	struct task_struct *task;
+	struct fl_usage usage;
+
+	if (!session || !thread || thread->state != FL_STATE_LIVE || thread->session != *session_index)
+		return 0;
+	task = (struct task_struct *)thread->task;
+	usage = usage_of(task);
+	/* Once it has ended, the task may be another's. */
+	if (FRESH(thread->state) != FL_STATE_LIVE)
+		return 0;
+	thread->usage = usage;
+	if (session->is_paused && !thread->gaps.since_ns)
+		FRESH(thread->gaps.since_ns) = bpf_ktime_get_ns();
+	if (!thread->gaps.since_ns)
+		return 0;
+	bpf_core_read(thread->name, sizeof(thread->name), &task->comm);
+	if (thread->gaps.long_call.samples && bpf_ktime_get_ns() > thread->gaps.long_call.last_ns + LONG_CALL_SILENCE_NS)
+		fl_end_long_call(thread, false);
+	if (BPF_CORE_READ(task, __state) & TASK_DEAD)
+		fl_end_thread(thread);
+	return 0;
+}
+
+/*
+ * Run by user space. Argument: the session. It brings the threads' totals up to date, starts their gaps if the session
+ * is paused, and ends those that have died in one.
+ */
+SEC("raw_tp")
+int fl_sweep(struct raw_context *context)
+{
+	struct fl_control *control = element(&fl_control, 0);
+	__u32 session = context->args[0];
+
+	if (control)
+		bpf_loop(lesser(control->fresh_slot, FL_MAX_THREADS), sweep_slot, &session, 0);
+	return 0;
+}
+
 /* About how fast page tables are copied. It only weighs one fork against another. */
 #define FORKED_BYTES_PER_NS 64
 
@@ -210,6 +265,8 @@ int fl_fork(struct raw_context *context)
 		parent->call.extent = flags & CLONE_VM ? 0 : forked_pages(task) << control->page_bits;
 		parent->call.region = FL_REGION_UNKNOWN;
 		fl_blame(parent, FL_BLAME_FORK, parent->call.extent / FORKED_BYTES_PER_NS, FL_KIND_FORK, parent->call.extent);
+		if (!hooked(parent))
+			count_fork_in_gap(parent, parent->call.extent);
 	}
 	if (!session->foreign)
 		return 0;
@@ -223,7 +280,7 @@ int fl_fork(struct raw_context *context)
 	else
 		fl_join_space(child, (__u64)BPF_CORE_READ(task, mm), true);
 	child->is_forked = !(flags & CLONE_VM);
-	start_thread(child, task);
+	start_thread(child, task, false);
 	child->runnable_since_ns = child->start_ns;
 	child->off_since_ns = child->start_ns;
 	/* If the session has just stopped, user space may have looked for its threads before this one was there. */
@@ -247,7 +304,7 @@ int fl_exec(struct raw_context *context)
 	leave_space(thread);
 	fl_join_space(thread, (__u64)BPF_CORE_READ(task, mm), true);
 	if (thread->state == FL_STATE_AWAITING_EXEC) {
-		start_thread(thread, task);
+		start_thread(thread, task, false);
 		fl_enter_kernel(thread, FL_ROW_KERNEL_OTHER);
 	}
 	return 0;
@@ -261,6 +318,8 @@ int fl_exit(void)
 	if (!thread)
 		return 0;
 	close_tail(thread);
+	thread->gaps.exit_ns = bpf_ktime_get_ns();
+	thread->gaps.exit_cpu_ns = bpf_get_current_task_btf()->se.sum_exec_runtime;
 	/* The name that the thread gave itself. */
 	bpf_get_current_comm(thread->name, sizeof(thread->name));
 	fl_enter_kernel(thread, FL_ROW_MUNMAP);

@@ -13,12 +13,15 @@ use faultline_process::advice::Launch;
 use faultline_profile::{ProbeChoice, Settings};
 use faultline_server::{Client, JobInfo, Measure};
 
+use super::processes::ProcessArgs;
 use super::{Daemon, Events, Kind, Plan, Session, Subject, local, program};
 use crate::interrupt;
 use crate::options::{PendingSave, ReplayArgs, open_named};
 use crate::output::Usage;
 
 const SOCKET_VARIABLE: &str = "FAULTLINE_SOCKET";
+/// What measuring may cost a program that is already running, in percent.
+const MAX_OVERHEAD: f64 = 3.0;
 const MOST_RULES_BYTES: u64 = 1 << 20;
 pub(crate) const PROGRAM_HEADING: &str = "For a program";
 const MEASURING: &str = "Measuring, of a program or a trace";
@@ -106,6 +109,7 @@ impl JobArgs {
             traces: self.traces.clone(),
             spec: serde_json::to_value(&spec).ok(),
             job: None,
+            named_by: None,
         };
         Ok(Opened { subject, spec, files, save })
     }
@@ -122,18 +126,30 @@ fn needs_daemon(flag: &str) -> Usage {
     Usage(format!("{flag} needs a daemon: give --socket PATH or set {SOCKET_VARIABLE}"))
 }
 
+fn overhead(text: &str) -> Result<f64, &'static str> {
+    let percent = crate::values::percent(text).ok().filter(|percent| (0.1..=100.0).contains(percent));
+    percent.ok_or("write a percentage from 0.1 to 100")
+}
+
 /// Anything that can be measured.
 #[derive(clap::Args, Clone, Debug)]
+#[command(mut_group("processes", |group| group.conflicts_with_all(["traces", "memory"])))]
 pub(crate) struct TargetArgs {
-    /// Watch a running process, with its threads and children, until it ends or Ctrl-C
-    #[arg(short, long, conflicts_with_all = ["traces", "memory", "command"], help_heading = PROGRAM_HEADING,
-        value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
-    pid: Option<u32>,
+    #[command(flatten)]
+    processes: ProcessArgs,
 
-    /// Let go of that process after this long
-    #[arg(long, value_name = "TIME", requires = "pid", conflicts_with_all = ["traces", "job", "command"],
+    /// Let go of them after this long [default: when they end, or at Ctrl-C]
+    #[arg(long, value_name = "TIME", requires = "processes", conflicts_with_all = ["traces", "job", "command"],
         value_parser = crate::values::duration, help_heading = PROGRAM_HEADING)]
     duration: Option<std::time::Duration>,
+
+    /// Cost at most this much, by measuring in bursts [default: 3 for what is already running]
+    #[arg(long, value_name = "PERCENT", value_parser = overhead, help_heading = PROGRAM_HEADING)]
+    max_overhead: Option<f64>,
+
+    /// Measure every fault and call, whatever that costs [default for a command]
+    #[arg(long, conflicts_with = "max_overhead", help_heading = PROGRAM_HEADING)]
+    exact: bool,
 
     /// What measures the kernel's side [default: auto]
     #[arg(long, help_heading = MEASURING, value_parser = PossibleValuesParser::new([
@@ -155,11 +171,11 @@ pub(crate) struct TargetArgs {
     replay: JobArgs,
 
     /// Watch this job of the daemon, and leave it running [default, without a TRACE: the one that runs]
-    #[arg(long, value_name = "ID", conflicts_with_all = ["traces", "memory", "pid", "command"], help_heading = DAEMON_HEADING)]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["traces", "memory", "processes", "command"], help_heading = DAEMON_HEADING)]
     job: Option<u64>,
 
     /// A program to run and measure, with its threads and children
-    #[arg(last = true, conflicts_with_all = ["traces", "memory"], help_heading = None)]
+    #[arg(last = true, conflicts_with_all = ["traces", "memory", "processes"], help_heading = None)]
     command: Vec<OsString>,
 }
 
@@ -173,7 +189,7 @@ impl TargetArgs {
             return self.replay.start_measured(Some(self.measuring(plan)?), plan);
         }
         let Some(daemon) = self.daemon(plan)? else {
-            let why = "name what to measure: a TRACE, -- COMMAND, -p PID, or a daemon with --socket PATH";
+            let why = "name what to measure: a TRACE, -- COMMAND, -p PID, --unit NAME, or a daemon with --socket PATH";
             bail!(self.job.map_or_else(|| Usage(why.into()), |_| needs_daemon("--job")));
         };
         let id = self.job.map_or_else(|| daemon.only_job(), Ok)?;
@@ -214,7 +230,13 @@ impl TargetArgs {
     }
 
     pub(crate) fn is_program(&self) -> bool {
-        self.pid.is_some() || !self.command.is_empty()
+        self.processes.names_any() || !self.command.is_empty()
+    }
+
+    /// The share of its time that measuring may cost the target, if there is a limit. `trace` lists every event.
+    pub(crate) fn max_overhead(&self, events: &Events) -> Option<f64> {
+        let is_limited = self.processes.names_any() && !self.exact && !matches!(events, Events::Required(_));
+        self.max_overhead.or(is_limited.then_some(MAX_OVERHEAD)).map(|percent| percent / 100.0)
     }
 
     /// A program is measured from here, with the user's own rights, whatever the environment says of a daemon.
@@ -226,13 +248,14 @@ impl TargetArgs {
             Usage("the daemon measures only replays; for a program, leave out --socket".into())
         );
         let mut replay = self.replay.clone();
-        let thp = replay.options.thp.take_if(|_| self.pid.is_none());
+        let thp = replay.options.thp.take_if(|_| !self.command.is_empty());
         replay.refuse_options("a program")?;
         let launch = self.launch.clone().map_or_else(|| program::launch_for(thp), Ok)?;
         let settings = self.measuring(plan)?.settings;
+        let members = self.processes.members()?;
         interrupt::install()?;
-        match self.pid {
-            Some(pid) => program::watch_process(pid, self.duration, &settings, plan),
+        match members {
+            Some(members) => program::watch(members, self.processes.words(), self.duration, &settings, plan),
             None => program::start_command(&self.command, &launch, &settings, plan),
         }
     }
@@ -241,12 +264,15 @@ impl TargetArgs {
         let (probes, frequency_hz) = (self.probes.unwrap_or_default(), plan.frequency_hz);
         let is_hopeless = probes == ProbeChoice::Fallback && matches!(plan.events, Events::Required(_));
         ensure!(!is_hopeless, Usage("single events need the eBPF probes; the fallback has only totals".into()));
+        let for_programs = "--max-overhead is for programs: a replay's virtual clock needs every fault and call";
+        ensure!(self.max_overhead.is_none() || self.is_program(), Usage(for_programs.into()));
         let (text, rules) = self.rules_file().map(read_rules).transpose()?.unzip();
         Ok(Measuring {
             settings: Settings {
                 probes,
                 rules: rules.unwrap_or_default().with_own(&faultline_job::OWN_RULES),
                 frequency_hz,
+                max_overhead: self.max_overhead(&plan.events),
             },
             request: Measure { probes, rules: text, frequency_hz },
         })

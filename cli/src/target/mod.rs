@@ -9,6 +9,7 @@ mod ending;
 mod held_output;
 mod local;
 mod plan;
+mod processes;
 mod program;
 mod readings;
 mod remote;

@@ -13,7 +13,7 @@ use faultline_job::Footprint;
 use faultline_mapping::Thp;
 use faultline_process::advice::{Advice, Adviser, Launch, Scope};
 use faultline_process::footprint::FootprintWatch;
-use faultline_process::{ExitWatch, RunningCommand, cannot_run, shell_status};
+use faultline_process::{Members, RunningCommand, cannot_run, shell_status};
 use faultline_profile::{Attachment, Profiler, Settings};
 use faultline_report::live::{Program, Stat};
 
@@ -58,19 +58,23 @@ pub(super) fn start_command(words: &[OsString], launch: &Launch, settings: &Sett
     Ok(Session::new(Subject::of_program(Kind::Command(pid), words), run, streams, plan))
 }
 
-pub(super) fn watch_process(pid: u32, duration: Option<Duration>, settings: &Settings, plan: &Plan) -> Result<Session> {
-    let profiler = Profiler::for_pid(pid)?;
-    let words = command_line(pid);
-    let exit = ExitWatch::of(pid).with_context(|| format!("cannot watch process {pid}"))?;
+/// `named_by` are the arguments that gave the `members`.
+pub(super) fn watch(
+    members: Members,
+    named_by: Vec<String>,
+    duration: Option<Duration>,
+    settings: &Settings,
+    plan: &Plan,
+) -> Result<Session> {
+    let profiler = Profiler::for_running(members.clone())?;
+    let first = members.roots().into_iter().chain(members.list()).next();
+    let (pid, words) = (first.unwrap_or(0), first.map_or_else(|| named_by.clone(), command_line));
     let attachment = profiler.attach(settings)?;
     let streams = Streams::local(&attachment, plan)?;
-    let run = ProgramRun::new(
-        attachment,
-        &words,
-        pid,
-        Relation::Watched { exit, let_go: false, until: duration.and_then(|time| Instant::now().checked_add(time)) },
-    );
-    Ok(Session::new(Subject::of_program(Kind::Process(pid), words), run, streams, plan))
+    let until = duration.and_then(|time| Instant::now().checked_add(time));
+    let run = ProgramRun::new(attachment, &words, pid, Relation::Watched { profiler, members, let_go: false, until });
+    let subject = Subject { named_by: Some(named_by), ..Subject::of_program(Kind::Process(pid), words) };
+    Ok(Session::new(subject, run, streams, plan))
 }
 
 fn command_line(pid: u32) -> Vec<String> {
@@ -93,7 +97,7 @@ struct ProgramRun {
 
 enum Relation {
     Started(Box<RunningCommand>, Option<HeldOutput>),
-    Watched { exit: ExitWatch, let_go: bool, until: Option<Instant> },
+    Watched { profiler: Profiler, members: Members, let_go: bool, until: Option<Instant> },
 }
 
 impl ProgramRun {
@@ -114,9 +118,9 @@ impl Run for ProgramRun {
     fn ends_within(&mut self, timeout: Duration) -> Result<bool> {
         Ok(match &mut self.relation {
             Relation::Started(child, _) => child.wait_for(timeout).context("cannot wait for the command")?.is_some(),
-            Relation::Watched { exit, let_go, until } => {
+            Relation::Watched { profiler, let_go, until, .. } => {
                 let left = until.map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
-                *let_go || exit.comes_within(timeout.min(left)) || left <= timeout
+                *let_go || profiler.ends_within(timeout.min(left)) || left <= timeout
             }
         })
     }
@@ -160,10 +164,13 @@ impl Run for ProgramRun {
                 program.partial = child.was_asked_to_end() || interrupt::requested() || program.signal.is_some();
                 (shell_status(status), command_shortfall(&program), output)
             }
-            Relation::Watched { exit, let_go, .. } => {
-                program.partial = !exit.comes_within(Duration::ZERO);
-                let runs_on = format!("process {} is still running, so the results are partial", program.pid);
-                (0, (program.partial && let_go).then_some(runs_on), None)
+            Relation::Watched { profiler, members, let_go, .. } => {
+                program.partial = !profiler.has_ended();
+                let runs_on = format!(
+                    "{members} {} still running, so the results are partial",
+                    if members.roots().len() > 1 { "are" } else { "is" }
+                );
+                (0, (program.partial && let_go && members.cgroup().is_none()).then_some(runs_on), None)
             }
         };
         let mut measurement = attachment.snapshot();

@@ -100,7 +100,7 @@ impl Daemon {
         );
         let streams = Streams::remote(&self.client, &job, plan)?;
         let (words, spec) = (job.traces.clone(), Some(job.spec.clone()));
-        let subject = Subject { kind: Kind::Job(id), words, traces: Vec::new(), spec, job: Some(id) };
+        let subject = Subject { kind: Kind::Job(id), words, traces: Vec::new(), spec, job: Some(id), named_by: None };
         Ok(Session::new(subject, RemoteRun::new(self, job, news, plan), streams, plan))
     }
 

@@ -15,7 +15,7 @@ use crate::progress::Meter;
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(50);
 /// Reading a footprint holds up the target's mapping calls, so it may take no more than one part in this many.
-const FOOTPRINT_SPACING: u32 = 100;
+const FOOTPRINT_SPACING: u32 = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -25,6 +25,7 @@ pub(crate) enum Kind {
     Job(u64),
     /// With its process id.
     Command(u32),
+    /// Processes that were running already, with the id of the first.
     Process(u32),
 }
 
@@ -39,19 +40,18 @@ pub(crate) struct Subject {
     pub(crate) spec: Option<serde_json::Value>,
     /// Its id, if it is in the daemon.
     pub(crate) job: Option<u64>,
+    /// The arguments that named it, if it was running already.
+    pub(crate) named_by: Option<Vec<String>>,
 }
 
 impl Subject {
     /// The words for `stat`'s heading.
     pub(crate) fn heading(&self) -> Vec<String> {
-        match self.kind {
-            Kind::Process(pid) => vec!["-p".to_owned(), pid.to_string()],
-            _ => self.words.clone(),
-        }
+        self.named_by.clone().unwrap_or_else(|| self.words.clone())
     }
 
     pub(super) fn of_program(kind: Kind, words: Vec<String>) -> Self {
-        Self { kind, words, traces: Vec::new(), spec: None, job: None }
+        Self { kind, words, traces: Vec::new(), spec: None, job: None, named_by: None }
     }
 }
 

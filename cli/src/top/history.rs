@@ -16,6 +16,7 @@ struct Point {
     account: Account,
     accesses: Option<u64>,
     faults: Option<u64>,
+    resident_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,8 @@ pub(super) struct Stretch {
     pub(super) shares: Vec<(Row, f64)>,
     pub(super) accesses_per_s: Option<f64>,
     pub(super) faults_per_s: Option<f64>,
+    /// The most at any of its points.
+    pub(super) resident_bytes: Option<f64>,
 }
 
 impl History {
@@ -44,7 +47,8 @@ impl History {
         let work = Work::of(measurement);
         let account =
             account.measured().filter(|(row, _)| work.includes(row)).map(|(row, ns)| (row.clone(), ns)).collect();
-        self.0.push(Point { time_ns: *span_ns, account, accesses, faults: faults.count });
+        let resident_bytes = measurement.resident.as_ref().map(|resident| resident.bytes);
+        self.0.push(Point { time_ns: *span_ns, account, accesses, faults: faults.count, resident_bytes });
     }
 
     /// The time covered, on the measurement's clock.
@@ -74,6 +78,8 @@ impl History {
             for (row, ns) in now.account.measured() {
                 *rows.entry(row).or_default() += part(ns, then.account.get(row)) / length;
             }
+            stretch.resident_bytes =
+                now.resident_bytes.map(|bytes| bytes as f64).into_iter().chain(stretch.resident_bytes).reduce(f64::max);
             let counts = [
                 (&mut stretch.accesses_per_s, now.accesses, then.accesses),
                 (&mut stretch.faults_per_s, now.faults, then.faults),
@@ -110,8 +116,8 @@ mod tests {
         history.push(&at(4, 1, 3), Some(2000));
         let mixed = vec![(Row::Parse, 0.5), (Row::Hash, 0.5)];
         let expected = [
-            Stretch { shares: mixed, accesses_per_s: Some(200.0), faults_per_s: None },
-            Stretch { shares: vec![(Row::Hash, 1.0)], accesses_per_s: Some(300.0), faults_per_s: None },
+            Stretch { shares: mixed, accesses_per_s: Some(200.0), ..Stretch::default() },
+            Stretch { shares: vec![(Row::Hash, 1.0)], accesses_per_s: Some(300.0), ..Stretch::default() },
         ];
         assert_eq!(history.columns(history.span(), 2), expected);
     }

@@ -91,7 +91,7 @@ pub enum Basis {
     Counted,
     /// Each fault was seen, and its kind follows from what the process had given back.
     Inferred,
-    /// It was worked out from totals, without the probes.
+    /// It was worked out from totals: without the probes, or for the time between their bursts.
     Estimated,
 }
 
@@ -146,7 +146,7 @@ pub struct Faults {
     pub anonymous_bytes: Option<u64>,
     /// The part of `anonymous_bytes` that repeats faulted in.
     pub repeat_bytes: Option<u64>,
-    /// The part of `count` that was not timed one by one, because the faults were dense.
+    /// The part of `count` that was not timed one by one, because the faults were dense or fell between bursts.
     pub untimed: Option<u64>,
     /// The median latency, from the kernel's entry hook to its completion hook.
     pub p50_ns: Option<u64>,
@@ -154,7 +154,7 @@ pub struct Faults {
     pub p99_ns: Option<u64>,
     /// The longest fault that was timed.
     pub max_ns: Option<u64>,
-    /// Every fault's latency.
+    /// Every fault's latency, apart from those between bursts.
     pub histogram: Option<Histogram>,
 }
 

@@ -4,6 +4,7 @@
 //! Nothing here measures or draws. Every view is made from these types, so their numbers agree.
 
 pub mod advice;
+mod bursts;
 mod causes;
 mod event;
 mod faults;
@@ -13,11 +14,13 @@ pub mod machine;
 mod measurement;
 pub mod names;
 pub mod outcome;
+mod resident;
 mod row;
 pub mod rules;
 mod samples;
 pub mod text;
 
+pub use bursts::{Bursts, Estimates};
 pub use causes::{Blame, Culprit, FileFaults, LockWaits, Shootdowns};
 pub use event::{Event, EventCounts, EventFilter, EventKind, Region};
 pub use faults::{Basis, FaultKind, Faults, KindDetail};
@@ -26,6 +29,7 @@ pub use histogram::{Bucket, Histogram};
 pub use measurement::{
     Calls, Counters, Measurement, Probes, Signals, Stall, Stalls, Syscalls, Thread, ThreadRole, VirtualClock, Witness,
 };
+pub use resident::{Resident, ResidentProcess};
 pub use row::{Account, Accuracy, Group, Method, Row};
 pub use samples::{
     CallEffect, Change, Frame, MappingChange, MemoryCall, Mode, RuleMatch, Sample, Samples, SiteMatch, Source, Stack,

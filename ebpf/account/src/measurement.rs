@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Accuracy, Culprit, Faults, FileFaults, LockWaits, Method, Row, Shootdowns};
+use super::bursts::error_since;
+use super::{Account, Accuracy, Bursts, Culprit, Estimates, Faults, FileFaults, LockWaits, Shootdowns, Method, Resident, Row};
 
 /// What measured the kernel's side.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,7 +121,12 @@ pub struct Syscalls {
 impl Syscalls {
     /// Each call with its name in JSON.
     pub fn named(&self) -> [(&'static str, Calls); 8] {
-        let Self { mmap, munmap, madvise, read, brk, mremap, mprotect, fork } = *self;
+        { *self }.named_mut().map(|(name, calls)| (name, *calls))
+    }
+
+    /// The same, to be changed.
+    pub fn named_mut(&mut self) -> [(&'static str, &mut Calls); 8] {
+        let Self { mmap, munmap, madvise, read, brk, mremap, mprotect, fork } = self;
         [
             ("mmap", mmap),
             ("munmap", munmap),
@@ -254,6 +260,13 @@ pub struct Measurement {
     pub counters: Counters,
     /// Second opinions.
     pub witness: Witness,
+    /// How the hooks kept to a limit on their cost, if they had one.
+    pub bursts: Option<Bursts>,
+    /// The counts that are estimates, and their errors.
+    pub estimates: Estimates,
+    /// What a program holds now. Unknown once it has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resident: Option<Resident>,
     /// Events, samples and threads that any buffer or map dropped.
     pub lost_events: u64,
     /// Each thread's own account.
@@ -314,6 +327,11 @@ impl Measurement {
                 user_samples: self.witness.user_samples.saturating_sub(earlier.witness.user_samples),
                 kernel_samples: less(self.witness.kernel_samples, earlier.witness.kernel_samples),
             },
+            bursts: self.bursts.as_ref().map(|bursts| bursts.since(earlier.bursts.as_ref())),
+            estimates: (self.estimates.iter())
+                .map(|(key, &now)| (key.clone(), error_since(now, earlier.estimates.get(key).copied().unwrap_or(0))))
+                .collect(),
+            resident: self.resident.clone(),
             lost_events: self.lost_events.saturating_sub(earlier.lost_events),
             threads: threads.collect(),
             caveats: self.caveats.clone(),
@@ -324,10 +342,13 @@ impl Measurement {
 
 impl Accuracy {
     fn since(self, earlier: Option<&Self>) -> Self {
-        let (now, then) = (self.error_ns as f64, earlier.map_or(0.0, |earlier| earlier.error_ns as f64));
-        // The variances of independent samples add up; an error per event grows with the events.
-        let error = if self.method == Method::Sampled { (now * now - then * then).max(0.0).sqrt() } else { now - then };
-        Self { error_ns: error as u64, ..self }
+        let then = earlier.map_or(0, |earlier| earlier.error_ns);
+        let error_ns = match self.method {
+            Method::Sampled | Method::Estimated => error_since(self.error_ns, then),
+            // An error for each event grows with the events.
+            _ => self.error_ns.saturating_sub(then),
+        };
+        Self { error_ns, ..self }
     }
 }
 

@@ -156,6 +156,8 @@ pub enum Method {
     Calibrated,
     /// What is left of a timed total when the other rows are taken off.
     Remainder,
+    /// A part of it fell between bursts, and is a share of the kernel's own total, by counting samples.
+    Estimated,
 }
 
 impl fmt::Display for Method {
@@ -165,6 +167,7 @@ impl fmt::Display for Method {
             Self::Sampled => "sampled",
             Self::Calibrated => "calibrated",
             Self::Remainder => "remainder",
+            Self::Estimated => "estimated",
         })
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! The probes (`probes/`, in C) time each fault, system call and spell off the CPU of the threads that are enrolled
 //! in a [`Session`], and add them up in arrays that this crate maps. They are loaded once in a process. Their
-//! tracepoints, which cost every process on the host a little, are attached only while a session is open.
+//! tracepoints, which cost every process on the host a little, are attached only while a session is open, and under a
+//! [`Budget`] the frequent ones only in [`Bursts`].
 //!
 //! Nothing is pinned: when the process ends, however it does, the kernel removes everything.
 
+mod bursts;
 mod error;
 mod fault_events;
 mod hooks;
@@ -26,6 +28,7 @@ pub mod records {
     include!(concat!(env!("OUT_DIR"), "/records.rs"));
 }
 
+pub use bursts::{Budget, BurstTotals, Bursts};
 pub use error::ProbeError;
 pub use fault_events::FaultEvents;
 pub use hooks::{HookStatus, Need};

@@ -1,14 +1,20 @@
 //! The threads of one job or command, measured together.
 
+use std::io;
 use std::mem::offset_of;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
+use perf_event_open_sys::bindings::perf_event_attr;
+
+use crate::fault_events::handle_of;
 use crate::hooks::Hooks;
 use crate::pacer::{Pacer, Switch};
+use crate::perf_event::open_on_cpus;
 use crate::records::{
-    FL_ACTIVITY_IDLE, FL_ACTIVITY_TIER, FL_MAX_THREADS, FL_REFUSED_FULL, FL_REFUSED_GONE, FL_REFUSED_TAKEN,
-    FL_STATE_ENDED, FL_STATE_FREE, FL_TIMED, FL_UNTIMED, fl_activity, fl_control, fl_costs, fl_region, fl_session,
-    fl_thread,
+    FL_ACTIVITY_IDLE, FL_ACTIVITY_TIER, FL_MAX_SESSIONS, FL_MAX_THREADS, FL_REFUSED_FULL, FL_REFUSED_GONE,
+    FL_REFUSED_TAKEN, FL_START_AT_BIRTH, FL_START_AT_EXEC, FL_START_NOW, FL_STATE_ENDED, FL_STATE_FREE, FL_TIMED,
+    FL_UNTIMED, fl_activity, fl_control, fl_costs, fl_region, fl_session, fl_thread,
 };
 use crate::shared::Shared;
 use crate::{FaultEvents, HookStatus, ProbeError, Probes};
@@ -25,6 +31,9 @@ pub struct SessionSettings {
     pub costs: fl_costs,
     /// Whether only a share of the faults is timed while they are dense.
     pub samples_faults: bool,
+    /// Whether its perf events are on the CPUs, where they add nothing to a context switch, and not on its threads.
+    /// Such a session opens paused.
+    pub on_cpus: bool,
 }
 
 /// When an enrolled thread's account begins.
@@ -34,6 +43,8 @@ pub enum Start {
     Now,
     /// At its next `exec`.
     AtExec,
+    /// At its birth, if the session is older, and otherwise at once.
+    AtBirth,
 }
 
 /// The threads of one job or command. Dropping it frees their slots.
@@ -43,6 +54,8 @@ pub struct Session {
     pub(crate) settings: SessionSettings,
     /// `None` once the session has stopped.
     hooks: Mutex<Option<Arc<Hooks>>>,
+    /// `None` while it is paused, too.
+    burst: Mutex<Option<(Arc<Hooks>, FaultEvents)>>,
     statuses: Vec<HookStatus>,
     pub(crate) switch: Arc<Switch>,
     pacer: Mutex<Option<Pacer>>,
@@ -54,10 +67,13 @@ impl Session {
     /// Opens a session, loading the probes and attaching their tracepoints if no other has.
     pub fn open(settings: SessionSettings) -> Result<Arc<Self>, ProbeError> {
         let probes = Probes::get()?;
-        let hooks = Hooks::share(probes)?;
+        let hooks = probes.rare_hooks.share(probes)?;
         let index = lock(&probes.free_sessions).pop_front().ok_or(ProbeError::TooManySessions)?;
         let shared = probes.sessions.at(index);
         shared.clear();
+        shared.set(offset_of!(fl_session, is_paused), 1);
+        shared.set(offset_of!(fl_session, user), rustix::process::geteuid().as_raw().into());
+        shared.set(offset_of!(fl_session, start_ns), now_ns());
         shared.set(offset_of!(fl_session, foreign), settings.foreign.into());
         shared.set(offset_of!(fl_session, by_mapping), settings.by_mapping.into());
         for (word, &value) in bytemuck::cast_slice::<_, u64>(&[settings.costs]).iter().enumerate() {
@@ -66,7 +82,61 @@ impl Session {
         let (statuses, switch) = (hooks.statuses.clone(), Arc::new(Switch::new(shared)));
         let pacer = Mutex::new(settings.samples_faults.then(|| Pacer::start(switch.clone())).flatten());
         let (hooks, readers) = (Mutex::new(Some(hooks)), Mutex::new(0));
-        Ok(Arc::new(Self { probes, index, settings, hooks, statuses, switch, pacer, readers }))
+        let burst = Mutex::default();
+        let session = Self { probes, index, settings, hooks, burst, statuses, switch, pacer, readers };
+        if settings.on_cpus {
+            session.time_events(true);
+        } else {
+            session.resume()?;
+        }
+        Ok(Arc::new(session))
+    }
+
+    /// Attaches the hooks on faults, calls, switches and signals. Each thread joins when it next enters the kernel.
+    pub fn resume(&self) -> Result<(), ProbeError> {
+        let mut burst = lock(&self.burst);
+        if burst.is_some() || lock(&self.hooks).is_none() {
+            return Ok(());
+        }
+        let events = self.settings.on_cpus.then(|| FaultEvents::on_cpus(self.probes)).transpose()?;
+        *burst = Some((self.probes.frequent_hooks.share(self.probes)?, events.unwrap_or_default()));
+        let shared = self.probes.sessions.at(self.index);
+        // Any mapping may have been replaced meanwhile.
+        for version in [0, size_of::<u64>()].map(|offset| offset_of!(fl_session, versions) + offset) {
+            shared.set(version, shared.get(version) + 1);
+        }
+        shared.set(offset_of!(fl_session, is_paused), 0);
+        Ok(())
+    }
+
+    /// Starts a gap for every thread, and lets go of those hooks.
+    pub fn pause(&self) {
+        let mut burst = lock(&self.burst);
+        let Some((hooks, events)) = burst.take() else { return };
+        self.probes.sessions.at(self.index).set(offset_of!(fl_session, is_paused), 1);
+        self.sweep();
+        self.probes.frequent_hooks.release(hooks);
+        drop(events);
+        // For a thread that was joining, or being born, during the first.
+        self.sweep();
+    }
+
+    /// Brings the kernel's totals for each thread up to date, and ends the accounts of those that died in a gap.
+    pub fn sweep(&self) {
+        // Like `fl_retire`, it needs nothing that could run out.
+        let _ = self.probes.run("fl_sweep", [self.index.into(), 0, 0]);
+    }
+
+    /// Whether its perf events are on the CPUs.
+    pub fn is_on_cpus(&self) -> bool {
+        self.settings.on_cpus
+    }
+
+    /// Opens a clock event on each CPU, which keeps only the samples of this session's threads.
+    pub fn open_clocks(&self, mut attributes: perf_event_attr, period_ns: u64) -> io::Result<Vec<OwnedFd>> {
+        let sessions = u64::from(FL_MAX_SESSIONS);
+        attributes.__bindgen_anon_1.sample_period = period_ns / sessions * sessions + u64::from(self.index);
+        open_on_cpus(attributes, self.probes.cpu_count(), &self.probes.clock_program)
     }
 
     /// For calibration: from now on, every fault and call is timed, or none that need not be.
@@ -96,12 +166,21 @@ impl Session {
     /// Starts to measure the thread that this process's PID namespace calls `tid`.
     pub fn enrol(&self, tid: u32, start: Start) -> Result<(Slot, FaultEvents), ProbeError> {
         // The events come first, so that no fault that the kernel counts from here on is unseen.
-        let events = FaultEvents::open(self.probes, tid, self.settings.foreign)?;
-        self.switch.add(events.minor());
+        let events = match self.settings.on_cpus {
+            true => FaultEvents::default(),
+            false => FaultEvents::on_thread(self.probes, tid, self.settings.foreign)?,
+        };
+        events.minor().into_iter().for_each(|minor| self.switch.add(minor));
+        let handle = handle_of(tid)?;
+        let start = match start {
+            Start::Now => FL_START_NOW,
+            Start::AtExec => FL_START_AT_EXEC,
+            Start::AtBirth => FL_START_AT_BIRTH,
+        };
         // Without the hooks, nothing would take the thread out again when it ends.
         let hooks = lock(&self.hooks);
         hooks.as_ref().ok_or(ProbeError::Gone)?;
-        match self.probes.run("fl_enrol", [events.descriptor(), self.index.into(), (start == Start::AtExec).into()])? {
+        match self.probes.run("fl_enrol", [handle.as_raw_fd().cast_unsigned(), self.index, start].map(u64::from))? {
             FL_REFUSED_FULL => Err(ProbeError::TooManyThreads),
             FL_REFUSED_TAKEN => Err(ProbeError::Taken),
             FL_REFUSED_GONE => Err(ProbeError::Gone),
@@ -134,7 +213,8 @@ impl Session {
         let Some(hooks) = lock(&self.hooks).take() else { return };
         self.retire_all();
         lock(&self.pacer).take().into_iter().for_each(Pacer::stop);
-        Hooks::release(self.probes, hooks);
+        self.pause();
+        self.probes.rare_hooks.release(hooks);
     }
 
     /// Ends every thread's account.
@@ -186,6 +266,20 @@ impl Slot {
     /// The account as it stands. Any thread may read it.
     pub fn read(&self) -> fl_thread {
         self.shared.steady_copy()
+    }
+
+    /// The ids of its process and of its thread.
+    pub fn ids(&self) -> (u32, u32) {
+        const { assert!(offset_of!(fl_thread, tid) == offset_of!(fl_thread, pid) + 4) };
+        let [pid, tid] = bytemuck::cast(self.shared.get(offset_of!(fl_thread, pid)));
+        (pid, tid)
+    }
+
+    /// The thread's name.
+    pub fn name(&self) -> String {
+        let words = [0, size_of::<u64>()].map(|offset| self.shared.get(offset_of!(fl_thread, name) + offset));
+        let name = bytemuck::bytes_of(&words).split(|&byte| byte == 0).next();
+        String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
     }
 
     /// Whether the account has ended.

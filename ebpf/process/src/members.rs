@@ -120,6 +120,14 @@ impl Members {
         all.into_iter().filter(|&pid| seen.insert(pid)).collect()
     }
 
+    /// The processes that were named by their ids.
+    pub fn roots(&self) -> Vec<u32> {
+        match &self.0 {
+            Source::Families(roots) => roots.iter().map(|(pid, _)| *pid).collect(),
+            Source::Cgroup(_) => Vec::new(),
+        }
+    }
+
     /// The cgroup's folder, if it is one. Processes can then join it that no member started.
     pub fn cgroup(&self) -> Option<&Path> {
         match &self.0 {

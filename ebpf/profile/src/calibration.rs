@@ -7,15 +7,16 @@
 pub(crate) mod shootdowns;
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use faultline_ebpf::records::{fl_cost, fl_costs};
 use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings, Slot, Start};
-use faultline_host::{lock, now_ns};
+use faultline_host::{lock, now_ns, own_cpu_ns};
 use faultline_process::tasks::own_tid;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::stacks::{Access, Options, Sampler};
 
@@ -64,7 +65,13 @@ fn measure_costs() -> Result<(Costs, Arc<Session>), ProbeError> {
     let bare = Round::typical((0..ROUNDS).map(|_| Round::run(&pages, None)));
 
     let costs = fl_costs::zeroed();
-    let session = Session::open(SessionSettings { foreign: false, by_mapping: false, costs, samples_faults: false })?;
+    let session = Session::open(SessionSettings {
+        foreign: false,
+        by_mapping: false,
+        costs,
+        samples_faults: false,
+        on_cpus: false,
+    })?;
     let before_ns = now_ns();
     let (slot, _events) = session.enrol(own_tid(), Start::Now)?;
     // The millisecond allows for the kernel's two ways of reading one clock.
@@ -207,6 +214,33 @@ fn measure_sample_cost(access: Access) -> Option<u64> {
     }
     // With a slow clock every turn is a gap, and none can be told for a sample.
     (gaps.len() < 4 * SAMPLES).then(|| median(gaps.into_iter()))
+}
+
+/// What a thread's perf events add to each of its sleeps, in which the kernel stops and starts their timer. Zero if
+/// that cannot be measured.
+pub(crate) fn events_switch_ns() -> u64 {
+    on_scratch_thread(measure_events_switch).ok().flatten().unwrap_or(0)
+}
+
+/// Two threads take turns on one CPU, with a sampler on one of them and without. CPU clocks leave others' turns out.
+fn measure_events_switch() -> Option<u64> {
+    const TURNS: u64 = 32;
+    let mut here = CpuSet::new();
+    here.set(sched_getcpu());
+    sched_setaffinity(None, &here).ok()?;
+    let ((ask, asked), (answer, answered)) = (mpsc::sync_channel(1), mpsc::sync_channel(1));
+    let echo = move || asked.iter().all(|()| answer.send(own_cpu_ns()).is_ok());
+    faultline_host::thread::spawn("calibrate", echo).ok()?;
+    let both_clocks_ns = || ask.send(()).ok().and_then(|()| Some(answered.recv().ok()? + own_cpu_ns()));
+    let round = |_| {
+        let before_ns = both_clocks_ns()?;
+        Some(((0..TURNS).map(|_| both_clocks_ns()).fold(None, Option::max)? - before_ns) / TURNS)
+    };
+    let turn_ns = || median((0..ROUNDS / 3).filter_map(round));
+    let bare_ns = turn_ns();
+    let sampler = Sampler::for_threads(Options::default()).ok()?;
+    sampler.add_thread(own_tid()).ok()?;
+    Some(turn_ns().saturating_sub(bare_ns))
 }
 
 /// Scratch pages.

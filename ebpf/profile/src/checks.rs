@@ -65,7 +65,7 @@ impl Check {
 ///
 /// The first check, `ebpf`, says whether `stat` will use the probes.
 pub fn run(quick_command: Command, on_own_threads: impl Fn(ProbeChoice) -> Vec<Check>) -> Vec<Check> {
-    let mut checks = match tools::open_session(false, false) {
+    let mut checks = match tools::open_session(tools::Whose::Own, false) {
         Ok((session, costs)) => probes(&session, &costs, on_own_threads(ProbeChoice::Ebpf), quick_command),
         Err(error) => {
             let ebpf = Check { remedy: remedy(&error), ..Check::new("ebpf", false, error.to_string()) };

@@ -10,6 +10,7 @@ mod calibration;
 pub mod checks;
 pub mod counters;
 mod error;
+mod gaps;
 mod ledger;
 pub mod probed;
 mod process;

@@ -1,8 +1,9 @@
 //! Turns what the probes keep about a thread into a reading.
 
 use faultline_account::{Account, Bucket, Calls, Histogram, LockWaits, Row, Stall, Syscalls, ThreadRole};
-use faultline_ebpf::records::{self as raw, fl_session, fl_thread};
+use faultline_ebpf::records::{self as raw, fl_session, fl_tally, fl_thread, fl_usage};
 
+use crate::gaps::Gaps;
 use crate::reading::{Doubts, KindTotal, Reading};
 
 /// The rows that hold time on the CPU, in the order of `fl_row`.
@@ -24,8 +25,10 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
     if thread.start_ns == 0 {
         return None;
     }
-    let until_ns = if thread.end_ns == 0 { now_ns } else { thread.end_ns };
-    let span_ns = until_ns.saturating_sub(thread.start_ns);
+    let last_ns = if thread.end_ns == 0 { now_ns } else { thread.end_ns };
+    let is_in_gap = thread.gaps.since_ns != 0;
+    let until_ns = if is_in_gap { thread.gaps.since_ns } else { last_ns };
+    let span_ns = until_ns.saturating_sub(thread.start_ns + thread.gaps.ns);
     let mut spent = settle(thread, until_ns);
     let mut idle_ns = spent[raw::FL_ROW_IDLE as usize];
     // Only a helper can be idle. Another thread that waits for one, or is held back, is blocked.
@@ -56,25 +59,22 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
 
     let seen = thread.faults.iter().sum::<u64>() + thread.populated + thread.missed_faults;
     // At the end of a thread, faults without events are those of the call that it was in: its exit, as a rule.
-    let unsettled = thread.rusage_faults.saturating_sub(seen);
+    let rusage_faults = if is_in_gap { seen } else { thread.rusage_faults };
+    let unsettled = rusage_faults.saturating_sub(seen);
     let (populated, missed) = match (thread.end_ns, thread.call.timing, thread.fault.timing) {
         (0, _, _) => (0, 0),
         (_, 0, 0) => (0, unsettled),
         _ => (unsettled, 0),
     };
-    let off_ns = thread.off_ns + open_spell_ns(thread, until_ns);
-    let calls = |kind: u32| {
-        let tally = thread.calls[kind as usize];
-        Calls {
-            count: Some(tally.count),
-            bytes: Some(tally.bytes),
-            released_bytes: None,
-            ns: Some(tally.ns),
-            cpu_ns: Some((thread.call_cpu_ns[kind as usize] as f64 * scale) as u64),
-            freed_bytes: Some(thread.freed_pages[kind as usize] * faultline_host::page_size() as u64),
-        }
-    };
-    let shrinking = |kind: u32, bytes: u64| Calls { released_bytes: Some(bytes), ..calls(kind) };
+    let off_ns = thread.off_ns.saturating_sub(thread.gaps.ns) + open_spell_ns(thread, until_ns);
+    let mut by_call = syscalls(|kind| Calls {
+        cpu_ns: Some((thread.call_cpu_ns[kind] as f64 * scale) as u64),
+        freed_bytes: Some(thread.freed_pages[kind] * faultline_host::page_size() as u64),
+        ..calls(thread.calls[kind])
+    });
+    by_call.brk.released_bytes = Some(thread.brk_released_bytes);
+    by_call.mremap.released_bytes = Some(thread.mremap_released_bytes);
+    by_call.madvise.released_bytes = Some(thread.madvise_released_bytes);
     let mut kinds = thread.kinds.map(|kind| KindTotal {
         count: kind.count,
         pages: kind.bytes,
@@ -82,7 +82,7 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
     });
     kinds[raw::FL_FAULT_FIRST_TOUCH as usize].count += populated;
     let stall = |kind: u32| Stall { count: thread.stalls[kind as usize].count, ns: thread.stalls[kind as usize].ns };
-    Some(Reading {
+    let hooked = Reading {
         name: String::from_utf8_lossy(thread.name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned(),
         pid: thread.pid,
         tid: thread.tid,
@@ -96,7 +96,7 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
         unseen_cpu_ns: 0,
         faults: thread.faults,
         populated: thread.populated + populated,
-        rusage_faults: thread.rusage_faults,
+        rusage_faults,
         major_faults: thread.major_faults,
         kinds,
         estimated_repeats: None,
@@ -108,16 +108,7 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
         longest_fault_ns: thread.longest_fault_ns,
         calls: thread.calls.iter().map(|tally| tally.count).sum(),
         tier_spans: thread.tier_spans,
-        syscalls: Syscalls {
-            mmap: calls(raw::FL_KIND_MMAP),
-            munmap: calls(raw::FL_KIND_MUNMAP),
-            madvise: shrinking(raw::FL_KIND_MADVISE, thread.madvise_released_bytes),
-            read: calls(raw::FL_KIND_READ),
-            brk: shrinking(raw::FL_KIND_BRK, thread.brk_released_bytes),
-            mremap: shrinking(raw::FL_KIND_MREMAP, thread.mremap_released_bytes),
-            mprotect: calls(raw::FL_KIND_MPROTECT),
-            fork: calls(raw::FL_KIND_FORK),
-        },
+        syscalls: by_call,
         compaction: stall(raw::FL_STALL_COMPACTION),
         reclaim: stall(raw::FL_STALL_RECLAIM),
         lock_waits: LockWaits { count: locks.count, ns: locks.ns, in_faults_ns: locks.in_faults_ns, spinning_ns },
@@ -125,7 +116,52 @@ pub fn reading(thread: &fl_thread, role: ThreadRole, now_ns: u64) -> Option<Read
         shootdowns_received: thread.shootdowns.received,
         shootdowns_in_own_code: thread.shootdowns.in_own_code,
         missed: thread.missed_faults + missed,
-    })
+        switches: thread.switches,
+        nested_fault_ns: thread.nested_fault_ns,
+        gaps: Gaps::default(),
+    };
+    let gaps_ns = thread.gaps.ns + last_ns.saturating_sub(until_ns);
+    Some(if gaps_ns > 0 { Reading { gaps: gaps(thread, gaps_ns, &hooked), ..hooked } } else { hooked })
+}
+
+/// What the kernel has counted for the thread beyond what the hooks saw, and what the clock found meanwhile.
+fn gaps(thread: &fl_thread, span_ns: u64, hooked: &Reading) -> Gaps {
+    let beyond =
+        |total: fn(&fl_usage) -> u64, seen: u64| total(&thread.usage).saturating_sub(total(&thread.first_usage) + seen);
+    let cpu_ns = beyond(|usage| usage.cpu_ns, hooked.cpu_ns).min(span_ns);
+    let by_row = |values: &[u64]| ON_CPU.into_iter().map(|(index, row)| (row, values[index as usize])).collect();
+    Gaps {
+        span_ns,
+        cpu_ns,
+        runqueue_ns: beyond(|usage| usage.runqueue_ns, hooked.rows.get(&Row::Runqueue).unwrap_or(0) + thread.locks.runqueue_ns)
+            .min(span_ns - cpu_ns),
+        faults: beyond(|usage| usage.faults, hooked.rusage_faults),
+        major_faults: beyond(|usage| usage.major_faults, hooked.major_faults),
+        kernel_samples: by_row(&thread.gaps.samples),
+        user_samples: thread.gaps.user_samples,
+        early_samples: thread.gaps.early_samples,
+        syscalls: syscalls(|kind| calls(thread.gaps.calls[kind])),
+        lock_wait_ns: thread.gaps.spent_ns[raw::FL_ROW_LOCK_WAIT as usize],
+        shootdowns: thread.gaps.shootdowns,
+    }
+}
+
+fn calls(tally: fl_tally) -> Calls {
+    Calls { count: Some(tally.count), bytes: Some(tally.bytes), ns: Some(tally.ns), ..Calls::default() }
+}
+
+fn syscalls(of_kind: impl Fn(usize) -> Calls) -> Syscalls {
+    let calls = |kind: u32| of_kind(kind as usize);
+    Syscalls {
+        mmap: calls(raw::FL_KIND_MMAP),
+        munmap: calls(raw::FL_KIND_MUNMAP),
+        madvise: calls(raw::FL_KIND_MADVISE),
+        read: calls(raw::FL_KIND_READ),
+        brk: calls(raw::FL_KIND_BRK),
+        mremap: calls(raw::FL_KIND_MREMAP),
+        mprotect: calls(raw::FL_KIND_MPROTECT),
+        fork: calls(raw::FL_KIND_FORK),
+    }
 }
 
 fn doubts(thread: &fl_thread) -> Doubts {

@@ -2,11 +2,12 @@
 
 use std::process::Command;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use faultline_account::{EventFilter, Measurement};
 use faultline_ebpf::SiteReader;
 use faultline_host::lock;
-use faultline_process::{CommandObserver, HeldCommand};
+use faultline_process::{CommandObserver, HeldCommand, Members};
 
 use crate::process::Process;
 use crate::stacks::Feed;
@@ -29,6 +30,10 @@ pub trait Target: Send + Sync {
     fn start_meter(self: Arc<Self>, settings: &Settings) -> Result<Arc<dyn Meter>, ProfileError>;
     /// Whether all of them have ended.
     fn has_ended(&self) -> bool;
+    /// Waits up to `timeout` for that. It may return sooner.
+    fn ends_within(&self, _timeout: Duration) -> bool {
+        self.has_ended()
+    }
     /// A held command is about to be let go.
     fn command_starts(&self) {}
 }
@@ -39,9 +44,9 @@ impl Profiler {
         Self(Arc::new(Shared { target, attached: Mutex::default() }))
     }
 
-    /// A profiler for a running process, with its threads and its children, present and future.
-    pub fn for_pid(pid: u32) -> Result<Self, ProfileError> {
-        Process::running(pid).map(|process| Self::new(Arc::new(process)))
+    /// A profiler for running processes, with their threads and children, present and future.
+    pub fn for_running(members: Members) -> Result<Self, ProfileError> {
+        Process::running(members).map(|process| Self::new(Arc::new(process)))
     }
 
     /// Forks `command` and holds it before its exec. Attach, then release it.
@@ -77,6 +82,11 @@ impl Profiler {
     /// Whether all that it stands for has ended.
     pub fn has_ended(&self) -> bool {
         self.0.target.has_ended()
+    }
+
+    /// Waits up to `timeout` for that. It may return sooner.
+    pub fn ends_within(&self, timeout: Duration) -> bool {
+        self.0.target.ends_within(timeout)
     }
 
     fn meter(&self) -> Option<Arc<dyn Meter>> {

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use faultline_account::{Account, Counters, FaultKind, LockWaits, Row, Stall, Syscalls, ThreadRole};
+use faultline_account::{Account, Bursts, Counters, FaultKind, LockWaits, Resident, Row, Stall, Syscalls, ThreadRole};
 use faultline_process::tasks::Usage;
+
+use crate::gaps::{Estimate, Gaps};
 
 /// Ended threads that keep an entry of their own. A build or a shell loop starts far more.
 const MAX_ENDED: usize = 512;
@@ -104,6 +106,12 @@ pub struct Reading {
     pub shootdowns_in_own_code: u64,
     /// Faults that the kernel counted and the probes missed.
     pub missed: u64,
+    /// The times that it left a CPU.
+    pub switches: u64,
+    /// The part of the fault rows that was inside system calls.
+    pub nested_fault_ns: u64,
+    /// The times between bursts. Until they are filled in, all the rest is of the bursts alone.
+    pub gaps: Gaps,
 }
 
 impl Reading {
@@ -172,6 +180,9 @@ impl Reading {
         self.shootdowns_received += other.shootdowns_received;
         self.shootdowns_in_own_code += other.shootdowns_in_own_code;
         self.missed += other.missed;
+        self.switches += other.switches;
+        self.nested_fault_ns += other.nested_fault_ns;
+        self.gaps.merge(&other.gaps);
     }
 
     /// Moves up to `ns` between two rows.
@@ -184,7 +195,7 @@ impl Reading {
 }
 
 /// The sum of what is known of two figures.
-fn known_sum(sum: Option<u64>, more: Option<u64>) -> Option<u64> {
+pub(crate) fn known_sum(sum: Option<u64>, more: Option<u64>) -> Option<u64> {
     more.map(|more| sum.unwrap_or(0) + more).or(sum)
 }
 
@@ -198,20 +209,27 @@ pub fn add_counters(sum: &mut Counters, more: Counters) {
 
 /// Readings with one entry for each thread id, since that is how samples are counted.
 #[derive(Clone, Debug, Default)]
-pub struct Readings(BTreeMap<u32, Reading>);
+pub struct Readings {
+    threads: BTreeMap<u32, Reading>,
+    /// What filling in the gaps has added, if there were any.
+    pub(crate) estimate: Option<Estimate>,
+    /// How the hooks kept to their budget, if they had one.
+    pub(crate) bursts: Option<Bursts>,
+    pub(crate) resident: Option<Resident>,
+}
 
 impl Readings {
     /// Adds a thread's reading.
     pub fn add(&mut self, reading: Reading) {
-        self.0.entry(reading.tid).and_modify(|known| known.merge(&reading)).or_insert(reading);
+        self.threads.entry(reading.tid).and_modify(|known| known.merge(&reading)).or_insert(reading);
     }
 
     /// Adds the last reading of a thread. Past some hundreds, the shortest-lived are summed up.
     pub fn add_ended(&mut self, reading: Reading) {
         self.add(reading);
-        if self.0.len() > MAX_ENDED {
-            let shortest = self.0.values().filter(|known| known.tid != OTHERS).min_by_key(|known| known.span_ns);
-            if let Some(shortest) = shortest.map(|known| known.tid).and_then(|tid| self.0.remove(&tid)) {
+        if self.threads.len() > MAX_ENDED {
+            let shortest = self.threads.values().filter(|known| known.tid != OTHERS).min_by_key(|known| known.span_ns);
+            if let Some(shortest) = shortest.map(|known| known.tid).and_then(|tid| self.threads.remove(&tid)) {
                 self.add(Reading { name: "ended threads".to_owned(), pid: 0, tid: OTHERS, ..shortest });
             }
         }
@@ -219,20 +237,24 @@ impl Readings {
 
     /// The entry that holds a thread.
     pub(crate) fn holder_mut(&mut self, tid: u32) -> Option<&mut Reading> {
-        let key = if self.0.contains_key(&tid) { tid } else { OTHERS };
-        self.0.get_mut(&key)
+        let key = if self.threads.contains_key(&tid) { tid } else { OTHERS };
+        self.threads.get_mut(&key)
     }
 
     pub(crate) fn contains(&self, tid: u32) -> bool {
-        self.0.contains_key(&tid)
+        self.threads.contains_key(&tid)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Reading> {
-        self.0.values()
+        self.threads.values()
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Reading> {
+        self.threads.values_mut()
     }
 
     pub(crate) fn total(&self) -> Reading {
-        let mut total = Reading::default();
+        let mut total = self.estimate.as_ref().map(|estimate| estimate.counts.clone()).unwrap_or_default();
         self.iter().for_each(|reading| total.merge(reading));
         total
     }

@@ -47,4 +47,7 @@ pub struct Settings {
     pub rules: Rules,
     /// How often each running thread is sampled, if not at the usual rate.
     pub frequency_hz: Option<u32>,
+    /// The share of its time, from 0 to 1, that measuring another program may cost it. Without a limit, the hooks
+    /// stay on throughout.
+    pub max_overhead: Option<f64>,
 }

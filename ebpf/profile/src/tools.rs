@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use faultline_account::rules::Rules;
 use faultline_account::text::count;
@@ -19,6 +19,24 @@ use crate::{ProbeChoice, ProfileError, Settings};
 
 /// A sample costs 10 µs or more in a virtual machine, and measuring our own threads may cost them 5% in all.
 const OWN_THREADS_HZ: u32 = 599;
+
+/// Under a limit, the first of these rates whose samples take no more than a part of it. None is a round number, so
+/// that sampling does not fall in step with the program.
+const BUDGETED_HZ: [u32; 5] = [499, 251, 101, 53, 19];
+const FOR_SAMPLES: f64 = 0.25;
+/// Fewer cost less than calibrating them would.
+const FEW_SAMPLES: u64 = 20;
+const FEW_SWITCHES: u64 = 500;
+
+/// Whose threads are measured, which decides where their perf events are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Whose {
+    Own,
+    /// Another program's, which inherit their events.
+    Command,
+    /// Another program's, with events on the CPUs.
+    OnCpus,
+}
 
 /// Takes readings of a target's threads.
 pub trait Meter: Send + Sync {
@@ -60,8 +78,12 @@ pub struct Tools {
     pub(crate) regions: Option<&'static dyn OwnRegions>,
     /// The sampler, if one could start.
     pub sampler: Option<Sampler>,
-    /// What taking one sample costs the sampled thread.
-    pub(crate) sample_cost_ns: u64,
+    /// How the samples may be taken, and how often.
+    access: Access,
+    pub(crate) period_ns: u64,
+    /// These two are calibrated when they first matter.
+    sample_cost_ns: OnceLock<u64>,
+    events_switch_ns: OnceLock<u64>,
     pub(crate) rules: Rules,
     /// When measuring began and ended.
     pub span: Span,
@@ -76,26 +98,38 @@ impl Tools {
         settings: &Settings,
         regions: impl FnOnce(&'static Probes) -> &'static dyn OwnRegions,
     ) -> Result<Self, ProfileError> {
-        let tools = Self::new(settings, false)?;
+        let tools = Self::new(settings, Whose::Own)?;
         Ok(Self { regions: tools.session().ok().and_then(|_| Probes::get().ok()).map(regions), ..tools })
     }
 
-    pub(crate) fn for_process(settings: &Settings) -> Result<Self, ProfileError> {
-        Self::new(settings, true)
+    pub(crate) fn for_process(settings: &Settings, is_running: bool) -> Result<Self, ProfileError> {
+        Self::new(settings, if is_running || settings.max_overhead.is_some() { Whose::OnCpus } else { Whose::Command })
     }
 
-    fn new(settings: &Settings, foreign: bool) -> Result<Self, ProfileError> {
+    fn new(settings: &Settings, whose: Whose) -> Result<Self, ProfileError> {
+        let foreign = whose != Whose::Own;
         let by_mapping = foreign && settings.rules.has_mapping_rules();
         let probes = match settings.probes {
             ProbeChoice::Fallback => Err("the fallback was asked for".to_owned()),
-            ProbeChoice::Auto => open_session(foreign, by_mapping).map_err(|error| explain(&error)),
-            ProbeChoice::Ebpf => Ok(open_session(foreign, by_mapping).map_err(ProfileError::Probes)?),
+            ProbeChoice::Auto => open_session(whose, by_mapping).map_err(|error| explain(&error)),
+            ProbeChoice::Ebpf => Ok(open_session(whose, by_mapping).map_err(ProfileError::Probes)?),
         };
         let access = if settings.probes == ProbeChoice::Fallback { Access::Unprivileged } else { Access::Best };
         let usual_hz = if foreign { Options::default().frequency_hz } else { OWN_THREADS_HZ };
-        let frequency_hz = settings.frequency_hz.unwrap_or(usual_hz);
+        let sample_cost_ns = OnceLock::new();
+        let affordable_hz = |limit: f64| {
+            let cost_ns = *sample_cost_ns.get_or_init(|| calibration::sample_cost_ns(access));
+            let affordable = |hz: &u32| f64::from(*hz) * cost_ns as f64 / 1e9 <= limit * FOR_SAMPLES;
+            BUDGETED_HZ.into_iter().find(affordable).unwrap_or(BUDGETED_HZ[BUDGETED_HZ.len() - 1])
+        };
+        let frequency_hz =
+            settings.frequency_hz.or_else(|| settings.max_overhead.map(affordable_hz)).unwrap_or(usual_hz);
         let options = Options { frequency_hz, rules: settings.rules.clone(), access };
-        let sampler = if foreign { Sampler::for_processes(options) } else { Sampler::for_threads(options) };
+        let sampler = match &probes {
+            Ok((session, _)) if session.is_on_cpus() => Sampler::on_cpus(options, session.clone()),
+            _ if foreign => Sampler::for_processes(options),
+            _ => Sampler::for_threads(options),
+        };
         if let (Ok((session, _)), Ok(sampler)) = (&probes, &sampler) {
             SiteReader::of_culprits(session)
                 .map_err(ProfileError::Probes)?
@@ -107,8 +141,11 @@ impl Tools {
         Ok(Self {
             probes,
             regions: None,
+            period_ns: sampler.as_ref().map_or(1, Sampler::period_ns),
             sampler: sampler.ok(),
-            sample_cost_ns: calibration::sample_cost_ns(access),
+            access,
+            sample_cost_ns,
+            events_switch_ns: OnceLock::new(),
             rules: settings.rules.clone(),
             span: Span::default(),
             caveats: Mutex::new(caveat.into_iter().collect()),
@@ -123,6 +160,26 @@ impl Tools {
 
     pub(crate) fn costs(&self) -> Option<&Costs> {
         self.probes.as_ref().ok().map(|(_, costs)| costs)
+    }
+
+    /// What taking one sample costs the sampled thread. For a few `samples` that is not worth finding out.
+    pub(crate) fn sample_cost_ns(&self, samples: u64) -> u64 {
+        if samples < FEW_SAMPLES {
+            0
+        } else {
+            *self.sample_cost_ns.get_or_init(|| calibration::sample_cost_ns(self.access))
+        }
+    }
+
+    /// What the hooks add to one context switch, and the thread's perf events too if there are many `switches`.
+    pub(crate) fn switch_cost_ns(&self, switches: u64) -> u64 {
+        let Ok((session, costs)) = &self.probes else { return 0 };
+        let events_ns = match session.is_on_cpus() || switches < FEW_SWITCHES {
+            true => 0,
+            false => *self.events_switch_ns.get_or_init(calibration::events_switch_ns),
+        };
+        // A switch and its wake-up run two hooks that read the clock, as a call does.
+        costs.0.call.probe_ns + events_ns
     }
 
     /// Whether a later attachment that wants `choice` can share these tools.
@@ -169,11 +226,13 @@ impl Tools {
     }
 }
 
-pub(crate) fn open_session(foreign: bool, by_mapping: bool) -> Result<(Arc<Session>, Costs), ProbeError> {
+pub(crate) fn open_session(whose: Whose, by_mapping: bool) -> Result<(Arc<Session>, Costs), ProbeError> {
     // Attaching a tracepoint soon after it was detached waits for the kernel, so the calibration's session stays
     // open until this one shares its hooks.
     let (costs, _hooks) = calibration::costs()?;
-    let session = Session::open(SessionSettings { foreign, by_mapping, costs: costs.0, samples_faults: true })?;
+    let (foreign, on_cpus) = (whose != Whose::Own, whose == Whose::OnCpus);
+    let session =
+        Session::open(SessionSettings { foreign, by_mapping, costs: costs.0, samples_faults: !on_cpus, on_cpus })?;
     Ok((session, costs))
 }
 

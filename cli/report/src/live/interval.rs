@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::account::Work;
 use faultline_account::text;
-use faultline_account::{Measurement, Row};
+use faultline_account::{Measurement, ResidentProcess, Row};
 
 /// A header comes again after this many rows, so that one is always on the screen.
 const ROWS_PER_HEADER: usize = 22;
@@ -62,8 +62,18 @@ impl Interval {
         let percent = |share: f64| format!("{:.0}%", share * 100.0);
         cells.extend(shares.into_iter().map(|(name, share)| (text::printable(name), 4, text::known(share, percent))));
         cells.push(("faults".to_owned(), 8, text::known(measurement.faults.count, text::count)));
-        cells.push(("repeats".to_owned(), 8, text::known(measurement.faults.repeat, text::count)));
+        let about = if measurement.estimates.get("faults.repeat") > Some(&0) { "~" } else { "" };
+        let repeats = text::known(measurement.faults.repeat, |repeats| about.to_owned() + &text::count(repeats));
+        cells.push(("repeats".to_owned(), 8, repeats));
         cells.push(("p99".to_owned(), 8, text::known(measurement.faults.p99_ns, text::duration)));
+        if work.is_program() {
+            let resident = measurement.resident.as_ref();
+            cells.push(("resident".to_owned(), 9, text::known(resident.map(|all| all.bytes), text::bytes)));
+            let largest = resident.filter(|all| all.process_count > 1).and_then(|all| all.processes.first());
+            let named =
+                |process: &ResidentProcess| format!("{} in {}", text::bytes(process.anonymous_bytes), process.pid);
+            cells.push(("largest".to_owned(), 19, text::known(largest, named)));
+        }
         cells.push(("lost".to_owned(), 0, text::count(measurement.lost_events)));
         cells
     }

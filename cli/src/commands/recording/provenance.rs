@@ -10,7 +10,12 @@ use serde_json::{Map, Value};
 use crate::machine;
 use crate::target::{Kind, Subject};
 
-pub(super) fn describe(subject: &Subject, started_ns: u64, frequency_hz: u32, rules: Option<&Path>) -> Provenance {
+pub(super) fn describe(
+    subject: &Subject,
+    started_ns: u64,
+    frequency_hz: Option<u32>,
+    rules: Option<&Path>,
+) -> Provenance {
     let mut options = Map::new();
     flatten(serde_json::to_value(&subject.spec).unwrap_or_default(), &mut options);
     options.insert("frequency".to_owned(), frequency_hz.into());

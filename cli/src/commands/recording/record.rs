@@ -19,6 +19,8 @@ use crate::target::{CommandOutput, EventStream, Events, Plan, Session, TargetArg
 /// Batches of events that may wait for the recorder. Past that the probes drop events, and count them.
 const WAITING_BATCHES: usize = 4096;
 
+const FREQUENCY_HZ: u32 = 1999;
+
 /// Keep a run in a file: the account over time, stacks and faults
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -26,9 +28,9 @@ pub(crate) struct Args {
     /// The recording to write; - is standard output
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
-    /// Samples a second
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1999, value_parser = clap::value_parser!(u32).range(1..=20_000))]
-    frequency: u32,
+    /// Samples a second [default: 1999, or as many as --max-overhead allows]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    frequency: Option<u32>,
     /// Take no stacks at the calls that map and release memory
     #[arg(long)]
     no_sites: bool,
@@ -59,16 +61,18 @@ impl Args {
         keep_off_terminal(&self.output)?;
         let (mut destination, file) = Destination::create(&self.output)?;
         let started_ns = faultline_host::now_ns();
+        let is_limited = self.target.max_overhead(&Events::IfPossible).is_some();
+        let frequency_hz = self.frequency.or((!is_limited).then_some(FREQUENCY_HZ));
         let session = self.target.start(&Plan {
             events: Events::IfPossible,
             samples: true,
             sites: !self.no_sites,
-            frequency_hz: Some(self.frequency),
+            frequency_hz,
             interval: Some(Duration::from_millis(20)),
             command_output: CommandOutput::beside(self.json || to_stdout),
             progress: true,
         })?;
-        let provenance = provenance::describe(session.subject(), started_ns, self.frequency, self.target.rules_file());
+        let provenance = provenance::describe(session.subject(), started_ns, frequency_hz, self.target.rules_file());
         let ended = self.record(session, provenance, &file, &mut destination).inspect_err(|_| {
             if destination.is_published() {
                 let earlier =

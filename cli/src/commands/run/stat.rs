@@ -17,7 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   faultline stat -- ./emulator guest.img            where the time of any program went
   faultline stat -p 4242                            for one that is running, until it ends or Ctrl-C
-  faultline stat -p 4242 --duration 30s             the same, for half a minute
+  faultline stat --unit nginx --duration 30s        a whole service, for half a minute
   faultline stat -p 4242 --metrics 127.0.0.1:9465   feed the dashboards for as long as it runs
   faultline stat gzip.flt                           replay a trace and see where the time went
   faultline stat -I 500 --thp none scatter.bin      with a row every half second
@@ -62,7 +62,7 @@ pub(crate) struct Args {
     target: TargetArgs,
 
     /// Leave the job to the daemon and print its id
-    #[arg(long, help_heading = DAEMON_HEADING, conflicts_with_all = ["interval", "job", "pid", "command"])]
+    #[arg(long, help_heading = DAEMON_HEADING, conflicts_with_all = ["interval", "job", "processes", "command"])]
     detach: bool,
 }
 

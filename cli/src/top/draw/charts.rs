@@ -65,34 +65,41 @@ fn paint(cell: &mut Cell, slices: &[&Row], colour: bool) {
     };
 }
 
-/// Accesses and faults per second. A program has no accesses to count, so its faults take all the room.
+/// Accesses and faults per second. A program has no accesses to count, and shows its resident memory.
 pub(super) fn rates(figures: &Figures, window: Range<u64>, area: Rect, buffer: &mut Buffer) {
     let history = &figures.watched.history;
     let now = figures.now().map(|now| history.between(window.end.saturating_sub(now.span_ns)..window.end));
     let mean = history.between(window.clone());
-    let mut charts: Vec<Chart> = vec![("Faults/s", |stretch| stretch.faults_per_s, palette::FAULTS)];
+    let mut charts: Vec<Chart> = vec![("Faults/s", |stretch| stretch.faults_per_s, text::quantity, palette::FAULTS)];
     if figures.job().is_some_and(|job| job.progress.accesses.is_some()) {
-        charts.insert(0, ("Accesses/s", |stretch| stretch.accesses_per_s, palette::ACCESSES));
+        charts.insert(0, ("Accesses/s", |stretch| stretch.accesses_per_s, text::quantity, palette::ACCESSES));
+    } else if mean.resident_bytes.is_some() {
+        charts.insert(
+            0,
+            ("Resident", |stretch| stretch.resident_bytes, |bytes| text::bytes(bytes as u64), palette::ACCESSES),
+        );
     }
-    for (&(name, rate, colour), &area) in charts.iter().zip(&*Layout::vertical(vec![Fill(1); charts.len()]).split(area))
+    for (&(name, rate, written, colour), &area) in
+        charts.iter().zip(&*Layout::vertical(vec![Fill(1); charts.len()]).split(area))
     {
-        let figure = known(rate(now.as_ref().unwrap_or(&mean)), text::quantity);
+        let figure = known(rate(now.as_ref().unwrap_or(&mean)), written);
         let [label, beside] = Layout::horizontal([Length(18), Fill(1)]).areas(area);
         let width = if area.height > 1 { area.width } else { beside.width };
         let values: Vec<Option<f64>> = history.columns(window.clone(), width).iter().map(rate).collect();
         let peak = values.iter().flatten().copied().reduce(f64::max);
         let chart = if area.height > 1 {
             let when = if now.is_some() { "now" } else { "mean" };
-            heading(name, &format!("{when} {figure}  peak {}", known(peak, text::quantity)), area, buffer)
+            heading(name, &format!("{when} {figure}  peak {}", known(peak, written)), area, buffer)
         } else {
-            Line::from_iter([format!("{name:<10}").bold(), format!("{figure:>7}").into()]).render(label, buffer);
+            Line::from_iter([name.bold(), format!("{figure:>width$}", width = 17 - name.len()).into()])
+                .render(label, buffer);
             beside
         };
         columns(values.iter().map(|value| value.unwrap_or(0.0)).collect(), colour, chart, buffer);
     }
 }
 
-type Chart = (&'static str, fn(&Stretch) -> Option<f64>, Color);
+type Chart = (&'static str, fn(&Stretch) -> Option<f64>, fn(f64) -> String, Color);
 
 /// Every fault so far, by the power of two of its latency.
 pub(super) fn latency(faults: &Faults, area: Rect, buffer: &mut Buffer) {

@@ -17,7 +17,10 @@ use crate::top::state::Figures;
 pub(super) fn draw(figures: &Figures, total: &Measurement, area: Rect, buffer: &mut Buffer) {
     let work = Work::of(total);
     let [compaction, reclaim] = [total.stalls.compaction, total.stalls.reclaim].map(|stall| known(stall, stalls));
-    let cost = known(work.share(&Row::Probe), |share| format!("{:.1}%", share * 100.0));
+    let bursts = total.bursts.as_ref().filter(|bursts| bursts.gaps > 0);
+    let cost = bursts.map(|bursts| bursts.cost_ns as f64 / total.span_ns as f64).or(work.share(&Row::Probe));
+    let cost = known(cost, |share| format!("{:.1}%", share * 100.0));
+    let probes = if bursts.is_some() { "in bursts".to_owned() } else { total.probes.to_string() };
     let facts = [
         ("Huge pages", known(figures.watched.footprint, huge_share)),
         if work.is_program() {
@@ -27,7 +30,7 @@ pub(super) fn draw(figures: &Figures, total: &Measurement, area: Rect, buffer: &
         },
         ("Faults", known(kinds(&total.faults), |kinds| kinds)),
         ("Stalls", format!("compaction {compaction}, reclaim {reclaim}")),
-        ("Probes", format!("{}, cost {cost}, {} lost", total.probes, text::count(total.lost_events))),
+        ("Probes", format!("{probes}, cost {cost}, {} lost", text::count(total.lost_events))),
     ];
     let lines = facts.map(|(name, fact)| Line::from_iter([format!("{name:<11}").bold(), fact.into()]));
     let has_room = usize::from(area.height) > lines.len();

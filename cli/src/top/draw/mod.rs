@@ -7,12 +7,14 @@ mod functions;
 mod help;
 mod jobs;
 mod palette;
+mod processes;
 
 use faultline_account::text::printable;
 use faultline_findings::{Evidence, Finding, diagnose};
 use faultline_report::account::{Work, bar};
 use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
@@ -90,7 +92,11 @@ fn detail(state: &State, panes: &Panes, buffer: &mut Buffer) {
     charts::timeline(history, window.clone(), state.colour, panes.timeline, buffer);
     charts::rates(figures, window, panes.rates, buffer);
     charts::latency(&total.faults, panes.latency, buffer);
-    functions::draw(figures, panes.functions, buffer);
+    let several = total.resident.as_ref().filter(|resident| resident.process_count > 1);
+    let lines = several.map_or(0, |resident| (1 + resident.processes.len() as u16).min(panes.functions.height / 2));
+    let [functions, processes] = Layout::vertical([Fill(1), Length(lines)]).areas(panes.functions);
+    functions::draw(figures, functions, buffer);
+    several.into_iter().for_each(|resident| processes::draw(resident, processes, buffer));
     facts::draw(figures, total, panes.facts, buffer);
 }
 

@@ -30,13 +30,12 @@ fn repeats_and_copies_are_counted_in_each_language_under_each_allocator() {
 }
 
 #[test]
-#[ignore = "needs eBPF privilege"]
 fn running_out_of_descriptors_is_a_failure_that_names_the_limit() {
     let scratch = Scratch::new();
     let process = Running::start(program(&scratch, &format!("{} threads 60 wait 0", planted_c(&scratch))));
     let threads = || std::fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap().count();
     eventually("the threads", || (threads() > 60).then_some(()));
-    let line = format!("ulimit -n 150; exec timeout 60 \"$0\" stat --probes ebpf -p {}", process.pid());
+    let line = format!("ulimit -n 70; exec timeout 60 \"$0\" stat --probes fallback -p {}", process.pid());
     let said = failed(1, &Command::new("sh").args(["-c", &line, env!("CARGO_BIN_EXE_faultline")]).output().unwrap());
-    assert!(said.contains("61 threads") && said.contains("150 open files"), "{said}");
+    assert!(said.contains("61 threads") && said.contains("70 open files"), "{said}");
 }

@@ -15,7 +15,7 @@ fn cost_of(scratch: &Scratch, planted: &str, steps: &str) -> Value {
     let mut process = Running::start(program(scratch, &format!("{planted} wait 0 {steps} {marker} {steps} {marker}")));
     process.feed(b".");
     process.line_with("sleep");
-    let mut watcher = Running::start(scratch.command(&format!("{STAT} --json -I 100 -p {}", process.pid())));
+    let mut watcher = Running::start(scratch.command(&format!("{STAT} --exact --json -I 100 -p {}", process.pid())));
     watcher.line_with("interval");
     process.feed(b".");
     process.line_with("sleep");
@@ -136,4 +136,22 @@ fn a_real_programs_faults_match_perf_stat() {
     let stat = last_json(&fixed(&format!("{} {STAT} --json -- {sort}", crate::common::BINARY)));
     let by_probes = number(&stat, "faults.count");
     assert!(by_perf > 1000 && by_probes.abs_diff(by_perf) <= 10, "perf {by_perf}, faultline {by_probes}");
+}
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn only_what_is_already_running_has_a_limit_by_default() {
+    let scratch = Scratch::new();
+    let processes = [(); 2].map(|()| Running::start(program(&scratch, "cat")));
+    let both = format!("--duration 50ms -p {},{}", processes[0].pid(), processes[1].pid());
+    let watched = scratch.json(&format!("{STAT} {both}"));
+    assert!(
+        watched["bursts"]["max_overhead_percent"] == 3.0 && number(&watched, "resident.process_count") == 2,
+        "{watched}"
+    );
+    assert!(scratch.json(&format!("{STAT} --exact {both}"))["bursts"].is_null());
+    assert!(scratch.json(&format!("{STAT} -- true"))["bursts"].is_null());
+    let limited = scratch.json(&format!("{STAT} --max-overhead 0.5 -- {} touch 20000", planted_c(&scratch)));
+    assert!(limited["bursts"]["max_overhead_percent"] == 0.5, "{limited}");
+    assert!((20_000..20_500).contains(&number(&limited, "faults.count")), "{limited}");
 }

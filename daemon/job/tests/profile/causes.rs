@@ -16,6 +16,14 @@ pub(crate) const FEW_PAGES: u64 = 16;
 pub(crate) const HUGE_PAGES: u64 = 4;
 pub(crate) const MEMFD_BYTES: usize = 96 << 20;
 
+/// The requests that the program `service` knows.
+pub(crate) const CHURN: u8 = b'c';
+pub(crate) const FORK: u8 = b'f';
+pub(crate) const UNMAP: u8 = b'u';
+pub(crate) const REQUEST_ROUNDS: u64 = 100;
+pub(crate) const REQUEST_PAGES: u64 = 50;
+pub(crate) const LARGE_BYTES: usize = 192 << 20;
+
 pub(crate) fn bytes() -> usize {
     PAGES as usize * rustix::param::page_size()
 }
@@ -64,11 +72,29 @@ pub(crate) fn run(program: &str) {
         "signals" => fault_on_a_guard_page(),
         "memfd" => rounds(&unmap_a_memfd),
         "io_uring" => read_on_a_worker(),
+        "service" => serve(),
         "calls" => {
             let mut zeros = zeros();
             (0..DENSE_CALLS).for_each(|_| zeros.read_exact(&mut [0; 3]).unwrap());
         }
         other => panic!("no planted program is called {other}"),
+    }
+}
+
+/// Answers each byte of its input with one of its own, once it has done what that asks.
+fn serve() {
+    let page_bytes = rustix::param::page_size();
+    let large = || Range::map(LARGE_BYTES, MAP_PRIVATE | MAP_ANONYMOUS, -1).small().touch();
+    for request in std::io::stdin().lock().bytes() {
+        match request.unwrap() {
+            CHURN => (0..REQUEST_ROUNDS).for_each(|_| {
+                Range::map(REQUEST_PAGES as usize * page_bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1).touch().unmap()
+            }),
+            FORK => write_during_and_after_a_child(),
+            UNMAP => large().unmap(),
+            _ => {}
+        }
+        rustix::io::write(std::io::stdout(), b".").unwrap();
     }
 }
 

@@ -5,6 +5,7 @@ use std::process::Command;
 use faultline_account::{Basis, EventFilter, FaultKind, Faults, Group, Row, VirtualClock};
 use faultline_mapping::Purpose;
 use faultline_mapping::observe::{self, Activity};
+use faultline_process::Members;
 use faultline_profile::ProbeChoice::{Ebpf, Fallback};
 use faultline_profile::{ProfileError, Profiler, Settings};
 
@@ -112,7 +113,7 @@ fn repeats_are_estimated_from_the_peak_and_say_so() {
 #[test]
 fn a_running_process_is_counted_from_the_attach_on() {
     let mut child = start_prompted();
-    let attachment = attach(&Profiler::for_pid(child.id()).unwrap(), Fallback);
+    let attachment = attach(&Profiler::for_running(Members::family_of(child.id())).unwrap(), Fallback);
     std::thread::sleep(NAP);
     let asleep = attachment.snapshot();
     assert!(row(&asleep, Row::Blocked) > NAP_NS && asleep.faults.count < Some(PAGES), "{asleep:#?}");
@@ -120,7 +121,7 @@ fn a_running_process_is_counted_from_the_attach_on() {
     wait_until(|| attachment.has_ended());
     assert!(attachment.snapshot().faults.count > Some((1 + THREADS * ROUNDS) * PAGES));
     assert!(child.wait().unwrap().success());
-    assert!(matches!(Profiler::for_pid(u32::MAX), Err(ProfileError::NoProcess { .. })));
+    assert!(matches!(Profiler::for_running(Members::family_of(u32::MAX)), Err(ProfileError::NoProcess { .. })));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::process::{Child, ExitStatus, Stdio};
 
 use faultline_account::rules::Rules;
 use faultline_account::{Event, EventFilter, EventKind, Measurement, Region, Row};
+use faultline_process::Members;
 use faultline_profile::ProbeChoice::Ebpf;
 use faultline_profile::{Profiler, Settings};
 
@@ -162,14 +163,14 @@ pub(crate) fn start_prompted() -> Child {
 #[ignore = "needs eBPF privilege"]
 fn a_running_process_is_followed_from_the_attach_on() {
     let mut child = start_prompted();
-    let profiler = Profiler::for_pid(child.id()).unwrap();
+    let profiler = Profiler::for_running(Members::family_of(child.id())).unwrap();
     drop(attach(&profiler, Ebpf));
     let attachment = attach(&profiler, Ebpf);
     let mut subscription = attachment.subscribe(&EventFilter::default()).unwrap();
     std::thread::sleep(NAP);
     let asleep = attachment.snapshot();
     assert!(asleep.threads.len() == 2 && row(&asleep, Row::Blocked) > NAP_NS, "{asleep:#?}");
-    let twice = Profiler::for_pid(child.id()).unwrap().attach(&Settings::default());
+    let twice = Profiler::for_running(Members::family_of(child.id())).unwrap().attach(&Settings::default());
     assert!(twice.err().unwrap().to_string().contains("already"));
 
     drop(child.stdin.take());

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use faultline_account::{Probes, Row, ThreadRole};
 use faultline_mapping::observe::{self, Activity};
 use faultline_mapping::{FileMap, Purpose, calls};
+use faultline_process::Members;
 use faultline_profile::ProbeChoice::Ebpf;
 use faultline_profile::Profiler;
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
@@ -62,7 +63,7 @@ pub(crate) fn first_in_a_pid_namespace() {
     assert_counts_match_rusage();
     let measurement = kernel_commands::assert_threads_are_counted_exactly();
     assert!(measurement.threads.iter().all(|thread| (2..100).contains(&thread.tid)), "{:?}", measurement.threads);
-    assert!(Profiler::for_pid(1).err().unwrap().to_string().contains("another PID namespace"));
+    assert!(Profiler::for_running(Members::family_of(1)).err().unwrap().to_string().contains("another PID namespace"));
 }
 
 #[test]

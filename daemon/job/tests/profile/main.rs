@@ -3,6 +3,7 @@
 
 mod causes;
 mod fallback;
+mod kernel_bursts;
 mod kernel_commands;
 mod kernel_events;
 mod kernel_jobs;

@@ -146,5 +146,5 @@ impl Drop for Attached {
 pub(super) fn settings(measure: &Measure) -> Result<Settings> {
     let rules = measure.rules.as_deref().map(Rules::parse).transpose();
     let rules = rules.map_err(|error| Refusal::invalid(format!("the rules: {error}")))?.unwrap_or_default();
-    Ok(Settings { probes: measure.probes, rules, frequency_hz: measure.frequency_hz })
+    Ok(Settings { probes: measure.probes, rules, frequency_hz: measure.frequency_hz, max_overhead: None })
 }

@@ -18,7 +18,7 @@ pub(crate) fn only(value: Option<u64>) -> Series<'static> {
     value.into_iter().map(|value| (Vec::new(), value as f64)).collect()
 }
 
-fn seconds(series: Series<'_>) -> Series<'_> {
+pub(super) fn seconds(series: Series<'_>) -> Series<'_> {
     series.into_iter().map(|(labels, ns)| (labels, ns / 1e9)).collect()
 }
 

@@ -1,14 +1,16 @@
 //! The metrics of one command or process, served by whoever measures it.
 
+use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
-use faultline_account::Measurement;
+use faultline_account::{Bursts, Measurement, Resident, ResidentProcess, Row};
 use faultline_host::lock;
 use faultline_job::Footprint;
 use tokio::sync::oneshot;
 
+use super::page::seconds;
 use super::{Contribution, Counters, Metrics, Page, Totals, by, only};
 
 /// What a program is like now.
@@ -35,6 +37,8 @@ pub struct ProgramMetrics {
 struct Latest {
     counters: Counters,
     gauges: Option<ProgramGauges>,
+    /// Without its threads.
+    measurement: Measurement,
 }
 
 impl ProgramMetrics {
@@ -66,7 +70,8 @@ impl ProgramMetrics {
     /// Replaces what is served by the `measurement` so far.
     pub fn show(&mut self, measurement: &Measurement, gauges: ProgramGauges) {
         self.totals.update_measured(&mut self.contribution, measurement);
-        *lock(&self.latest) = Latest { counters: self.totals.read(), gauges: Some(gauges) };
+        let measurement = Measurement { threads: Vec::new(), ..measurement.clone() };
+        *lock(&self.latest) = Latest { counters: self.totals.read(), gauges: Some(gauges), measurement };
     }
 }
 
@@ -78,6 +83,45 @@ impl Metrics for Latest {
         let [resident, huge] = [footprint.map(|now| now.resident_bytes), footprint.map(|now| now.huge_bytes)].map(only);
         page.gauge("program_resident_bytes", "The resident memory of the program and its children", resident)?;
         page.gauge("program_huge_bytes", "What of that is in huge pages", huge)?;
+        self.measurement.resident.iter().try_for_each(|resident| processes(page, resident))?;
+        self.measurement.bursts.iter().try_for_each(|bursts| cost(page, bursts))?;
+        errors(page, &self.measurement)?;
         page.measured(&self.counters)
     }
+}
+
+/// A process's label is its rank, since ids and names would make new series without end.
+fn processes(page: &mut Page<'_>, resident: &Resident) -> fmt::Result {
+    let ranks: Vec<String> = (1..=resident.processes.len()).map(|rank| rank.to_string()).collect();
+    let by_rank = |figure: fn(&ResidentProcess) -> u64| {
+        by("rank", std::iter::zip(ranks.iter().map(String::as_str), resident.processes.iter().map(figure)))
+    };
+    page.gauge("program_processes", "The program's processes", only(Some(resident.process_count)))?;
+    page.gauge("process_id", "The processes with the most anonymous memory", by_rank(|process| process.pid.into()))?;
+    page.gauge("process_resident_bytes", "All that is resident in each", by_rank(|process| process.resident_bytes))?;
+    page.gauge("process_anonymous_bytes", "What of that is anonymous", by_rank(|process| process.anonymous_bytes))
+}
+
+fn cost(page: &mut Page<'_>, bursts: &Bursts) -> fmt::Result {
+    let limit = vec![(Vec::new(), bursts.max_overhead_percent / 100.0)];
+    page.gauge("max_overhead_ratio", "The share of its time that measuring may cost a program", limit)?;
+    page.counter("overhead_seconds", "The time that it has cost a busy one", seconds(only(Some(bursts.cost_ns))))?;
+    let help = "The time with every hook on; for the rest, the split of the totals is an estimate";
+    page.counter("hooked_seconds", help, seconds(only(Some(bursts.hooked_ns))))
+}
+
+fn errors(page: &mut Page<'_>, measurement: &Measurement) -> fmt::Result {
+    let mut rows: BTreeMap<&str, (String, u64)> = BTreeMap::new();
+    for (row, accuracy) in &measurement.accuracy {
+        let key = if matches!(row, Row::Phase(_)) { Row::UserOther.key() } else { row.key() };
+        rows.entry(key).or_insert_with(|| (accuracy.method.to_string(), 0)).1 += accuracy.error_ns;
+    }
+    let series = rows.iter().map(|(row, (method, ns))| (vec![("row", *row), ("method", method.as_str())], *ns as f64));
+    page.gauge(
+        "account_error_seconds",
+        "How far each row may be off, and how it was found",
+        seconds(series.collect()),
+    )?;
+    let counts = by("figure", measurement.estimates.iter().map(|(figure, error)| (figure.as_str(), *error)));
+    page.gauge("estimate_error", "The counts that are estimates, and how far each may be off", counts)
 }

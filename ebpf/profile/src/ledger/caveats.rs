@@ -20,7 +20,7 @@ pub(super) fn of(measurement: &Measurement, total: &Reading, tally: &Tally, tool
     caveats.extend(
         [few_samples(measurement, tally), dense_events(measurement), stolen(measurement, total)].into_iter().flatten(),
     );
-    caveats.extend([untimed(total), in_a_guest(total)].into_iter().flatten());
+    caveats.extend([in_bursts(measurement), untimed(total), in_a_guest(total)].into_iter().flatten());
     if total.missed > 0 {
         caveats.push(format!("The probes missed {} of the faults that the kernel counted.", count(total.missed)));
     }
@@ -43,6 +43,18 @@ pub(super) fn of(measurement: &Measurement, total: &Reading, tally: &Tally, tool
             .push("There were more mappings than the probes can list; faults on the rest are in fault_other.".into());
     }
     caveats
+}
+
+fn in_bursts(measurement: &Measurement) -> Option<String> {
+    let bursts = measurement.bursts.as_ref().filter(|bursts| bursts.gaps > 0)?;
+    let percent = |ns: u64| 100.0 * ns as f64 / measurement.span_ns.max(1) as f64;
+    Some(format!(
+        "To cost under {}%, the hooks were on for {:.0}% of the time, and measuring cost about {:.1}%. The totals of \
+         faults, CPU time and waits are exact; their split is an estimate.",
+        bursts.max_overhead_percent,
+        percent(bursts.hooked_ns).max(1.0),
+        percent(bursts.cost_ns)
+    ))
 }
 
 fn few_samples(measurement: &Measurement, tally: &Tally) -> Option<String> {

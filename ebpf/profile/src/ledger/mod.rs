@@ -2,6 +2,7 @@
 
 mod causes;
 mod caveats;
+mod estimated;
 mod kinds;
 mod shares;
 
@@ -51,6 +52,8 @@ pub(crate) fn measure(meter: &dyn Meter) -> Measurement {
         counters,
         culprits: tally.culprits.clone(),
         witness: witness(&total, &tally),
+        bursts: readings.bursts.clone(),
+        resident: readings.resident.clone(),
         lost_events: tally.lost + tools.lost_threads() + total.missed,
         ..Measurement::default()
     };
@@ -58,6 +61,9 @@ pub(crate) fn measure(meter: &dyn Meter) -> Measurement {
     add_threads(&mut measurement, &readings, &tally, tools, shootdown);
     tools.session().iter().for_each(|session| causes::add(&mut measurement, &total, session, shootdown));
     add_probed(&mut measurement, &total, tools);
+    if let Some(estimate) = &readings.estimate {
+        estimated::mark(&mut measurement, estimate, &total);
+    }
     if !is_probed {
         kinds::add_estimated(&mut measurement.faults, &total);
     }
@@ -94,10 +100,11 @@ fn add_threads(
     let sampling = Sampling {
         method: tally.method,
         period_ns: tally.period_ns,
-        cost_ns: tools.sample_cost_ns,
+        cost_ns: tools.sample_cost_ns(tally.threads.values().flat_map(|thread| thread.phases.values()).sum()),
         is_probed: tools.session().is_ok(),
         phases: tools.rules.phases(),
     };
+    let switch_ns = tools.switch_cost_ns(readings.iter().map(|reading| reading.switches).sum());
     // Sampling errors are independent, so their squares add up. The calibration's error is the same in every thread.
     let mut errors: BTreeMap<Row, (f64, f64)> = BTreeMap::new();
     for reading in readings.iter() {
@@ -117,7 +124,12 @@ fn add_threads(
             measurement.virtual_ns = Some(virtual_ns);
             measurement.virtual_error_ns = Some(calibrated_ns + (own_ns - virtual_ns) / 2);
         }
-        account.merge(&reading.rows);
+        // The kernel switches threads inside their calls.
+        let mut kernel_side = Reading { rows: reading.rows.clone(), ..Reading::default() };
+        if sampling.is_probed {
+            kernel_side.shift(&Row::KernelOther, Row::Probe, reading.switches * switch_ns);
+        }
+        account.merge(&kernel_side.rows);
         if interrupted_ns > 0 {
             account.add(Row::KernelOther, interrupted_ns);
         }

@@ -1,23 +1,27 @@
-//! Another program: a command that we started, or a process that the user named.
+//! Another program: a command that we started, or processes that the user named.
 
+mod enrolment;
 mod followed;
 mod polled;
 mod repeats;
+mod resident;
+mod spacing;
 mod whole;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use faultline_account::Counters;
+use faultline_account::{Counters, Resident};
 use faultline_host::lock;
-use faultline_process::{ExitWatch, tasks};
+use faultline_process::{ExitWatch, Members, tasks};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
 use self::followed::Followed;
 use self::polled::Polled;
+use self::spacing::Spacing;
 use crate::counters::{Scope, ThreadCounters};
 use crate::reading::{Readings, add_counters};
 use crate::stacks::Start;
@@ -26,47 +30,71 @@ use crate::{ProfileError, Settings, Target};
 
 /// How often the threads are looked at.
 const UPKEEP: Duration = Duration::from_millis(20);
+/// The most of a core that reading `/proc` takes without the probes.
+const POLL_SHARE: f64 = 0.05;
 /// What reading `/proc`, resolving names and writing the result need at once.
 const SPARE_DESCRIPTORS: usize = 16;
 
 pub(crate) struct Process {
-    pid: u32,
-    exit: ExitWatch,
+    members: Members,
+    /// The processes that were named by id. When all have ended, so has the target. A cgroup never does.
+    roots: Vec<(u32, ExitWatch)>,
     is_held: AtomicBool,
+}
+
+/// Capabilities that were granted to the binary must not let every user watch every other.
+fn may_watch(pid: u32) -> bool {
+    Pid::from_raw(pid.cast_signed()).is_none_or(|id| rustix::process::test_kill_process(id) != Err(Errno::PERM))
+}
+
+/// Has the sampler take in a process, unless that has ended.
+fn sample(tools: &Tools, pid: u32, start: Start) {
+    if let Some(Err(error)) = tools.sampler.as_ref().map(|sampler| sampler.add_process(pid, start))
+        && tasks::threads(pid).is_ok()
+    {
+        tools.caveat(format!("User time has no phases: {error}."));
+    }
 }
 
 impl Process {
     /// Our own child, which waits before its exec.
     pub(crate) fn held(pid: u32) -> Result<Self, ProfileError> {
-        Self::open(pid, true)
+        Self::open(Members::family_of(pid), true)
     }
 
-    pub(crate) fn running(pid: u32) -> Result<Self, ProfileError> {
+    pub(crate) fn running(members: Members) -> Result<Self, ProfileError> {
         tasks::check_ours().map_err(ProfileError::ForeignProc)?;
-        // Each thread that exists already needs several descriptors. A refusal shows when they run out.
+        // Each thread that exists already can need several descriptors. A refusal shows when they run out.
         let _ = faultline_host::raise_descriptor_limit();
-        Self::open(pid, false)
-    }
-
-    fn open(pid: u32, is_held: bool) -> Result<Self, ProfileError> {
-        let id = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(ProfileError::NoProcess { pid })?;
-        let exit = ExitWatch::of(pid).map_err(|error| match Errno::from_io_error(&error) {
-            Some(Errno::SRCH | Errno::INVAL | Errno::NOENT) => ProfileError::NoProcess { pid },
-            _ => ProfileError::trying("get a handle on the process")(error),
-        })?;
-        // Capabilities that were granted to the binary must not let every user watch every other.
-        if rustix::process::test_kill_process(id) == Err(Errno::PERM) {
-            return Err(ProfileError::OtherUser { pid });
+        let listed = members.cgroup().map(|_| members.list()).unwrap_or_default();
+        match listed.first() {
+            Some(&pid) if !listed.iter().copied().any(may_watch) => Err(ProfileError::OtherUser { pid }),
+            _ => Self::open(members, false),
         }
-        Ok(Self { pid, exit, is_held: AtomicBool::new(is_held) })
     }
 
-    /// Without spare descriptors `/proc` cannot be read, and the process would seem to have no threads.
-    fn check_descriptors(&self, threads: usize) -> Result<(), ProfileError> {
-        let spare: std::io::Result<Vec<OwnedFd>> =
-            (0..SPARE_DESCRIPTORS).map(|_| self.exit.as_fd().try_clone_to_owned()).collect();
-        spare.map(drop).map_err(|_| ProfileError::no_descriptors(threads))
+    fn open(members: Members, is_held: bool) -> Result<Self, ProfileError> {
+        let watch = |pid| {
+            let exit = ExitWatch::of(pid).map_err(|error| match Errno::from_io_error(&error) {
+                Some(Errno::SRCH | Errno::INVAL | Errno::NOENT) => ProfileError::NoProcess { pid },
+                _ => ProfileError::trying("get a handle on the process")(error),
+            })?;
+            if may_watch(pid) { Ok((pid, exit)) } else { Err(ProfileError::OtherUser { pid }) }
+        };
+        let roots = members.roots().into_iter().map(watch).collect::<Result<_, _>>()?;
+        Ok(Self { members, roots, is_held: AtomicBool::new(is_held) })
     }
+
+    /// The named processes that have ended.
+    fn exited(&self) -> Vec<u32> {
+        self.roots.iter().filter(|(_, exit)| exit.comes_within(Duration::ZERO)).map(|(pid, _)| *pid).collect()
+    }
+}
+
+/// Without spare descriptors `/proc` cannot be read, and the process would seem to have no threads.
+fn check_descriptors(threads: usize) -> Result<(), ProfileError> {
+    let spare: std::io::Result<Vec<File>> = (0..SPARE_DESCRIPTORS).map(|_| File::open("/")).collect();
+    spare.map(drop).map_err(|_| ProfileError::no_descriptors(threads))
 }
 
 impl Target for Process {
@@ -75,52 +103,66 @@ impl Target for Process {
     }
 
     fn has_ended(&self) -> bool {
-        self.exit.comes_within(Duration::ZERO)
+        !self.roots.is_empty() && self.exited().len() == self.roots.len()
+    }
+
+    fn ends_within(&self, timeout: Duration) -> bool {
+        match self.roots.iter().find(|(_, exit)| !exit.comes_within(Duration::ZERO)) {
+            Some((_, exit)) => _ = exit.comes_within(timeout),
+            None if self.roots.is_empty() => std::thread::sleep(timeout),
+            None => {}
+        }
+        self.has_ended()
     }
 
     fn start_meter(self: Arc<Self>, settings: &Settings) -> Result<Arc<dyn Meter>, ProfileError> {
-        let tools = Tools::for_process(settings)?;
-        // Calibrating took a while, and the id is the process's only for as long as that lives.
-        if self.has_ended() {
-            return Err(ProfileError::NoProcess { pid: self.pid });
+        let held = self.roots.first().map(|(pid, _)| *pid).filter(|_| self.is_held.load(Relaxed));
+        let tools = Tools::for_process(settings, held.is_none())?;
+        // Calibrating took a while, and an id is a process's only for as long as that lives.
+        if let Some(&pid) = self.exited().first() {
+            return Err(ProfileError::NoProcess { pid });
         }
-        let is_held = self.is_held.load(Relaxed);
-        let (family, start, scope) = match is_held {
-            true => (vec![(self.pid, vec![self.pid])], Start::AtExec, Scope::DescendantsAtExec),
-            false => (tasks::family(self.pid), Start::Now, Scope::Descendants),
-        };
-        let tids = family.iter().flat_map(|(_, tids)| tids);
-        let counters = tids.map(|&tid| ThreadCounters::open(tid, scope)).collect();
-        for (pid, _) in &family {
-            if let Some(Err(error)) = tools.sampler.as_ref().map(|sampler| sampler.add_process(*pid, start)) {
-                tools.caveat(format!("User time has no phases: {error}."));
+        let with_threads = |pid| (pid, tasks::threads(pid).unwrap_or_default());
+        let (family, start, scope): (Vec<_>, _, _) = match held {
+            Some(pid) => (vec![(pid, vec![pid])], Start::AtExec, Scope::DescendantsAtExec),
+            None => {
+                let watchable = self.members.list().into_iter().filter(|&pid| may_watch(pid));
+                (watchable.map(with_threads).collect(), Start::Now, Scope::Descendants)
             }
-        }
-        if !is_held {
-            tools.span.open();
-        }
-        let count = family.iter().map(|(_, tids)| tids.len()).sum();
-        self.check_descriptors(count)?;
-        let threads = match tools.session() {
-            Ok(session) if is_held => Threads::Followed(Followed::from_exec(session.clone(), self.pid)?),
-            Ok(session) => Threads::Followed(Followed::from_now(session.clone(), self.pid, &tools)?),
-            Err(_) => tasks::check_ours()
-                .map(|()| Threads::Polled(Polled::start(self.pid, is_held)))
-                .map_err(ProfileError::ForeignProc)?,
         };
-        self.check_descriptors(count)?;
-        let state = Mutex::new(State { threads, counters, last: None });
+        // A thread's counters are paid for at each of its switches, which no limit could hold.
+        let counted = family.iter().flat_map(|(_, tids)| tids).filter(|_| settings.max_overhead.is_none());
+        let counters = counted.map(|&tid| ThreadCounters::open(tid, scope)).collect();
+        family.iter().for_each(|(pid, _)| sample(&tools, *pid, start));
+        let count = family.iter().map(|(_, tids)| tids.len()).sum();
+        check_descriptors(count)?;
+        let threads = match tools.session() {
+            Ok(session) => {
+                let followed = Followed::start(session.clone(), &self.members, held, settings.max_overhead, &tools)?;
+                Threads::Followed(followed.into())
+            }
+            Err(_) => {
+                tasks::check_ours().map_err(ProfileError::ForeignProc)?;
+                if held.is_none() {
+                    tools.span.open();
+                }
+                Threads::Polled(Polled::start(&self.members, held.is_some()).into())
+            }
+        };
+        let resident = (None, Spacing::at_least(Duration::ZERO));
+        let state = Mutex::new(State { threads, counters, resident, last: None });
         let meter = Arc::new(ProcessMeter { process: self.clone(), tools, state });
         let (process, kept) = (self.clone(), Arc::downgrade(&meter));
-        let upkeep = faultline_host::thread::spawn("upkeep", move || keep_up(&process, &kept));
+        let poll_share = settings.max_overhead.map_or(POLL_SHARE, |limit| POLL_SHARE.min(limit / 2.0));
+        let upkeep = faultline_host::thread::spawn("upkeep", move || keep_up(&process, &kept, poll_share));
         upkeep.map_err(ProfileError::trying("follow the process"))?;
         Ok(meter)
     }
 }
 
 enum Threads {
-    Followed(Followed),
-    Polled(Polled),
+    Followed(Box<Followed>),
+    Polled(Box<Polled>),
 }
 
 struct ProcessMeter {
@@ -132,6 +174,7 @@ struct ProcessMeter {
 struct State {
     threads: Threads,
     counters: Vec<ThreadCounters>,
+    resident: (Option<Resident>, Spacing),
     /// The readings when the measurement ended.
     last: Option<(Readings, Counters)>,
 }
@@ -140,30 +183,37 @@ impl State {
     fn read(&mut self, tools: &Tools) -> (Readings, Counters) {
         let mut counters = Counters::default();
         self.counters.iter().for_each(|thread| add_counters(&mut counters, thread.read()));
-        let readings = match &mut self.threads {
-            Threads::Followed(followed) => followed.read(&tools.rules),
+        let mut readings = match &mut self.threads {
+            Threads::Followed(followed) => followed.read(tools),
             Threads::Polled(polled) => polled.read(),
         };
+        let (resident, spacing) = &mut self.resident;
+        if let Some(_turn) = spacing.turn() {
+            *resident = match &self.threads {
+                Threads::Followed(followed) => followed.resident(),
+                Threads::Polled(polled) => polled.resident(),
+            };
+        }
+        readings.resident = resident.clone();
         (readings, counters)
     }
 }
 
 /// Looks after the threads until the process ends or the meter stops.
-fn keep_up(process: &Process, meter: &Weak<ProcessMeter>) {
+fn keep_up(process: &Process, meter: &Weak<ProcessMeter>, poll_share: f64) {
     let mut pause = UPKEEP;
     loop {
-        let has_ended = process.exit.comes_within(pause);
+        let has_ended = process.ends_within(pause);
         let Some(meter) = meter.upgrade().filter(|meter| !meter.tools.span.has_ended()) else { return };
         if has_ended {
             return meter.stop();
         }
         match &mut lock(&meter.state).threads {
-            Threads::Followed(followed) => followed.keep_up(),
+            Threads::Followed(followed) => followed.keep_up(&meter.tools),
             Threads::Polled(polled) => {
                 let started = Instant::now();
                 polled.poll();
-                // With many threads, reading `/proc` must not take more than a twentieth of a core.
-                pause = (started.elapsed() * 20).clamp(UPKEEP, Duration::from_secs(1));
+                pause = started.elapsed().div_f64(poll_share).clamp(UPKEEP, Duration::from_secs(1));
             }
         }
     }
@@ -188,18 +238,22 @@ impl Meter for ProcessMeter {
         if state.last.is_some() {
             return;
         }
+        // It is read while the threads still have their slots.
+        let resident = if self.process.has_ended() { None } else { state.read(&self.tools).0.resident };
         if let Threads::Followed(followed) = &mut state.threads {
-            followed.stop(self.process.has_ended().then_some(self.process.pid));
+            followed.stop(&self.process.exited(), &self.tools);
         }
         let end_ns = faultline_host::now_ns();
-        state.last = Some(state.read(&self.tools));
+        let (mut readings, counters) = state.read(&self.tools);
+        readings.resident = resident;
+        state.last = Some((readings, counters));
         state.counters.clear();
         self.tools.stop_as_of(end_ns);
     }
 
     fn command_starts(&self) {
         if let Threads::Polled(polled) = &mut lock(&self.state).threads {
-            *polled = Polled::start(self.process.pid, true);
+            **polled = Polled::start(&self.process.members, true);
         }
         self.tools.span.open();
     }

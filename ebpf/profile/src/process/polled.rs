@@ -5,15 +5,17 @@
 
 use std::collections::BTreeMap;
 
-use faultline_account::ThreadRole;
+use faultline_account::{Resident, ThreadRole};
+use faultline_process::Members;
 use procfs::process::Stat;
 
 use super::repeats::Repeats;
+use super::{may_watch, resident};
 use crate::reading::{OTHERS, Reading, Readings};
-use faultline_process::tasks::{self, Usage, start_ticks};
+use faultline_process::tasks::{self, Usage};
 
 pub(super) struct Polled {
-    root: u32,
+    members: Members,
     /// By thread id.
     threads: BTreeMap<u32, Seen>,
     ended: Readings,
@@ -22,8 +24,6 @@ pub(super) struct Polled {
     latest: Usage,
     /// When the previous look began; zero during the first.
     polled_ns: u64,
-    /// Tells the root from a later process with its id.
-    root_ticks: Option<u64>,
     repeats: Repeats,
 }
 
@@ -42,15 +42,14 @@ impl Seen {
 }
 
 impl Polled {
-    pub(super) fn start(root: u32, is_held: bool) -> Self {
+    pub(super) fn start(members: &Members, is_held: bool) -> Self {
         let mut polled = Self {
-            root,
+            members: members.clone(),
             threads: BTreeMap::new(),
             ended: Readings::default(),
             first: Usage::default(),
             latest: Usage::default(),
             polled_ns: 0,
-            root_ticks: start_ticks(root),
             repeats: Repeats::default(),
         };
         polled.poll();
@@ -64,7 +63,8 @@ impl Polled {
 
     pub(super) fn poll(&mut self) {
         let began_ns = faultline_host::now_ns();
-        let family = if start_ticks(self.root) == self.root_ticks { tasks::family(self.root) } else { Vec::new() };
+        let family = self.members.list().into_iter().filter(|&pid| may_watch(pid));
+        let family: Vec<(u32, Vec<u32>)> = family.map(|pid| (pid, tasks::threads(pid).unwrap_or_default())).collect();
         let mut before = std::mem::take(&mut self.threads);
         let totals = Usage::of_processes(family.iter().map(|(pid, _)| *pid));
         self.repeats.look(family.iter().map(|(pid, _)| *pid), self.polled_ns == 0);
@@ -95,6 +95,10 @@ impl Polled {
         })
     }
 
+    pub(super) fn resident(&self) -> Option<Resident> {
+        resident::of(self.threads.iter().map(|(&tid, seen)| (seen.pid, tid, seen.stat.comm.clone())))
+    }
+
     pub(super) fn read(&mut self) -> Readings {
         self.poll();
         let mut readings = self.ended.clone();
@@ -118,7 +122,7 @@ impl Polled {
             });
         }
         let repeats = self.repeats.among(readings.total().rusage_faults);
-        readings.holder_mut(self.root).into_iter().for_each(|root| root.estimated_repeats = repeats);
+        readings.iter_mut().take(1).for_each(|root| root.estimated_repeats = repeats);
         readings
     }
 }

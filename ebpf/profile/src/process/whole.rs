@@ -2,11 +2,13 @@
 //!
 //! A sum over the known threads would agree with the probes however many they had missed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use faultline_account::{Row, ThreadRole};
+use faultline_process::Members;
 use faultline_process::tasks::{self, Usage};
 
+use super::spacing::Spacing;
 use crate::reading::{OTHERS, Reading};
 
 /// A process that is not our child may be gone by the time that we learn of its end.
@@ -15,20 +17,21 @@ const LOOK: Duration = Duration::from_millis(500);
 const CPU_SLACK_NS: u64 = 30_000_000;
 
 pub(super) struct Whole {
-    root: u32,
-    /// Tells the root from a later process with its id. `None` if `/proc` cannot be used.
-    root_ticks: Option<u64>,
+    /// `None` if `/proc` cannot be used, and for a cgroup, whose processes come with a past.
+    members: Option<Members>,
     /// The totals when the account began.
     pub(super) first: Option<Usage>,
     /// The highest since. An orphan takes its part away.
     latest: Usage,
-    looked: Instant,
+    looks: Spacing,
 }
 
 impl Whole {
-    pub(super) fn of(root: u32) -> Self {
-        let root_ticks = tasks::check_ours().ok().and_then(|()| tasks::start_ticks(root));
-        Self { root, root_ticks, first: None, latest: Usage::default(), looked: Instant::now() }
+    pub(super) fn of(members: &Members) -> Self {
+        let members = (tasks::check_ours().is_ok() && members.cgroup().is_none()).then(|| members.clone());
+        let mut looks = Spacing::at_least(LOOK);
+        drop(looks.turn());
+        Self { members, first: None, latest: Usage::default(), looks }
     }
 
     /// Takes the totals as the first ones. Every known thread's account must have begun.
@@ -41,15 +44,12 @@ impl Whole {
 
     /// No known thread's account may have ended before the thread did.
     pub(super) fn look(&mut self) {
-        if self.root_ticks.is_some() && tasks::start_ticks(self.root) == self.root_ticks {
-            self.latest.raise_to(Usage::of_processes(tasks::family(self.root).into_iter().map(|(pid, _)| pid)));
-        }
-        self.looked = Instant::now();
+        self.latest.raise_to(totals(self.members.as_ref()));
     }
 
     pub(super) fn look_now_and_then(&mut self) {
-        if self.looked.elapsed() > LOOK {
-            self.look();
+        if let Some(_turn) = self.looks.turn() {
+            self.latest.raise_to(totals(self.members.as_ref()));
         }
     }
 
@@ -74,13 +74,17 @@ impl Whole {
     }
 }
 
+fn totals(members: Option<&Members>) -> Usage {
+    Usage::of_processes(members.into_iter().flat_map(Members::list))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn the_faults_of_a_thread_that_nobody_knows_are_missed() {
-        let mut whole = Whole::of(std::process::id());
+        let mut whole = Whole::of(&Members::family_of(std::process::id()));
         whole.begin();
         let touch = || {
             std::hint::black_box(vec![1u8; 80 << 20]);

@@ -85,6 +85,8 @@ pub(super) struct Pending {
 pub(super) struct Collector {
     /// Whether the samples are of this process, and `spaces` is unused.
     own: bool,
+    /// Whether the records are of every process on the host, so that only those in `spaces` count.
+    pub(super) hears_everybody: bool,
     pub(super) spaces: Spaces,
     pub(super) pending: Pending,
     queues: Vec<Weak<Mutex<Queue>>>,
@@ -97,6 +99,7 @@ impl Collector {
     pub(super) fn new(own: bool) -> Self {
         Self {
             own,
+            hears_everybody: false,
             spaces: Spaces::default(),
             pending: Pending::default(),
             queues: Vec::new(),
@@ -112,12 +115,18 @@ impl Collector {
         queue
     }
 
+    /// Whether a record of process `pid` is to be used.
+    pub(super) fn follows(&self, pid: u32) -> bool {
+        !self.hears_everybody || self.spaces.get(pid).is_some()
+    }
+
     /// Takes in a process that is already running.
     pub(super) fn adopt(&mut self, pid: u32, threads: &[u32]) -> io::Result<()> {
         for change in self.spaces.adopt(pid, threads)? {
             self.announce(0, pid, || change.clone());
             self.adopted.push(MappingChange { time_ns: 0, pid, change });
         }
+        self.adopted.retain(|change| self.spaces.get(change.pid).is_some());
         Ok(())
     }
 

@@ -3,6 +3,9 @@
 //! A thread of our own gets one event and one ring. Another process gets an inherited event per thread and CPU, as the
 //! kernel maps an inherited event only if it is bound to a CPU; the events of one CPU share a ring, which also carries
 //! mappings, forks and exits.
+//!
+//! Events on a thread are paid for at each of its switches. So where the probes can drop the samples of other
+//! processes, a running one gets a single event on each CPU instead.
 
 use std::ffi::OsStr;
 use std::io;
@@ -10,6 +13,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use faultline_account::Change;
+use faultline_ebpf::Session;
 use faultline_symbols::{Fields, Identity, MapEntry, PERF_REGISTER_MASK, Registers};
 use perf_event_open_sys::bindings as sys;
 use procfs::{CpuInfo, Current};
@@ -62,6 +66,18 @@ impl Shape {
         attributes
     }
 
+    /// With records of code that is mapped, of forks, execs and exits, and if `has_data` of every other mapping.
+    fn attributes_of_process(self, has_data: bool) -> sys::perf_event_attr {
+        let mut attributes = self.attributes();
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_mmap_data(has_data.into());
+        attributes.set_comm(1);
+        attributes.set_comm_exec(1);
+        attributes.set_task(1);
+        attributes
+    }
+
     /// Room for a sample's stack and, generously, the rest of its record.
     fn record_bytes(self) -> usize {
         self.stack_bytes + 512
@@ -96,9 +112,21 @@ impl PerfSource {
     pub(super) fn family(tid: u32, start: Start, shape: Shape) -> io::Result<Self> {
         let cpus = online_cpus()?;
         let events = open_inherited(tid, start, shape, &cpus)?;
-        let share = (MOST_LOCKED_BYTES / cpus.len().next_power_of_two()).max(LEAST_RING_BYTES);
+        Ok(Self { cpus, ..Self::with_a_ring_each(events, shape)? })
+    }
+
+    /// Samples the threads of `session`. The other records are those of every process on the host.
+    pub(super) fn on_cpus(session: &Session, shape: Shape, has_data: bool) -> io::Result<Self> {
+        let mut attributes = shape.attributes_of_process(has_data);
+        attributes.set_build_id(1);
+        attributes.set_exclude_idle(1);
+        Self::with_a_ring_each(session.open_clocks(attributes, shape.period_ns)?, shape)
+    }
+
+    fn with_a_ring_each(events: Vec<OwnedFd>, shape: Shape) -> io::Result<Self> {
+        let share = (MOST_LOCKED_BYTES / events.len().next_power_of_two()).max(LEAST_RING_BYTES);
         let rings = map_rings(&events, shape.ring_bytes().min(share))?;
-        Ok(Self { shape, cpus, events, rings, records: Vec::new() })
+        Ok(Self { shape, cpus: Vec::new(), events, rings, records: Vec::new() })
     }
 
     /// Adds another thread to a source made by [`Self::family`].
@@ -158,14 +186,8 @@ fn open(attributes: sys::perf_event_attr, tid: u32, cpu: i32) -> io::Result<Owne
 }
 
 fn open_inherited(tid: u32, start: Start, shape: Shape, cpus: &[i32]) -> io::Result<Vec<OwnedFd>> {
-    let mut attributes = shape.attributes();
+    let mut attributes = shape.attributes_of_process(true);
     attributes.set_inherit(1);
-    attributes.set_mmap(1);
-    attributes.set_mmap2(1);
-    attributes.set_mmap_data(1);
-    attributes.set_comm(1);
-    attributes.set_comm_exec(1);
-    attributes.set_task(1);
     attributes.set_disabled((start == Start::AtExec).into());
     attributes.set_enable_on_exec((start == Start::AtExec).into());
     let mut with_build_ids = attributes;
@@ -225,17 +247,26 @@ impl Record<'_> {
             }
             sys::PERF_RECORD_MMAP2 => {
                 let (pid, tid) = (fields.u32()?, fields.u32()?);
+                if !collector.follows(pid) {
+                    return Some(());
+                }
                 let mapping = self.mapping(fields)?;
                 collector.spaces.map(pid, tid, &mapping);
                 collector.announce(self.time_ns, pid, || mapping.change());
             }
             sys::PERF_RECORD_COMM if self.misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
                 let pid = fields.u32()?;
+                if !collector.follows(pid) {
+                    return Some(());
+                }
                 collector.spaces.exec(pid, self.time_ns);
                 collector.announce(self.time_ns, pid, || Change::Ended);
             }
             sys::PERF_RECORD_FORK => {
                 let (pid, parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
+                if !collector.follows(parent) {
+                    return Some(());
+                }
                 collector.spaces.fork(parent, pid, tid, self.time_ns);
                 if pid != parent {
                     collector.announce(self.time_ns, pid, || Change::ForkedFrom(parent));
@@ -243,6 +274,9 @@ impl Record<'_> {
             }
             sys::PERF_RECORD_EXIT => {
                 let (pid, _parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
+                if !collector.follows(pid) {
+                    return Some(());
+                }
                 collector.spaces.exit(pid, tid);
                 if collector.spaces.get(pid).is_none() {
                     collector.announce(self.time_ns, pid, || Change::Ended);

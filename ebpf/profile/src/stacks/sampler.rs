@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{io, mem, thread};
 
 use faultline_account::{Mode, Samples};
-use faultline_ebpf::SiteReader;
+use faultline_ebpf::{Session, SiteReader};
 use faultline_host::{lock, now_ns};
 use faultline_process::tasks;
 use faultline_symbols::{Awaited, Jit, kernel, own_debug_info};
@@ -50,6 +50,8 @@ struct Sources {
     callers: bool,
     threads: BTreeMap<u32, ThreadSource>,
     processes: Option<PerfSource>,
+    /// Whose threads are sampled, if the events are on the CPUs.
+    session: Option<Arc<Session>>,
     calls: Vec<CallSource>,
     collector: Collector,
 }
@@ -70,6 +72,22 @@ impl Sampler {
         Self::new(options, false)
     }
 
+    /// A sampler for the threads of `session`, whose code is known once [`Self::add_process`] has named them.
+    pub(crate) fn on_cpus(options: Options, session: Arc<Session>) -> io::Result<Self> {
+        let sampler = Self::new(options, false)?;
+        let mut sources = lock(&sampler.shared.sources);
+        sources.processes = Some(PerfSource::on_cpus(&session, sources.shape(Method::Perf), false)?);
+        (sources.method, sources.session, sources.collector.hears_everybody) =
+            (Some(Method::Perf), Some(session), true);
+        drop(sources);
+        Ok(sampler)
+    }
+
+    /// The CPU time that one sample stands for.
+    pub(crate) fn period_ns(&self) -> u64 {
+        self.shared.period_ns
+    }
+
     fn new(options: Options, own: bool) -> io::Result<Self> {
         let period_ns = 1_000_000_000 / u64::from(options.frequency_hz.clamp(1, 20_000));
         let sources = Sources {
@@ -80,6 +98,7 @@ impl Sampler {
             callers: !own,
             threads: BTreeMap::new(),
             processes: None,
+            session: None,
             calls: Vec::new(),
             collector: Collector::new(own),
         };
@@ -149,6 +168,13 @@ impl Sampler {
                 let _ = sources.add_thread(tid);
             }
         }
+        // Records of data mappings cost every mmap on the host, and only a feed has a use for them.
+        let with_data =
+            sources.session.as_ref().map(|session| PerfSource::on_cpus(session, sources.shape(Method::Perf), true));
+        if let Some(Ok(source)) = with_data {
+            sources.drain(u64::MAX);
+            sources.processes = Some(source);
+        }
         let queue = sources.collector.subscribe();
         drop(sources);
         self.wake();
@@ -178,7 +204,7 @@ impl Sampler {
         let mut sources = lock(&self.shared.sources);
         sources.drain(u64::MAX);
         sources.threads.clear();
-        (sources.processes, sources.calls) = (None, Vec::new());
+        (sources.processes, sources.calls, sources.session) = (None, Vec::new(), None);
         sources.collector.spaces.jits().for_each(Jit::end);
         drop(sources);
         let drainer = lock(&self.drainer).take();
@@ -299,6 +325,18 @@ impl Sources {
     }
 
     fn add_process(&mut self, pid: u32, start: Start) -> io::Result<()> {
+        if self.session.is_some() {
+            // The record of its fork may be waiting.
+            self.drain(now_ns());
+            return match start {
+                _ if self.collector.follows(pid) => Ok(()),
+                Start::AtExec => {
+                    self.collector.spaces.exec(pid, now_ns());
+                    Ok(())
+                }
+                Start::Now => self.collector.adopt(pid, &tasks::threads(pid)?),
+            };
+        }
         // Listed once, before any event exists: a thread made after that inherits one, and must not get a second.
         let tids = match start {
             Start::AtExec => vec![pid],
