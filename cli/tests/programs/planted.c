@@ -13,6 +13,7 @@
  *   spread N   the same, with a new page for each store
  *   churn N    `touch 4096`, N times
  *   calls N    the cheapest system call, N times
+ *   wake N     this process and a child wake each other, N times each
  *   sleep N    N milliseconds asleep
  *   threads N  the next step on N new threads at once
  *   fork N     the next step in N children, one after another
@@ -127,6 +128,20 @@ static void work(long rounds, long stride) {
         ((volatile char *)start)[store * stride] = sink = fnv1a(sink, rounds);
 }
 
+static void take_turns(long turns) {
+    int there[2], back[2];
+    char byte = 0;
+    require(pipe(there) == 0 && pipe(back) == 0, "pipe");
+    if (fork() == 0) {
+        while (turns-- > 0)
+            require(read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1, "answer");
+        _exit(0);
+    }
+    while (turns-- > 0)
+        require(write(there[1], &byte, 1) == 1 && read(back[0], &byte, 1) == 1, "ask");
+    require(wait(NULL) > 0 && !(close(there[0]) | close(there[1]) | close(back[0]) | close(back[1])), "wait");
+}
+
 static char **step(char **words);
 
 static void *step_on_thread(void *words) {
@@ -167,6 +182,8 @@ static char **step(char **words) {
     } else if (!strcmp(name, "calls")) {
         for (long call = 0; call < number; call++)
             getppid();
+    } else if (!strcmp(name, "wake")) {
+        take_turns(number);
     } else if (!strcmp(name, "sleep")) {
         nanosleep(&(struct timespec){number / 1000, number % 1000 * 1000000}, NULL);
     } else if (!strcmp(name, "threads") && number <= MOST_THREADS) {
