@@ -50,3 +50,10 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Measuring keeps dropping events or samples. Narrow the filter of a `faultline trace`.
+
+      - alert: FaultlineFinding
+        expr: faultline_finding_ratio > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A cause keeps costing the program over a fifth of its time. `faultline stat` has the line and the cure.

@@ -90,3 +90,15 @@ tests:
           - exp_labels: {severity: info}
             exp_annotations:
               summary: Measuring keeps dropping events or samples. Narrow the filter of a `faultline trace`.
+
+  - interval: 1m
+    input_series:
+      - {series: 'faultline_finding_ratio{cause="lock_waits"}', values: 0x10 0.5x5 0.1x13 0.4x30}
+    alert_rule_test:
+      - {alertname: FaultlineFinding, eval_time: 29m}
+      - alertname: FaultlineFinding
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: lock_waits}
+            exp_annotations:
+              summary: A cause keeps costing the program over a fifth of its time. `faultline stat` has the line and the cure.

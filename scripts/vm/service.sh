@@ -29,6 +29,18 @@ expect "the daemon gives its status" '.pid == '"$(main_pid)"
 run as stranger faultline jobs
 said "a stranger is refused" '[Pp]ermission' 1
 
+first=$(main_pid)
+env -u FAULTLINE_SOCKET faultline stat --json --unit faultline >out 2>err &
+watcher=$!
+until grep -qs upkeep /proc/$watcher/task/*/comm; do sleep 0.1; done
+systemctl restart faultline
+sleep 2
+kill -INT $watcher
+wait $watcher
+expect "a unit is watched across a restart" "[.threads[].pid] | index($first) and index($(main_pid))"
+run as stranger faultline stat --unit faultline
+said "but not by a stranger" 'another user' 1
+
 sysctl -qw kernel.perf_event_paranoid=3
 echo 'FAULTLINE_OPTIONS=--history 7' >/etc/default/faultline
 check "it restarts" systemctl restart faultline

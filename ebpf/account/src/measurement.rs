@@ -6,7 +6,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::bursts::error_since;
-use super::{Account, Accuracy, Bursts, Culprit, Estimates, Faults, FileFaults, LockWaits, Shootdowns, Method, Resident, Row};
+use super::{
+    Account, Accuracy, Bursts, Culprit, Estimates, Faults, FileFaults, LockWaits, Method, Resident, Row, Shootdowns,
+};
 
 /// What measured the kernel's side.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -47,6 +47,30 @@ pub enum Cause {
     HugePadding,
 }
 
+impl Cause {
+    /// Every cause.
+    pub const ALL: [Self; 18] = [
+        Self::RepeatFaults,
+        Self::FirstTouch,
+        Self::ReadBeforeWrite,
+        Self::CopyOnWrite,
+        Self::Fork,
+        Self::LockWaits,
+        Self::Shootdowns,
+        Self::ReadAhead,
+        Self::FileFaults,
+        Self::SharedFaults,
+        Self::Swapping,
+        Self::MappingCalls,
+        Self::Signals,
+        Self::Stalls,
+        Self::GarbageCollection,
+        Self::Growth,
+        Self::FreedButHeld,
+        Self::HugePadding,
+    ];
+}
+
 /// A place in the program. All of it is a user's text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CodeLine {

@@ -12,7 +12,8 @@ use crate::ProbeError;
 use crate::hooks::{FREQUENT, HookGroup, RARE};
 use crate::mappings::Plain;
 use crate::records::{
-    FL_MAX_SESSIONS, fl_control, fl_cpu, fl_file, fl_mapping_key, fl_path, fl_ranges, fl_session, fl_sites, fl_tally, fl_thread,
+    FL_MAX_SESSIONS, fl_control, fl_cpu, fl_file, fl_mapping_key, fl_path, fl_ranges, fl_session, fl_sites, fl_tally,
+    fl_thread,
 };
 use crate::shared::{Shared, SharedArray};
 use faultline_host::lock;

@@ -133,8 +133,11 @@ fn gaps(thread: &fl_thread, span_ns: u64, hooked: &Reading) -> Gaps {
     Gaps {
         span_ns,
         cpu_ns,
-        runqueue_ns: beyond(|usage| usage.runqueue_ns, hooked.rows.get(&Row::Runqueue).unwrap_or(0) + thread.locks.runqueue_ns)
-            .min(span_ns - cpu_ns),
+        runqueue_ns: beyond(
+            |usage| usage.runqueue_ns,
+            hooked.rows.get(&Row::Runqueue).unwrap_or(0) + thread.locks.runqueue_ns,
+        )
+        .min(span_ns - cpu_ns),
         faults: beyond(|usage| usage.faults, hooked.rusage_faults),
         major_faults: beyond(|usage| usage.major_faults, hooked.major_faults),
         kernel_samples: by_row(&thread.gaps.samples),

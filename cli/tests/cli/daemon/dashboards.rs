@@ -184,7 +184,7 @@ fn kernel_prometheus_gets_data_for_every_panel_and_alert() {
     let scratch = Scratch::new();
     let daemon = Daemon::start(&scratch, "--metrics 127.0.0.1:0 --measure-all --jobs 2");
     let (address, trace) = (daemon.client.status().unwrap().metrics_address.unwrap(), Known::small(&scratch));
-    let program = Served::start(&scratch, "-- sh -c 'while /bin/true; do sleep 0.1; done'");
+    let program = Served::start(&scratch, "--max-overhead 3 -- sh -c 'while /bin/true; do sleep 0.1; done'");
     let prometheus = Prometheus::start(&scratch, address, program.1);
     let (running, mut writer) = piped_job();
     daemon.client.submit(running).unwrap();

@@ -14,7 +14,7 @@ use super::page::seconds;
 use super::{Contribution, Counters, Metrics, Page, Totals, by, only};
 
 /// What a program is like now.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ProgramGauges {
     /// Its memory, with its descendants'.
     pub footprint: Option<Footprint>,
@@ -22,6 +22,8 @@ pub struct ProgramGauges {
     pub working_threads: u64,
     /// Those that slept nearly throughout it.
     pub idle_threads: u64,
+    /// Each cause that can be found, and the share that it has lately cost.
+    pub findings: Vec<(String, f64)>,
 }
 
 /// Serves the latest that it was shown, from a thread of its own, until it is dropped.
@@ -77,12 +79,20 @@ impl ProgramMetrics {
 
 impl Metrics for Latest {
     fn write(&self, page: &mut Page<'_>) -> fmt::Result {
-        let Some(ProgramGauges { footprint, working_threads, idle_threads }) = self.gauges else { return Ok(()) };
+        let Some(ProgramGauges { footprint, working_threads, idle_threads, ref findings }) = self.gauges else {
+            return Ok(());
+        };
         let threads = by("state", [("working", working_threads), ("idle", idle_threads)]);
         page.gauge("program_threads", "Threads that worked in the last second, or slept", threads)?;
         let [resident, huge] = [footprint.map(|now| now.resident_bytes), footprint.map(|now| now.huge_bytes)].map(only);
         page.gauge("program_resident_bytes", "The resident memory of the program and its children", resident)?;
         page.gauge("program_huge_bytes", "What of that is in huge pages", huge)?;
+        let findings = findings.iter().map(|(cause, share)| (vec![("cause", cause.as_str())], *share)).collect();
+        page.gauge(
+            "finding_ratio",
+            "The share that each cause has cost in the last minute, if it is a finding",
+            findings,
+        )?;
         self.measurement.resident.iter().try_for_each(|resident| processes(page, resident))?;
         self.measurement.bursts.iter().try_for_each(|bursts| cost(page, bursts))?;
         errors(page, &self.measurement)?;

@@ -34,7 +34,8 @@ pub(super) fn split(readings: &mut Readings, counts: &Counts, clock: Clock) -> E
     // A sample does not tell a fault inside a call from the call, nor which mapping a fault is on. The bursts do.
     let nested_share = (counts.nested_fault_ns() as f64 / in_calls_ns.max(1) as f64).min(1.0);
     // Nor does it tell spinning for the address-space lock from the work of a mapping call.
-    let in_mapping_calls_ns: u64 = parts.iter().flat_map(|part| LOCKING_ROWS.map(|row| part.rows.get(&row))).flatten().sum();
+    let in_mapping_calls_ns: u64 =
+        parts.iter().flat_map(|part| LOCKING_ROWS.map(|row| part.rows.get(&row))).flatten().sum();
     let spinning_share = (counts.spinning_ns().0 as f64 / in_mapping_calls_ns.max(1) as f64).min(1.0);
     let mut fault_ns = 0;
     for (reading, mut part) in std::iter::zip(readings.iter_mut(), parts) {

@@ -25,7 +25,8 @@ pub(super) fn mark(measurement: &mut Measurement, estimate: &Estimate, total: &R
     }
     let scale = |all: u64, unseen: u64| all as f64 / all.saturating_sub(unseen).max(1) as f64;
     let on_files = |reading: &Reading| reading.kinds[FaultKind::File as usize].count;
-    let (by_faults, by_major) = (scale(on_files(total), on_files(&estimate.counts)), scale(total.major_faults, total.gaps.major_faults));
+    let (by_faults, by_major) =
+        (scale(on_files(total), on_files(&estimate.counts)), scale(total.major_faults, total.gaps.major_faults));
     for FileFaults { faults, in_order, ns, major, read_bytes, asleep_ns, is_swap, .. } in &mut measurement.files {
         let by_faults = if *is_swap { by_major } else { by_faults };
         [faults, in_order, ns].into_iter().for_each(|figure| *figure = (*figure as f64 * by_faults) as u64);

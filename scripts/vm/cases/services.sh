@@ -1,0 +1,24 @@
+# shellcheck shell=sh
+# A cgroup that is watched in bursts, while it is emptied, removed and made again.
+
+group=/sys/fs/cgroup/service
+in_group() { sh -c "echo 0 >$group/cgroup.procs && exec $*"; }
+is_watching() { grep -qs upkeep /proc/"$watcher"/task/*/comm; }
+
+mkdir $group
+faultline stat --json --cgroup $group >out 2>err &
+watcher=$!
+until is_watching; do sleep 0.1; done
+in_group churn
+churn
+rmdir $group
+mkdir $group
+in_group churn
+kill -INT $watcher
+exited=0
+wait $watcher || exited=$?
+rmdir $group
+expect "both members are followed, and no other process" '[.threads[].name] == ["churn", "churn"]'
+expect "the hooks came in bursts" '.bursts.gaps > 0 and .accuracy.fault_guest.method == "estimated"'
+expect "every fault is counted" 'exact and (.faults.count | between(100000; 104000))'
+expect "and their cause is found" '.findings[0].cause == "repeat_faults"'
