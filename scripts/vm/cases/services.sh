@@ -6,6 +6,7 @@ in_group() { sh -c "echo 0 >$group/cgroup.procs && exec $*"; }
 is_watching() { grep -qs upkeep /proc/"$watcher"/task/*/comm; }
 
 mkdir $group
+run true
 faultline stat --json --cgroup $group >out 2>err &
 watcher=$!
 until is_watching; do sleep 0.1; done
@@ -15,8 +16,7 @@ rmdir $group
 mkdir $group
 in_group churn
 kill -INT $watcher
-exited=0
-wait $watcher || exited=$?
+check "it ends with success" wait $watcher
 rmdir $group
 expect "both members are followed, and no other process" '[.threads[].name] == ["churn", "churn"]'
 expect "the hooks came in bursts" '.bursts.gaps > 0 and .accuracy.fault_guest.method == "estimated"'

@@ -32,7 +32,7 @@ pub(super) struct Interval {
     pub(super) ns: u64,
     /// What each CPU's counts gained.
     pub(super) cpus: Vec<fl_cpu>,
-    /// The CPU time of attaching and detaching.
+    /// The CPU time of attaching and detaching. Most of it is waiting for the other CPUs, which are interrupted meanwhile.
     pub(super) attaching_ns: u64,
     /// The CPU time of all else in this process.
     pub(super) own_ns: u64,
@@ -70,7 +70,7 @@ impl Credit {
         // Threads that wait for each other lose the sum of their costs. Those that work side by side each lose their own.
         let all: f64 = interval.cpus.iter().map(on_cpu).sum();
         let worst = interval.cpus.iter().map(on_cpu).fold(0.0, f64::max);
-        let hooks_ns = worst.max(all / self.busy_cpus.max(1.0)).min(ns) + interval.attaching_ns as f64 / cpus;
+        let hooks_ns = worst.max(all / self.busy_cpus.max(1.0)).min(ns) + interval.attaching_ns as f64;
         let sampling_ns = (samples * self.budget.sample_ns) as f64 / self.busy_cpus.max(1.0);
         let other_ns = sampling_ns + interval.own_ns as f64 / cpus;
 
