@@ -53,10 +53,16 @@ static __always_inline void missed_switch_out(struct fl_thread *thread, __u64 no
 /* Ends the open spell and brackets, innermost first, as of the start of the thread's gap. Only the thread itself may. */
 __noinline int fl_close_burst(struct fl_thread *thread)
 {
-	__u64 end_ns, raw_ns;
+	__u64 end_ns, raw_ns, kind;
 
 	if (!thread)
 		return 0;
+	/* A burst stands for the calls that began in it. Counting only those that also ended would leave out long ones. */
+	kind = thread->call_kind;
+	if (thread->call.timing && kind < FL_KIND_FORK) {
+		thread->calls[kind].count++;
+		thread->calls[kind].bytes += kind == FL_KIND_READ || kind == FL_KIND_BRK ? 0 : thread->call.extent;
+	}
 	end_ns = thread->gaps.since_ns;
 	if (thread->off_since_ns)
 		end_spell(thread, thread->off_since_ns + positive(end_ns - thread->off_since_ns));

@@ -167,3 +167,11 @@ fn no_note_leads_to_a_command_that_cannot_answer() {
         }
     }
 }
+
+#[test]
+fn repeats_that_were_timed_in_bursts_are_found() {
+    let mut measurement = program(&[("user_other", 100), ("fault_guest", 400)]);
+    measurement = with_faults(measurement, FaultKind::Repeat, 200_000, 400);
+    measurement.faults.kinds.values_mut().for_each(|detail| detail.basis = Basis::Estimated);
+    assert_eq!(diagnose(&Evidence::of(&measurement)).findings[0].cause, Cause::RepeatFaults);
+}

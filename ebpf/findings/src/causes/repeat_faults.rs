@@ -1,7 +1,7 @@
 //! Memory is given back to the kernel, and then faulted in again.
 
 use faultline_account::text::bytes;
-use faultline_account::{Basis, Blame, EventKind, FaultKind, Row};
+use faultline_account::{Blame, EventKind, FaultKind, Row};
 
 use crate::shares::{Shares, part};
 use crate::{Cause, Evidence, Finding};
@@ -12,8 +12,8 @@ const LEAST_ESTIMATED_REPEATS: u64 = 5000;
 const KEEP: &str = "Reuse the memory, or have the allocator keep what is freed.";
 
 pub(super) fn find(evidence: &Evidence<'_>) -> Option<Finding> {
-    let faults = &evidence.measurement.faults;
-    if faults.kinds.get(&FaultKind::Repeat)?.basis == Basis::Estimated {
+    // Without the probes, repeats have a count and no time.
+    if evidence.measurement.faults.kinds.get(&FaultKind::Repeat)?.ns.is_none() {
         return estimated(evidence);
     }
     let cost = evidence.cost(Shares::of(evidence).repeats_ns)?;

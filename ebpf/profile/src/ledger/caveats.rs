@@ -7,6 +7,9 @@ use crate::reading::Reading;
 use crate::stacks::Tally;
 use crate::tools::Tools;
 
+/// Fewer may all have fallen in one phase of the program.
+const FEW_BURSTS: u64 = 4;
+
 pub(super) fn of(measurement: &Measurement, total: &Reading, tally: &Tally, tools: &Tools) -> Vec<String> {
     let mut caveats = Vec::new();
     if let Err(reason) = tools.session() {
@@ -48,12 +51,13 @@ pub(super) fn of(measurement: &Measurement, total: &Reading, tally: &Tally, tool
 fn in_bursts(measurement: &Measurement) -> Option<String> {
     let bursts = measurement.bursts.as_ref().filter(|bursts| bursts.gaps > 0)?;
     let percent = |ns: u64| 100.0 * ns as f64 / measurement.span_ns.max(1) as f64;
+    let doubt = if bursts.gaps < FEW_BURSTS { ", from few bursts: watch it for longer" } else { "" };
     Some(format!(
-        "To cost under {}%, the hooks were on for {:.0}% of the time, and measuring cost about {:.1}%. The totals of \
-         faults, CPU time and waits are exact; their split is an estimate.",
+        "Measuring cost about {:.1}%, with a limit of {}%: the hooks were on for {:.0}% of the time. The totals of \
+         faults, CPU time and waits are exact; their split is an estimate{doubt}.",
+        percent(bursts.cost_ns),
         bursts.max_overhead_percent,
-        percent(bursts.hooked_ns).max(1.0),
-        percent(bursts.cost_ns)
+        percent(bursts.hooked_ns).max(1.0)
     ))
 }
 

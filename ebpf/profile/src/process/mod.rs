@@ -30,6 +30,8 @@ use crate::{ProfileError, Settings, Target};
 
 /// How often the threads are looked at.
 const UPKEEP: Duration = Duration::from_millis(20);
+/// Measuring sums up the samples of ended threads. If nobody else did, those of a forking service would pile up.
+const SUMMING_UP: Duration = Duration::from_secs(60);
 /// The most of a core that reading `/proc` takes without the probes.
 const POLL_SHARE: f64 = 0.05;
 /// What reading `/proc`, resolving names and writing the result need at once.
@@ -201,12 +203,16 @@ impl State {
 
 /// Looks after the threads until the process ends or the meter stops.
 fn keep_up(process: &Process, meter: &Weak<ProcessMeter>, poll_share: f64) {
-    let mut pause = UPKEEP;
+    let (mut pause, mut summed_up) = (UPKEEP, Instant::now());
     loop {
         let has_ended = process.ends_within(pause);
         let Some(meter) = meter.upgrade().filter(|meter| !meter.tools.span.has_ended()) else { return };
         if has_ended {
             return meter.stop();
+        }
+        if summed_up.elapsed() > SUMMING_UP {
+            crate::ledger::measure(&*meter);
+            summed_up = Instant::now();
         }
         match &mut lock(&meter.state).threads {
             Threads::Followed(followed) => followed.keep_up(&meter.tools),
