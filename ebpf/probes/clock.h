@@ -183,11 +183,12 @@ __noinline int fl_count_sample(struct fl_thread *thread, __u64 in_kernel, __u64 
 	else if (!IN_32_BIT_CALL(task))
 		row = (__u32)fl_read_call(&call, number);
 	/* A new child is still in its parent's fork. */
-	kind = call.kind == FL_KIND_FORK && !task->min_flt && task->se.sum_exec_runtime < period_ns ? FL_KIND_OTHER_CALL : call.kind;
+	kind = call.kind == FL_KIND_FORK && !task->min_flt ? FL_KIND_OTHER_CALL : call.kind;
+	/* As two branches of one `if`, clang would work out the address before the check that Linux 6.1 wants first. */
+	thread->gaps.user_samples += row == IN_USER_CODE;
+	asm volatile("" : "+r"(row), "+r"(kind));
 	if (row < FL_ROWS)
 		thread->gaps.samples[row]++;
-	else
-		thread->gaps.user_samples++;
 	if (kind < FL_KIND_FAULT) {
 		thread->gaps.calls[kind].ns += period_ns;
 		thread->call_cpu_ns[kind] += row == FL_ROW_FAULT_OTHER ? 0 : period_ns;
