@@ -41,6 +41,12 @@ impl Record {
         address.checked_add(size.saturating_sub(1)).map(drop).ok_or(Flaw::PastTheEnd { address, size })
     }
 
+    /// The number of accesses into which it is cut.
+    #[inline]
+    pub fn accesses(self) -> u64 {
+        crate::packed::accesses_in(self.size)
+    }
+
     /// The address and width of each access: from the low end, the largest of 8, 4, 2 and 1 bytes that fits.
     #[inline]
     pub fn pieces(self) -> impl Iterator<Item = (u64, u8)> {

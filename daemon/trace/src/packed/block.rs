@@ -1,5 +1,6 @@
 //! A block: records that come again and again, with what changes between their runs left to variables.
 
+use super::note::Note;
 use super::numbers::{NumberWriter, unzigzag, zigzag};
 use crate::MAX_ACCESS_SIZE;
 use crate::access::{Access, mix};
@@ -13,6 +14,9 @@ const MAX_ACCESSES: u64 = 32 << 10;
 pub(super) const MAX_DESCRIPTION: usize = 1 + 5 * MAX_STEPS;
 /// The most that the blocks known at one time may [weigh](Block::weight). This bounds a reader's memory.
 pub(super) const MAX_WEIGHT: u64 = 4 << 20;
+
+/// In place of the count of steps, it starts the description of a note.
+const NOTE: u64 = MAX_STEPS as u64 + 1;
 
 const BY_POSITION: u64 = 1 << 2;
 const MADE_UP: u64 = 1 << 3;
@@ -98,7 +102,7 @@ impl Piece {
 
 /// The number of accesses into which a record of `size` bytes is cut.
 #[inline(always)]
-pub(super) fn accesses_in(size: u64) -> u64 {
+pub(crate) fn accesses_in(size: u64) -> u64 {
     size / 8 + u64::from((size % 8).count_ones())
 }
 
@@ -151,6 +155,7 @@ pub struct Block {
     pub(super) accesses: u64,
     /// The accesses that are fetches.
     pub(super) fetch_accesses: u64,
+    note: Option<Box<Note>>,
 }
 
 impl Block {
@@ -166,7 +171,16 @@ impl Block {
         if steps.len() > MAX_STEPS || variables > MAX_VARIABLES || accesses > MAX_ACCESSES {
             return Err(Flaw::Other("a block is over the format's limits"));
         }
-        Ok(Self { steps, variables, accesses, fetch_accesses })
+        Ok(Self { steps, variables, accesses, fetch_accesses, note: None })
+    }
+
+    pub(super) fn of_note(note: Note) -> Self {
+        Self { steps: Box::default(), variables: 0, accesses: 0, fetch_accesses: 0, note: Some(Box::new(note)) }
+    }
+
+    /// What it says in place of any steps.
+    pub fn note(&self) -> Option<&Note> {
+        self.note.as_deref()
     }
 
     /// Its records, in order.
@@ -185,10 +199,14 @@ impl Block {
 
     /// A measure of the memory that it takes to know the block.
     pub(super) fn weight(&self) -> u64 {
-        8 + (self.steps.len() + self.variables) as u64 + self.accesses
+        8 + (self.steps.len() + self.variables) as u64 + self.accesses + self.note().map_or(0, Note::weight)
     }
 
     pub(super) fn describe(&self, out: &mut NumberWriter) {
+        if let Some(note) = self.note() {
+            out.push(NOTE);
+            return note.describe(out);
+        }
         out.push(self.steps.len() as u64);
         let mut ends = FixedEnds::default();
         for step in &self.steps {
@@ -212,9 +230,13 @@ impl Block {
             Some(_) => Err(Flaw::Other("a block is over the format's limits")),
             None => Err(Flaw::Other("the description of a block is cut off")),
         };
+        let count = next(NOTE)?;
+        if count == NOTE {
+            return Note::from_description(next).map(Self::of_note);
+        }
         let mut ends = FixedEnds::default();
         let mut steps = Vec::new();
-        for _ in 0..next(MAX_STEPS as u64)? {
+        for _ in 0..count {
             let shape = next(u32::MAX.into())?;
             let kind = match shape % (1 << SIZE_SHIFT) {
                 0 => Kind::Fetch,

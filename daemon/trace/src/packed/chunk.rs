@@ -3,7 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 pub(crate) const MAGIC: [u8; 8] = *b"\x89FLT\r\n\x1a\n";
-pub(super) const VERSION: u32 = 1;
+/// Version 1 is the same without notes.
+pub(super) const VERSION: u32 = 2;
 /// The most that a section may take in the file, and the most that decompressing it may look back.
 pub(super) const MAX_SECTION_BYTES: u32 = 8 << 20;
 pub(super) const WINDOW_LOG: u32 = 22;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::block::Block;
 use super::encoder::Tracked;
 use super::finder::Stored;
-use super::runs::Stretch;
+use super::runs::{Runs, Stretch};
 use super::writer::Writer;
 use crate::Reader;
 use crate::error::Result;
@@ -26,7 +26,9 @@ impl<'a> Repacker<'a> {
     pub fn new(reader: &mut Reader, out: &'a mut dyn Write, skip: u64, take: Option<u64>) -> Result<io::Result<Self>> {
         let skipped = reader.seek(skip)?;
         let position = reader.runs().map_or(0, |runs| runs.position());
-        let writer = Writer::with_range(out, position, skip - skipped, take);
+        let notes = reader.runs().map(Runs::take_passed_notes).unwrap_or_default();
+        let writer = Writer::with_range(out, position, skip - skipped, take)
+            .and_then(|mut writer| notes.into_iter().try_for_each(|note| writer.note(note)).map(|()| writer));
         let origin = position.wrapping_sub(skipped);
         Ok(writer.map(|writer| Self { writer, origin, blocks: Vec::new(), generation: 0 }))
     }
@@ -71,6 +73,10 @@ impl<'a> Repacker<'a> {
         self.blocks.resize_with(stretch.blocks.len(), || None);
         let skips_fetches = stretch.skips_fetches;
         while let Some((number, block, variables)) = stretch.next_run() {
+            if let Some(note) = block.note() {
+                self.writer.note(note.clone())?;
+                continue;
+            }
             let tracked = match &mut self.blocks[number] {
                 Some(tracked) => tracked,
                 unseen => {

@@ -5,6 +5,7 @@ use faultline_mapping::Mapper;
 
 use super::block::{Block, BlockStep, MAX_DESCRIPTION, MAX_VARIABLES, MAX_WEIGHT, Value, accesses_in};
 use super::chunk::FORGETS;
+use super::note::Note;
 use super::numbers::unzigzag;
 use super::unpacker::{CUT_OFF, Notice, SKIPPED, Unpacker};
 use crate::decode::{Decoder, Sink};
@@ -108,7 +109,7 @@ impl Stretch<'_> {
     /// Passes the next run, and gives its block's number, the block and its variables. `None` if no run of a known
     /// block is at hand.
     #[inline(always)]
-    pub(super) fn next_run(&mut self) -> Option<(usize, &Block, &[u64])> {
+    pub fn next_run(&mut self) -> Option<(usize, &Block, &[u64])> {
         let number = self.numbers.block(0)?;
         let Defined { block, first_variable, accesses } = self.blocks.get(number)?;
         self.numbers.pass(self.variables, *first_variable, block.variables()).then(|| {
@@ -137,6 +138,7 @@ pub struct Runs {
     variables: Vec<Lanes>,
     values_made_up: bool,
     accesses_skipped: u64,
+    passed_notes: Vec<Note>,
     is_cut_off: bool,
 }
 
@@ -161,6 +163,7 @@ impl Runs {
             variables: vec![Lanes::default()],
             values_made_up: false,
             accesses_skipped: 0,
+            passed_notes: Vec::new(),
             is_cut_off: false,
         })
     }
@@ -171,6 +174,11 @@ impl Runs {
         let Some((unpacker, ..)) = &mut self.unstarted else { return Ok(0) };
         unpacker.skip = accesses;
         self.find_runs().map(|_| self.accesses_skipped)
+    }
+
+    /// The notes of the chunks that a seek passed over.
+    pub fn take_passed_notes(&mut self) -> Vec<Note> {
+        std::mem::take(&mut self.passed_notes)
     }
 
     /// The accesses before the next run, with those that were skipped when the trace was written.
@@ -251,6 +259,7 @@ impl Runs {
             self.variables.truncate(1);
             (self.weight, self.generation) = (0, self.generation + 1);
         }
+        let known = self.blocks.len();
         self.read_descriptions(words, header.descriptions.numbers as usize)?;
         if is_first {
             self.position = header.position;
@@ -259,6 +268,7 @@ impl Runs {
         let end = self.position.wrapping_add(accesses);
         if header.flags & SKIPPED != 0 {
             (self.position, self.accesses_skipped) = (end, self.accesses_skipped + accesses);
+            self.passed_notes.extend(self.blocks[known..].iter().filter_map(|defined| defined.block.note().cloned()));
         }
         (self.left, self.end_position) = (header.runs.numbers as usize, Some(end));
         if self.left > 0 {

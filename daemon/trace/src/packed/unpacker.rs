@@ -114,9 +114,9 @@ impl Unpacker {
             return Err(TraceError::NotATrace(format!("it does not start as a {} trace does", Format::PACKED)));
         }
         match u32::from_le_bytes(version) {
-            VERSION => Ok(()),
+            1..=VERSION => Ok(()),
             other => Err(TraceError::Unsupported(format!(
-                "it is a packed trace of version {other}, and this release reads version {VERSION}"
+                "it is a packed trace of version {other}, and this release reads up to version {VERSION}"
             ))),
         }
     }

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use faultline_host::private;
 
-use super::block::{BlockStep, Value, accesses_in};
+use super::block::{Block, BlockStep, Value, accesses_in};
 use super::encoder::{Encoder, Tracked};
 use super::finder::{Finder, Stored};
+use super::note::Note;
 use crate::access::{Access, little_endian, mix};
 use crate::error::Flaw;
 use crate::record::{Kind, Record};
@@ -160,6 +161,16 @@ impl<W: Write> Writer<W> {
             return Ok(());
         }
         tracked.block.steps().iter().try_for_each(|step| self.step(step, variables))
+    }
+
+    /// Records a note, which holds from the next access on. One from before the range is kept too.
+    #[doc(hidden)]
+    pub fn note(&mut self, note: Note) -> io::Result<()> {
+        if self.is_full() {
+            return Ok(());
+        }
+        self.finder.end_block(&mut self.encoder)?;
+        self.encoder.run(&mut Tracked::new(Block::of_note(note)), &[])
     }
 
     /// Records one step of a block on its own.

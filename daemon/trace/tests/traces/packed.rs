@@ -137,7 +137,7 @@ fn damage_is_an_error_with_its_place() {
         damaged[at] ^= 0x10;
         says(from_file(&damaged, &ReadOptions::default()), &["bad packed chunk at byte offset 12", "checksum"]);
     }
-    refused([&small[..8], &[2, 0, 0, 0], &small[OPENING..]].concat(), &["version 2", "version 1"]);
+    refused([&small[..8], &[3, 0, 0, 0], &small[OPENING..]].concat(), &["version 3", "version 2"]);
     refused([&small[..], &small].concat(), &[&format!("byte offset {}", small.len()), "after the last"]);
 
     let large = pack(&workload(Shape::Scatter, 30_000, Encoding::Raw));
@@ -223,7 +223,8 @@ fn a_writer_refuses_bad_records_and_keeps_the_rest_even_when_dropped() {
 }
 
 #[test]
-fn version_1_stays_readable() {
+fn every_version_stays_readable() {
+    assert_eq!(read(fixture("notes-version2.flt")).accesses[8189], Access::store(0x1000_0000, 8, 7));
     assert_eq!(read(fixture("guest-version1.flt")).accesses, sample_accesses());
     assert_eq!(read(fixture("lackey-version1.flt")).accesses, read(fixture("lackey.log")).accesses);
 }
