@@ -134,12 +134,8 @@ impl Binary {
         self.image().is_some_and(|image| Some(image.stamp) == *OWN)
     }
 
-    /// Whether this is part of the language runtime, which users do not build and whose debug info is large and
-    /// compressed. Function names are all that rules need of it.
     pub(crate) fn is_runtime(&self) -> bool {
-        ["libc.so", "libc-", "libm.so", "ld-", "libpthread", "libgcc_s", "libstdc++", "libc++"]
-            .iter()
-            .any(|prefix| self.name.starts_with(prefix))
+        is_runtime(&self.name)
     }
 
     pub(crate) fn is_rust(&self) -> bool {
@@ -180,6 +176,14 @@ impl Binary {
         let file = self.layout().and(self.file())?;
         Some(file.symbols.get_or_init(|| Symbols::load(&file.image, &file.origin, !self.is_runtime())))
     }
+}
+
+/// Whether the binary `name` is part of the language runtime, which users do not build and whose debug info is large and
+/// compressed. Function names are all that rules need of it.
+pub(crate) fn is_runtime(name: &str) -> bool {
+    ["libc.so", "libc-", "libm.so", "ld-", "libpthread", "libgcc_s", "libstdc++", "libc++"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
 }
 
 impl Layout {

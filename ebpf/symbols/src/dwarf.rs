@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-use gimli::{AttributeValue, Dwarf, DwarfPackage, NativeEndian, SectionId, UnitOffset, UnitRef};
+use gimli::{AttributeValue, Dwarf, DwarfPackage, RunTimeEndian, SectionId, UnitOffset, UnitRef};
 use object::Object;
 
 use crate::debug_files::{Origin, path_of};
@@ -12,7 +12,7 @@ use crate::demangle;
 use crate::image::Image;
 use crate::symbols::Symbol;
 
-type Reader = gimli::EndianArcSlice<NativeEndian>;
+type Reader = gimli::EndianArcSlice<RunTimeEndian>;
 
 /// Parses each compilation unit when an address in it is first asked for.
 pub(crate) struct DebugInfo {
@@ -86,7 +86,7 @@ impl DebugInfo {
 }
 
 fn empty() -> Reader {
-    Reader::new(Arc::default(), NativeEndian::default())
+    Reader::new(Arc::default(), RunTimeEndian::default())
 }
 
 /// `None` for the large sections that only a debugger needs.
@@ -102,9 +102,10 @@ fn with_sections<T>(
     load: impl FnOnce(&dyn Fn(SectionId) -> gimli::Result<Reader>) -> Option<T>,
 ) -> Option<T> {
     image.parse(|elf| {
+        let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
         load(&|id| {
             let bytes = name(id).and_then(|name| image.section(elf, name));
-            Ok(bytes.map_or_else(empty, |bytes| Reader::new(bytes, NativeEndian::default())))
+            Ok(bytes.map_or_else(empty, |bytes| Reader::new(bytes, endian)))
         })
     })
 }

@@ -9,6 +9,7 @@ mod binary;
 mod debug_files;
 mod demangle;
 mod dwarf;
+mod elf_file;
 mod fields;
 mod gaps;
 mod image;
@@ -23,11 +24,12 @@ mod tail_calls;
 
 pub use arch::{Entry, PERF_REGISTER_MASK, Registers};
 pub use binary::Place;
+pub use elf_file::{ElfFile, Part, PartKind};
 pub use fields::Fields;
 pub use gaps::{Gaps, NOTABLE};
-pub use jit::Jit;
 #[cfg(feature = "fuzz")]
 pub use jit::fuzz::JitNames;
+pub use jit::{Announcements, Jit, generated_frame};
 pub use namer::{Awaited, NamedStack, Namer};
 pub use proc::{Identity, MapEntry};
 pub use site_namer::{SiteNamer, StackTop};

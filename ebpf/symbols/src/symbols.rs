@@ -102,6 +102,11 @@ impl Symbols {
         Some(&self.functions[before]).filter(|function| function.range.contains(&address))
     }
 
+    /// The source line at `address`, even where no function is known.
+    pub(crate) fn line(&self, address: u64) -> Symbol {
+        self.debug_info.as_ref().and_then(|info| lock(info).find(address).into_iter().next()).unwrap_or_default()
+    }
+
     /// The function at `address` and those that it was inlined into, innermost first. Empty if it has no name.
     pub(crate) fn find(&self, address: u64) -> Vec<Symbol> {
         let mut found = self.debug_info.as_ref().map(|info| lock(info).find(address)).unwrap_or_default();
@@ -148,6 +153,8 @@ fn functions(elf: &Elf<'_>) -> Vec<Function> {
 /// Reads each table's names in one piece. `ObjectSymbol::name` would read the file once for each.
 fn listed_functions<'a, H: FileHeader, R: ReadRef<'a>>(elf: &ElfFile<'a, H, R>) -> Vec<Function> {
     let (endian, mut functions) = (elf.endian(), Vec::new());
+    // The low bit of a function's address marks Arm's Thumb code.
+    let mark = u64::from(elf.architecture() == object::Architecture::Arm);
     for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
         let Ok(bytes) = elf.section_by_index(table.string_section()).and_then(|strings| strings.data()) else {
             continue;
@@ -155,6 +162,7 @@ fn listed_functions<'a, H: FileHeader, R: ReadRef<'a>>(elf: &ElfFile<'a, H, R>) 
         let strings = StringTable::new(bytes, 0, bytes.len() as u64);
         for symbol in table.iter().filter(|symbol| matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)) {
             let (start, size): (u64, u64) = (symbol.st_value(endian).into(), symbol.st_size(endian).into());
+            let start = start & !mark;
             if let (1.., Ok(name)) = (size, symbol.name(endian, strings)) {
                 let symbol = String::from_utf8_lossy(name).split('@').next().unwrap_or_default().into();
                 functions.push(Function { range: start..start.saturating_add(size), symbol, has_copies: false });

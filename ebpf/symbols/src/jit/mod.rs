@@ -3,6 +3,7 @@
 //! Runtimes reuse addresses, so an address becomes the number of a name as soon as it is sampled. An address that has
 //! no name yet gets a number of its own, and the first name that covers it afterwards: Java writes its map at exit.
 
+mod announcements;
 mod dump;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex};
 use faultline_host::lock;
 use rangemap::RangeMap;
 
+pub use self::announcements::{Announcements, generated_frame};
 use self::dump::Dump;
 pub(crate) use self::perf_map::PerfMap;
 use crate::symbols::Symbol;
