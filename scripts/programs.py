@@ -26,6 +26,16 @@ COMMANDS = {
     "python": ["/usr/bin/python3", "-c", PYTHON],
 }
 NAMES = list(COMMANDS)
+# These are only held against `compare`.
+COMMANDS |= {
+    "xz": ["xz", "-T1", "--lzma2=preset=9,mode=fast,depth=2", "-c", "words.txt"],
+    "zstd": ["zstd", "-12", "--single-thread", "-c", "words.txt"],
+    "bzip2": ["bzip2", "-c", "words.txt"],
+    "sort": ["sort", "--parallel=1", "-S", "200M", "lines.txt"],
+    "perl": ["perl", "-ne", "$seen{$last . $_}++; $last = $_", "lines.txt"],
+    "awk": ["awk", "{ seen[last $0]++; last = $0 }", "lines.txt"],
+    "jq": ["jq", "-R", 'split(" ")[:100000] | unique | length', "words.txt"],
+}
 
 
 def write_words(folder: Path) -> None:
@@ -34,6 +44,7 @@ def write_words(folder: Path) -> None:
     if not path.exists():
         words = ["".join(dice.choices("etaoinshrdlucmfwyp", k=dice.randint(2, 10))) for _ in range(20_000)]
         path.write_text(" ".join(dice.choices(words, [1 / rank for rank in range(1, 20_001)], k=300_000)))
+    (folder / "lines.txt").write_text(path.read_text().replace(" ", "\n"))
 
 
 def capture(binary: Path, folder: Path, name: str, trace: Path) -> float:

@@ -73,8 +73,17 @@ pub(crate) fn bundle(bytes: &[u8]) {
 
 pub(crate) fn inspect(bytes: &[u8]) {
     let Ok(mut reader) = Reader::open(file_of(bytes), &ReadOptions::default(), &MAPPER) else { return };
-    if let Ok(found) = faultline_locality::inspect(&mut reader, "3x2x24".parse().ok(), MAPPER.budget(), |_| {}) {
-        let reuses: u64 = found.reuse_distances.iter().map(|bucket| bucket.count).sum();
-        assert_eq!(reuses + found.pages, found.accesses + found.straddles);
+    let options = faultline_locality::Options {
+        lab_cache: "3x2x24".parse().ok(),
+        page_sizes: vec![4096],
+        segment: 100.try_into().ok(),
+        with_sequence: true,
+        is_alone: true,
+        budget: MAPPER.budget().clone(),
+        ..Default::default()
+    };
+    if let Ok(found) = faultline_locality::inspect(&mut reader, &options, &mut |_| {}) {
+        assert_eq!(found.objects.iter().map(|object| object.costs.accesses).sum::<u64>(), found.accesses);
+        assert_eq!(found.page_sizes[0].pages, found.pages);
     }
 }

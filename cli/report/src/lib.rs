@@ -6,6 +6,8 @@ pub mod account;
 pub mod comparison;
 mod document;
 pub mod html;
+pub mod inspection;
 pub mod live;
 mod outcome;
+mod pprof;
 pub mod recording;

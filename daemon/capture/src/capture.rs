@@ -16,6 +16,7 @@ use faultline_process::{HeldCommand, RunningCommand};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
 
+use crate::notes::Notes;
 use crate::recorded::{Counts, Range, Recorded};
 use crate::ring::Ring;
 use crate::{Tool, lackey};
@@ -76,7 +77,7 @@ impl Capture {
         let mut valgrind = Command::new("valgrind");
         valgrind.args(VALGRIND_OPTIONS);
         let (progress, (sender, recorded)) = (Arc::<Mutex<Counts>>::default(), mpsc::channel());
-        let shown = progress.clone();
+        let (shown, (give_notes, notes)) = (progress.clone(), mpsc::channel());
         // If a send fails, the capture has been dropped.
         let (stop, messages) = match method {
             Method::Tool(tool) => {
@@ -87,7 +88,9 @@ impl Capture {
                 hand_over(&mut valgrind, &["--ring-fd"], ring.memory.try_clone()?.into());
                 hand_over(&mut valgrind, &["--socket-fd"], tools_end.into());
                 hand_over(&mut valgrind, &["--log-fd", "--close-fd"], messages.try_clone()?.into());
-                faultline_host::thread::spawn("pack", move || drop(sender.send(ring.record(&out, range, &shown))))?;
+                faultline_host::thread::spawn("pack", move || {
+                    notes.recv().map(|notes| drop(sender.send(ring.record(notes, &out, range, &shown))))
+                })?;
                 (Stop::Socket(socket), Some(messages))
             }
             Method::Lackey => {
@@ -106,6 +109,8 @@ impl Capture {
         };
         valgrind.arg("--").args(words);
         let mut held = HeldCommand::fork(valgrind)?;
+        // Lackey gives no notes.
+        let _ = give_notes.send(Notes::new(held.pid()));
         held.pass_on_signals()?;
         Ok(Self { program: held.release()?, ended_at: None, recorded, progress, stop, messages })
     }

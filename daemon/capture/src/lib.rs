@@ -5,6 +5,7 @@
 
 mod capture;
 mod lackey;
+mod notes;
 mod recorded;
 mod ring;
 mod rows;

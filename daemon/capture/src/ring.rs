@@ -10,6 +10,7 @@ use faultline_trace::Writer;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
+use crate::notes::Notes;
 use crate::recorded::{Counts, Range, Recorded};
 use crate::rows::Rows;
 
@@ -61,10 +62,10 @@ impl Ring {
     }
 
     /// Writes the trace until the news end or the range does. The tool then finds the socket shut, and stops.
-    pub(crate) fn record(mut self, out: &File, range: Range, progress: &Mutex<Counts>) -> Recorded {
+    pub(crate) fn record(mut self, mut notes: Notes, out: &File, range: Range, progress: &Mutex<Counts>) -> Recorded {
         let mut recorded = Recorded::default();
         let result = match self.next_news() {
-            Ok(Some(NEWS_START)) => self.write_trace(out, range, progress, &mut recorded),
+            Ok(Some(NEWS_START)) => self.write_trace(&mut notes, out, range, progress, &mut recorded),
             other => other.map(drop),
         };
         // The supervisor has the socket open too. If this fails, the tool is gone.
@@ -74,13 +75,16 @@ impl Ring {
 
     fn write_trace(
         &mut self,
+        notes: &mut Notes,
         out: &File,
         range: Range,
         progress: &Mutex<Counts>,
         recorded: &mut Recorded,
     ) -> io::Result<()> {
         let mut writer = Writer::with_range(out, 0, range.skip, range.take)?;
-        let result = self.write_rows(&mut writer, progress, recorded).and_then(|()| writer.end());
+        let result = self.write_rows(notes, &mut writer, progress, recorded);
+        // Some runtimes name their code only at their exit.
+        let result = result.and_then(|()| notes.write_generated(&mut writer)).and_then(|()| writer.end());
         // After damaged rows, all before them is still good. After a failed write this does nothing.
         let _ = writer.flush();
         recorded.counts = Counts::of(&writer);
@@ -89,6 +93,7 @@ impl Ring {
 
     fn write_rows(
         &mut self,
+        notes: &mut Notes,
         writer: &mut Writer<impl Write>,
         progress: &Mutex<Counts>,
         recorded: &mut Recorded,
@@ -101,7 +106,7 @@ impl Ring {
                     self.buffers_read += 1;
                     // A tool that has ended needs no free buffer.
                     let _ = self.socket.write_all(&[0]);
-                    rows.write(&words, writer)?;
+                    rows.write(&words, notes, writer)?;
                     *faultline_host::lock(progress) = Counts::of(writer);
                     if writer.is_full() {
                         return Ok(());
@@ -115,7 +120,7 @@ impl Ring {
         // copies then differ, and the trace ends with the buffer before.
         let mut again = words.clone();
         self.copy_buffer(&mut words).and_then(|()| self.copy_buffer(&mut again))?;
-        if words == again { rows.write(&words, writer) } else { Ok(()) }
+        if words == again { rows.write(&words, notes, writer) } else { Ok(()) }
     }
 
     fn next_news(&mut self) -> io::Result<Option<u8>> {

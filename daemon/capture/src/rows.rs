@@ -8,14 +8,23 @@ use bytemuck::{Pod, Zeroable};
 use faultline_trace::Writer;
 use faultline_trace::packed::{Block, BlockStep, Kind, Operand, Tracked, Value};
 
-/// The mark of a row that describes a block, and the address of a guarded access that did not happen.
+use crate::notes::{self, Notes};
+
+/// The marks of a row that describes a block and of a note, and the address of a guarded access that did not happen.
 const DESCRIPTION: u64 = u64::MAX;
+const NOTE: u64 = u64::MAX - 1;
 const SKIPPED: u64 = u64::MAX;
 const KINDS: [Kind; 3] = [Kind::Fetch, Kind::Load, Kind::Store];
 
 /// What the tool is told when it is compiled.
-pub(crate) const SHARED: &[(&str, u64)] =
-    &[("DESCRIPTION", DESCRIPTION), ("SKIPPED", SKIPPED), ("KIND_FETCH", 0), ("KIND_LOAD", 1), ("KIND_STORE", 2)];
+pub(crate) const SHARED: &[(&str, u64)] = &[
+    ("DESCRIPTION", DESCRIPTION),
+    ("NOTE", NOTE),
+    ("SKIPPED", SKIPPED),
+    ("KIND_FETCH", 0),
+    ("KIND_LOAD", 1),
+    ("KIND_STORE", 2),
+];
 
 /// The tool's `Step`. A word's number in the row is its number as a variable.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -62,14 +71,31 @@ fn damaged() -> io::Error {
 
 impl Rows {
     /// Writes the rows of one buffer, up to its zero mark.
-    pub(crate) fn write(&mut self, mut words: &[u64], writer: &mut Writer<impl Write>) -> io::Result<()> {
+    pub(crate) fn write(
+        &mut self,
+        mut words: &[u64],
+        notes: &mut Notes,
+        writer: &mut Writer<impl Write>,
+    ) -> io::Result<()> {
+        let mut has_new_code = false;
         loop {
             let (&number, variables) = words.split_first().ok_or_else(damaged)?;
             let index = number.wrapping_sub(1) as usize;
             let Some(&Mark { row_words, mut path, .. }) = self.marks.get(index) else {
                 match number {
                     0 => return Ok(()),
-                    DESCRIPTION => words = self.describe(variables).ok_or_else(damaged)?,
+                    DESCRIPTION => {
+                        // A runtime names its code before it runs it, and may have named other code there before.
+                        if !std::mem::replace(&mut has_new_code, true) {
+                            notes.write_generated(writer)?;
+                        }
+                        words = self.describe(variables).ok_or_else(damaged)?;
+                    }
+                    NOTE => {
+                        let (note, inode, rest) = notes::parse(variables).ok_or_else(damaged)?;
+                        notes.write(note, inode, writer)?;
+                        words = rest;
+                    }
                     _ => return Err(damaged()),
                 }
                 continue;
@@ -133,11 +159,12 @@ mod tests {
     #[test]
     fn rows_that_were_written_over_are_an_error() {
         let load_of_word = |word: u64| [DESCRIPTION, 1, 2, 1 | 8 << 16 | word << 32, 0, 0];
-        let write = |words: &[u64]| Rows::default().write(words, &mut Writer::new(io::sink()).unwrap());
+        let write =
+            |words: &[u64]| Rows::default().write(words, &mut Notes::new(0), &mut Writer::new(io::sink()).unwrap());
         assert!(write(&[&load_of_word(1)[..], &[1, 0x1000, 0]].concat()).is_ok());
         for (word, rest) in [(1, &[2, 0x1000, 0][..]), (1, &[1, 0x1000]), (1, &[1]), (2, &[1, 0x1000, 0])] {
             assert!(write(&[&load_of_word(word), rest].concat()).is_err(), "{word} {rest:?}");
         }
-        assert!(write(&[DESCRIPTION, 9, 2, 0]).is_err());
+        assert!(write(&[DESCRIPTION, 9, 2, 0]).is_err() && write(&[NOTE, 1, 0, 8, 0, 0, 0, 9, 0]).is_err());
     }
 }

@@ -10,9 +10,14 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::{ring, rows};
+use crate::{notes, ring, rows};
 
-const SOURCE: &str = include_str!("../tool/capture.c");
+/// The first includes the others.
+const SOURCES: [(&str, &str); 3] = [
+    ("capture.c", include_str!("../tool/capture.c")),
+    ("limits.c", include_str!("../tool/limits.c")),
+    ("notes.c", include_str!("../tool/notes.c")),
+];
 /// Valgrind adds its platform to this name.
 const NAME: &str = "faultline";
 /// As Valgrind builds its own tools: with no C library, and at a fixed address.
@@ -139,7 +144,12 @@ impl Recipe {
         options.push(format!("-Wl,-Ttext-segment={}", variable("valt_load_address")?));
         let platform_names = [format!("VGA_{arch}"), format!("VGO_{os}"), format!("VGP_{arch}_{os}")];
         options.extend(platform_names.map(|name| format!("-D{name}=1")));
-        options.extend(ring::SHARED.iter().chain(rows::SHARED).map(|(name, value)| format!("-D{name}={value}ULL")));
+        options.extend(
+            [ring::SHARED, rows::SHARED, notes::SHARED]
+                .concat()
+                .iter()
+                .map(|(name, value)| format!("-D{name}={value}ULL")),
+        );
         Ok(Self {
             version: ask("--modversion")?,
             file_name: format!("{NAME}-{platform}"),
@@ -151,7 +161,7 @@ impl Recipe {
     /// Changes with faultline's source and with Valgrind's libraries.
     fn key(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (SOURCE, &self.version, &self.options, &self.libraries).hash(&mut hasher);
+        (SOURCES, &self.version, &self.options, &self.libraries).hash(&mut hasher);
         self.libraries[0].metadata().ok().map(|found| (found.len(), found.mtime())).hash(&mut hasher);
         hasher.finish()
     }
@@ -159,7 +169,7 @@ impl Recipe {
     /// Puts the tool in `folder`, whole or not at all, so that captures can start side by side.
     fn build(&self, folder: &Path, more_options: &[&str]) -> Result<(), ToolError> {
         let work = TempDir::new_in(folder)?;
-        fs::write(work.path().join("capture.c"), SOURCE)?;
+        SOURCES.iter().try_for_each(|(name, source)| fs::write(work.path().join(name), source))?;
         let mut compiler = Command::new("cc");
         compiler.current_dir(work.path()).args(&self.options).args(more_options).args(["capture.c", "-o", NAME]);
         compiler.arg("-Wl,--start-group").args(&self.libraries).args(["-lgcc", "-Wl,--end-group"]);

@@ -28,13 +28,9 @@
 extern Int VG_(safe_fd)(Int fd);
 extern Int VG_(write_socket)(Int fd, const void *bytes, Int count);
 extern SysRes VG_(am_shared_mmap_file_float_valgrind)(SizeT length, UInt protection, Int fd, Off64T offset);
-extern Addr VG_(am_get_advisory_client_simple)(Addr start, SizeT length, Bool *has_room);
-extern void VG_(discard_translations)(Addr start, ULong length, const HChar *who);
-extern SysRes VG_(pread)(Int fd, void *bytes, Int count, OffT offset);
-extern enum { SMC_NONE, SMC_STACK, SMC_ALL, SMC_ALL_NON_FILE } VG_(clo_smc_check);
 
-// faultline defines what both sides share when it compiles this file: MAX_BUFFER_WORDS, the DESCRIPTION mark,
-// the KIND_ of a step, the SKIPPED address, and the NEWS_ bytes that are sent to it.
+// faultline defines what both sides share when it compiles this file: MAX_BUFFER_WORDS, the DESCRIPTION and NOTE marks,
+// the KIND_ of a step, the NOTE_ kinds, the SKIPPED address, and the NEWS_ bytes that are sent to it.
 
 // One fetch, load or store. Its address is `address` plus the row's word number `address_word`, or plus nothing if that
 // number is 0. Its value is found in the same way, and goes on in the following words if it is longer than one.
@@ -103,6 +99,20 @@ static void next_buffer(void) {
     // The next buffer is emptied first, since faultline reads it too if the program ends now.
     write_to(ring + buffers_sent % buffers * buffer_words);
     tell(NEWS_BUFFER);
+}
+
+// Gives room for a row that is written between two blocks.
+static ULong *reserve_row(UInt words) {
+    tl_assert(words < (UInt)buffer_words);
+    if (rows.next + words >= rows.end)
+        next_buffer();
+    return rows.next;
+}
+
+static void publish_row(ULong first_word, UInt words) {
+    rows.next[words] = 0;
+    __atomic_store_n(rows.next, first_word, __ATOMIC_RELEASE);
+    rows.next += words;
 }
 
 // ---- Describing and instrumenting a block ----
@@ -352,19 +362,16 @@ static Bool may_leave_block(const IRStmt *statement) {
 // Writes a row of the DESCRIPTION mark, the number of steps, the words in the block's rows, and the steps.
 static void describe_block(void) {
     UInt words = 3 + block.step_count * STEP_WORDS;
-    tl_assert(words < (UInt)buffer_words);
-    if (rows.next + words >= rows.end)
-        next_buffer();
-    ULong *row = rows.next;
+    ULong *row = reserve_row(words);
     row[1] = block.step_count;
     row[2] = block.words;
     VG_(memcpy)(row + 3, block.steps, block.step_count * sizeof(Step));
-    row[words] = 0;
-    __atomic_store_n(row, DESCRIPTION, __ATOMIC_RELEASE);
-    rows.next += words;
+    publish_row(DESCRIPTION, words);
     tl_assert(steps_described + block.step_count > steps_described);
     steps_described += block.step_count;
 }
+
+#include "notes.c"
 
 static Bool has_instruction(const IRSB *in) {
     for (Int index = 0; index < in->stmts_used; index++)
@@ -388,87 +395,28 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
     while (in->stmts[index]->tag != Ist_IMark)
         emit(in->stmts[index++]);
     IRConst *row_bytes = start_row();
-    for (; index < in->stmts_used; index++) {
-        if (may_leave_block(in->stmts[index]))
+    for (Addr falls_to = 0; index < in->stmts_used; index++) {
+        IRStmt *statement = in->stmts[index];
+        if (may_leave_block(statement))
             mark();
-        emit(in->stmts[index]);
-        add_steps(in->stmts[index]);
+        emit(statement);
+        add_steps(statement);
+        if (statement->tag == Ist_IMark) {
+            if (statement->Ist.IMark.addr != falls_to)
+                watch_entry(statement->Ist.IMark.addr, layout);
+            falls_to = statement->Ist.IMark.addr + statement->Ist.IMark.len;
+        }
     }
     mark();
+    if (in->jumpkind == Ijk_Ret)
+        watch_return(layout);
     row_bytes->Ico.U64 = block.words * sizeof(ULong);
     describe_block();
     VG_(free)(block.origins);
     return block.out;
 }
 
-// ---- Where Valgrind differs from the kernel ----
-
-// Valgrind takes code in a file for constant, since checking each block before each run is slow. That holds for a
-// private, read-only mapping of an ELF file. Once the program has any other code in a file, all code is checked.
-static void check_all_code(void) {
-    if (VG_(clo_smc_check) != SMC_ALL)
-        VG_(umsg)("the program can rewrite code in a mapped file, so all code is checked for changes, which is slower\n");
-    VG_(clo_smc_check) = SMC_ALL;
-}
-
-static Bool is_elf(Int fd) {
-    HChar magic[4] = {0};
-    VG_(pread)(fd, magic, sizeof magic, 0);
-    return VG_(memcmp)(magic, "\177ELF", sizeof magic) == 0;
-}
-
-static void after_mapping(UWord protection, UWord flags, Int fd) {
-    Bool is_file_code = protection & VKI_PROT_EXEC && !(flags & VKI_MAP_ANONYMOUS);
-    if (is_file_code && (protection & VKI_PROT_WRITE || flags & VKI_MAP_SHARED || !is_elf(fd)))
-        check_all_code();
-}
-
-static void after_protecting(Addr start, SizeT length, UWord protection) {
-    const NSegment *segment = VG_(am_find_nsegment)(start);
-    for (; segment && protection & VKI_PROT_EXEC; segment = VG_(am_find_nsegment)(segment->end + 1)) {
-        if (segment->kind == SkFileC) {
-            check_all_code();
-            VG_(discard_translations)(start, length, "faultline");
-            return;
-        }
-        if (segment->end + 1 >= start + length)
-            return;
-    }
-}
-
-static void after_refused_mapping(SizeT length) {
-    static Bool has_told;
-    Bool has_room = True;
-    // The kernel has no room for more than this either.
-    if (length > 0 && length < 1ULL << 47)
-        VG_(am_get_advisory_client_simple)(0, VG_PGROUNDUP(length), &has_room);
-    if (!has_room && !has_told)
-        VG_(umsg)("the program was refused a mapping of %lu MiB, because Valgrind has only about 60 GiB of addresses "
-                  "for it. Alone it may get that mapping; to capture it, make it reserve less\n", length >> 20);
-    has_told |= !has_room;
-}
-
-// The thread whose last call was a `brk` that was refused. malloc then turns to `mmap`, and all is well.
-static ThreadId short_of_brk;
-
-static void tell_of_brk(void) {
-    static Bool has_told;
-    if (short_of_brk && !has_told)
-        VG_(umsg)("the program was refused a brk, because Valgrind lets that heap grow to only 8 MiB. Alone it may get "
-                  "more; to capture it, make it use mmap\n");
-    has_told |= short_of_brk != 0;
-}
-
-static void watch_memory_call(ThreadId thread, UInt number, const UWord *arguments, SysRes result) {
-    if (number == __NR_brk && sr_Res(result) < arguments[0])
-        short_of_brk = thread;
-    else if (number == __NR_mmap && !sr_isError(result))
-        after_mapping(arguments[2], arguments[3], arguments[4]);
-    else if (number == __NR_mprotect && !sr_isError(result))
-        after_protecting(arguments[0], arguments[1], arguments[2]);
-    else if (sr_isError(result) && (number == __NR_mmap || number == __NR_mremap))
-        after_refused_mapping(arguments[number == __NR_mmap ? 1 : 2]);
-}
+#include "limits.c"
 
 // ---- The life of the process ----
 
@@ -516,6 +464,7 @@ static void start(void) {
     VG_(close)(log_fd);
     socket_fd = VG_(safe_fd)(socket_fd);
     VG_(atfork)(NULL, in_parent, in_child);
+    start_notes();
     tell(NEWS_START);
 }
 
@@ -531,6 +480,7 @@ static void register_tool(void) {
     VG_(basic_tool_funcs)(start, instrument, finish);
     VG_(needs_command_line_options)(take_option, print_no_usage, print_no_usage);
     VG_(needs_syscall_wrapper)(before_call, after_call);
+    register_notes();
 }
 
 VG_DETERMINE_INTERFACE_VERSION(register_tool)

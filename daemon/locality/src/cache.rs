@@ -5,10 +5,15 @@ use std::ops::ControlFlow;
 use std::str::FromStr;
 
 use faultline_trace::{Reader, Result};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+
+use crate::{Caches, HUGE_PAGE, PAGE};
 
 const MAX_LINES: u64 = 1 << 24;
 const MAX_WAYS: u64 = 1 << 16;
+/// The second-level TLB of a server's core.
+const TLB_SETS: u64 = 128;
+const TLB_WAYS: u64 = 12;
 
 /// The geometry of a cache, written `SETSxWAYSxBYTES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -16,6 +21,32 @@ pub struct CacheShape {
     sets: u64,
     ways: u64,
     line_bytes: u64,
+}
+
+impl CacheShape {
+    /// Parses a shape that can be one of the [`Caches`].
+    pub fn of_processor(text: &str) -> Result<Self, String> {
+        let shape: Self = text.parse()?;
+        let fits = shape.line_bytes.is_power_of_two() && (4..=PAGE).contains(&shape.line_bytes);
+        fits.then_some(shape).ok_or_else(|| format!("the bytes of a line must be a power of two from 4 to {PAGE}"))
+    }
+
+    /// What it holds.
+    pub fn bytes(self) -> u64 {
+        (self.sets * self.ways).saturating_mul(self.line_bytes)
+    }
+
+    pub(crate) fn line_bytes(self) -> u64 {
+        self.line_bytes
+    }
+}
+
+/// 32 KiB and 8 MiB, whatever the machine, so that a trace gives the same counts everywhere.
+impl Default for Caches {
+    fn default() -> Self {
+        let shape = |sets, ways| CacheShape { sets, ways, line_bytes: 64 };
+        Self { l1: shape(64, 8), last_level: shape(8192, 16) }
+    }
 }
 
 impl FromStr for CacheShape {
@@ -53,52 +84,68 @@ pub struct CacheCounts {
     pub evictions: u64,
 }
 
-pub(super) struct Cache {
-    /// Each set's lines, the most recent first.
+/// It knows lines by their numbers.
+pub(crate) struct Cache {
+    pub(crate) shape: CacheShape,
+    /// Each set's lines, the most recent first, and how many of them there are.
     lines: Vec<u64>,
-    /// How many lines each set holds.
     held: Vec<u32>,
-    pub(super) counts: CacheCounts,
+    /// The first line of each set again, close together. If the sets are no power of two, only the last line used.
+    latest: Box<[u64]>,
 }
 
 impl Cache {
-    pub(super) fn new(shape: CacheShape) -> Self {
-        let (lines, held) = (vec![0; (shape.sets * shape.ways) as usize], vec![0; shape.sets as usize]);
-        Self { lines, held, counts: CacheCounts { shape, hits: 0, misses: 0, evictions: 0 } }
+    pub(crate) fn new(shape: CacheShape) -> Self {
+        let CacheShape { sets, ways, .. } = shape;
+        let latest = vec![u64::MAX; if sets.is_power_of_two() { sets as usize } else { 1 }].into();
+        Self { shape, lines: vec![0; (sets * ways) as usize], held: vec![0; sets as usize], latest }
     }
 
+    /// A TLB for small pages, and one for huge pages.
+    pub(crate) fn tlbs() -> [Self; 2] {
+        [PAGE, HUGE_PAGE].map(|line_bytes| Self::new(CacheShape { sets: TLB_SETS, ways: TLB_WAYS, line_bytes }))
+    }
+
+    /// Whether looking `line` up would hit and change nothing. Lines must be longer than a byte.
+    #[inline(always)]
+    pub(crate) fn is_latest(&self, line: u64) -> bool {
+        self.latest[line as usize & (self.latest.len() - 1)] == line
+    }
+
+    /// Looks `line` up, and brings it in.
     #[inline]
-    pub(super) fn look_up(&mut self, address: u64) {
-        let CacheShape { sets, ways, line_bytes } = self.counts.shape;
-        // Division would take most of the time, and nearly every cache is made of powers of two.
-        let line =
-            if line_bytes.is_power_of_two() { address >> line_bytes.trailing_zeros() } else { address / line_bytes };
-        let index = (if sets.is_power_of_two() { line & (sets - 1) } else { line % sets }) as usize;
+    pub(crate) fn misses(&mut self, line: u64) -> bool {
+        let CacheShape { sets, ways, .. } = self.shape;
+        let place = line as usize & (self.latest.len() - 1);
+        self.latest[place] = line;
+        let index = if self.latest.len() as u64 == sets { place } else { (line % sets) as usize };
         let (set, held) = (&mut self.lines[index * ways as usize..][..ways as usize], &mut self.held[index]);
         let mut displaced = line;
         for way in &mut set[..*held as usize] {
             displaced = std::mem::replace(way, displaced);
             if displaced == line {
-                self.counts.hits += 1;
-                return;
+                return false;
             }
         }
-        self.counts.misses += 1;
-        match set.get_mut(*held as usize) {
-            Some(free) => (*free, *held) = (displaced, *held + 1),
-            None => self.counts.evictions += 1,
+        if let Some(free) = set.get_mut(*held as usize) {
+            (*free, *held) = (displaced, *held + 1);
         }
+        true
+    }
+
+    pub(crate) fn lines_held(&self) -> u64 {
+        self.held.iter().copied().map(u64::from).sum()
     }
 }
 
 /// The misses of a simulated TLB on the guest's addresses, with small pages and with huge ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct TlbMisses {
     /// The entries of the TLB.
     pub entries: u64,
     /// Its associativity.
     pub ways: u64,
-    /// One for each access, by its first byte.
+    /// The accesses. One that lies in two pages may miss twice.
     pub lookups: u64,
     /// Misses if every page has 4 KiB.
     pub misses_4k: u64,
@@ -108,43 +155,27 @@ pub struct TlbMisses {
     pub whole_trace: bool,
 }
 
-/// A TLB the size of a server core's second level, once for each page size.
-pub(super) struct Tlb([Cache; 2]);
-
-impl Tlb {
-    const SETS: u64 = 128;
-    const WAYS: u64 = 12;
-
-    pub(super) fn new() -> Self {
-        Self(
-            [4 << 10, 2 << 20]
-                .map(|line_bytes| Cache::new(CacheShape { sets: Self::SETS, ways: Self::WAYS, line_bytes })),
-        )
-    }
-
-    #[inline]
-    pub(super) fn look_up(&mut self, address: u64) {
-        self.0.iter_mut().for_each(|cache| cache.look_up(address));
-    }
-
-    pub(super) fn misses(&self, whole_trace: bool) -> TlbMisses {
-        let [small, huge] = self.0.each_ref().map(|cache| cache.counts);
-        let (entries, lookups) = (Self::SETS * Self::WAYS, small.hits + small.misses);
-        TlbMisses { entries, ways: Self::WAYS, lookups, misses_4k: small.misses, misses_2m: huge.misses, whole_trace }
+impl TlbMisses {
+    pub(crate) fn of(lookups: u64, [misses_4k, misses_2m]: [u64; 2], whole_trace: bool) -> Self {
+        Self { entries: TLB_SETS * TLB_WAYS, ways: TLB_WAYS, lookups, misses_4k, misses_2m, whole_trace }
     }
 }
 
 /// Runs the next accesses of a trace, `most_lookups` at most, through a simulated TLB, in constant memory.
 pub fn simulate_tlb(reader: &mut Reader, most_lookups: u64) -> Result<TlbMisses> {
-    let (mut tlb, mut left, mut whole_trace) = (Tlb::new(), most_lookups, true);
+    let (mut tlbs, mut misses, mut lookups, mut whole_trace) = (Cache::tlbs(), [0; 2], 0, true);
     while reader.next_batch(|access| {
-        whole_trace = left > 0;
+        whole_trace = lookups < most_lookups;
         if !whole_trace {
             return ControlFlow::Break(());
         }
-        left -= 1;
-        tlb.look_up(access.address);
+        lookups += 1;
+        for address in [access.address, access.address + (u64::from(access.width) - 1)] {
+            for ((tlb, misses), page) in tlbs.iter_mut().zip(&mut misses).zip([address / PAGE, address / HUGE_PAGE]) {
+                *misses += u64::from(!tlb.is_latest(page) && tlb.misses(page));
+            }
+        }
         ControlFlow::Continue(())
     })? {}
-    Ok(tlb.misses(whole_trace && !reader.is_cut_off()))
+    Ok(TlbMisses::of(lookups, misses, whole_trace && !reader.is_cut_off()))
 }

@@ -26,7 +26,7 @@ const LINGERING: Duration = Duration::from_secs(1);
 const EXAMPLES: &str = "\
 Examples:
   faultline capture -o db.flt -- sqlite3 test.db 'select count(*) from t'
-  faultline stat db.flt
+  faultline inspect db.flt
   faultline capture --skip 1G --take 200M -o middle.flt -- python3 train.py";
 
 #[derive(clap::Subcommand)]
@@ -167,7 +167,7 @@ impl Args {
         }
         let (accesses, size) = (count(recorded.counts.accesses), bytes(recorded.counts.bytes));
         let name = shell_word(&self.output);
-        remarks.push(format!("captured {accesses} accesses in {size}; to replay them: faultline stat {name}"));
+        remarks.push(format!("captured {accesses} accesses in {size}; next: faultline inspect {name}"));
         remarks
     }
 }

@@ -1,159 +1,159 @@
-//! `faultline inspect`: describes a trace without replaying it.
+//! `faultline inspect`: says which code and data of a trace miss the caches and the TLB.
 
-use std::fmt::{self, Display, Formatter};
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use faultline_account::text::{UNKNOWN, bytes, count, printable};
-use faultline_locality::{Bucket, CacheShape, Inspection};
-use faultline_mapping::Budget;
+use anyhow::{Result, anyhow};
+use faultline_account::text::count;
+use faultline_locality::{CacheShape, Caches, GuestElf, Options, PAGE};
+use faultline_report::inspection::{Export, InspectionView};
 
 use super::Opened;
 use crate::progress::Meter;
 use crate::trace_options::TraceArgs;
-use crate::{interrupt, output};
+use crate::{interrupt, output, values};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  faultline inspect gzip.log
-  faultline inspect --cache 64x8x64 --json gzip.log      with a 32 KiB cache: 64 sets, 8 ways, 64-byte lines
-  faultline inspect drmemtrace.app.1234.dir";
+  faultline inspect db.flt                                 which code and data miss, in a capture
+  faultline inspect guest.flt --elf guest.elf              the same for an emulator's guest
+  faultline inspect guest.flt --page-size 1K,4K,64K --segment 1M
+  faultline inspect db.flt --export callgrind -o db.out    for KCachegrind
+  faultline inspect --cache 64x8x64 --json gzip.log        a 32 KiB cache, by the cache lab's rule";
+
+const SHAPE: &str = "SETSxWAYSxBYTES";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A trace of any format, a DynamoRIO folder, or - for standard input
     trace: PathBuf,
 
-    /// Simulate an LRU cache on the first byte of each data record
-    #[arg(long, value_name = "SETSxWAYSxBYTES")]
+    /// The traced program, for the names of its code and data; a capture needs none
+    #[arg(long, value_name = "FILE")]
+    elf: Vec<PathBuf>,
+
+    /// What was added to that file's addresses when it was loaded
+    #[arg(long, value_name = "ADDRESS", requires = "elf", value_parser = values::address)]
+    elf_base: Option<u64>,
+
+    /// Each of the first-level caches, one for code and one for data
+    #[arg(long, value_name = SHAPE, default_value_t = Caches::default().l1, value_parser = CacheShape::of_processor)]
+    l1: CacheShape,
+
+    /// The last-level cache
+    #[arg(long, value_name = SHAPE, default_value_t = Caches::default().last_level, value_parser = CacheShape::of_processor)]
+    ll: CacheShape,
+
+    /// Also simulate a cache by the cache lab's rule: the first byte of each data record
+    #[arg(long, value_name = SHAPE)]
     cache: Option<CacheShape>,
 
+    /// Count pages, waste and a software TLB's misses for each of these sizes, as in 1K,4K,64K
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = page_size)]
+    page_size: Vec<u64>,
+
+    /// Count the pages read and dirtied in each segment of N accesses
+    #[arg(long, value_name = "N", value_parser = segment)]
+    segment: Option<NonZeroU64>,
+
+    /// Leave out the first N accesses; the caches start empty after them
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = values::count)]
+    skip: u64,
+
+    /// Look at N accesses at most
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    take: Option<u64>,
+
+    /// Show every table
+    #[arg(short, long)]
+    verbose: bool,
+
     /// Print one JSON object
-    #[arg(long)]
+    #[arg(long, conflicts_with = "export")]
     json: bool,
+
+    /// Write a self-contained page, with the misses and the footprint over the run
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Convert the counts for another viewer: pprof, or callgrind for KCachegrind
+    #[arg(long, value_name = "FORMAT")]
+    export: Option<Export>,
+
+    /// Where the export goes [default: standard output]
+    #[arg(short, long, value_name = "FILE", requires = "export")]
+    output: Option<PathBuf>,
 
     #[command(flatten)]
     reading: TraceArgs,
 }
 
+fn page_size(text: &str) -> Result<u64, String> {
+    let fits = |bytes: &u64| bytes.is_power_of_two() && (8..=1 << 30).contains(bytes);
+    Some(values::size(text)?).filter(fits).ok_or_else(|| "a page's size is a power of two from 8 bytes to 1 GiB".into())
+}
+
+fn segment(text: &str) -> Result<NonZeroU64, String> {
+    NonZeroU64::new(values::count(text)?).ok_or_else(|| "a segment has at least one access".into())
+}
+
 impl Args {
     pub(super) fn run(self) -> Result<ExitCode> {
+        let exported = self.output.clone().unwrap_or_else(|| "-".into());
+        if self.export == Some(Export::Pprof) {
+            super::refuse_terminal(&exported)?;
+        }
+        let options = self.options()?;
+        // A file that cannot be written is refused before the pass.
+        let page = self.html.as_deref().map(output::Draft::create).transpose()?;
+        let export =
+            self.export.map(|format| output::Draft::create(&exported).map(|draft| (format, draft))).transpose()?;
         interrupt::install()?;
         let mut trace = Opened::new(&self.trace, &self.reading, interrupt::flag())?;
         let mut meter = Meter::new("inspecting");
-        let found = faultline_locality::inspect(&mut trace.reader, self.cache, &Budget::default(), move |reader| {
+        let found = faultline_locality::inspect(&mut trace.reader, &options, &mut move |reader| {
             meter.show(reader.progress());
         });
         let found = found.map_err(|error| super::failure(&trace.name, &error))?;
         trace.print_remarks();
-        if self.json {
+        found.remarks.iter().for_each(output::remark);
+        if !found.partial && self.take.map_or(self.skip > 0 && found.accesses == 0, |take| found.accesses < take) {
+            output::remark(format_args!("{} has only {} accesses in that range", trace.name, count(found.accesses)));
+        }
+
+        let view = |is_verbose| InspectionView { name: &trace.name, found: &found, is_verbose };
+        if let Some(page) = page {
+            page.write(|out| Ok(out.write_all(view(true).html().as_bytes())?))?;
+        }
+        if let Some((format, draft)) = export {
+            draft.write(|out| Ok(view(true).export(format, out)?))?;
+        } else if self.json {
             output::print_json(&found)?;
-        } else {
-            output::print(Text { name: &trace.name, found: &found }.to_string())?;
+        } else if self.html.as_ref().is_none_or(|path| path.as_os_str() != "-") {
+            output::print(view(self.verbose).text(output::colour()))?;
         }
         Ok(if found.partial { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
-}
 
-struct Text<'a> {
-    name: &'a str,
-    found: &'a Inspection,
-}
-
-impl Display for Text<'_> {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Self { name, found } = *self;
-        let (accesses, records) = (found.accesses, found.records);
-        let partial = if found.partial { "  PARTIAL: stopped before the end" } else { "" };
-        writeln!(out, "{}  {}  {} accesses{partial}\n", printable(name), found.format, count(accesses))?;
-        let [fetches, loads, stores] = [records.fetches, records.loads, records.stores].map(count);
-        writeln!(out, "records in the file   {fetches} fetches, {loads} loads, {stores} stores")?;
-        if accesses > 0 {
-            self.pages(out)?;
-            self.locality(out)?;
-        }
-        let Some(cache) = found.cache else { return Ok(()) };
-        let lookups = cache.hits + cache.misses;
-        writeln!(out, "\ncache {}, simulated on data records", cache.shape)?;
-        [("hits", cache.hits), ("misses", cache.misses), ("evictions", cache.evictions)]
-            .into_iter()
-            .try_for_each(|(label, value)| row(out, label, value, lookups))
-    }
-}
-
-impl Text<'_> {
-    fn pages(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let (found, accesses) = (self.found, self.found.accesses);
-        let size = bytes(found.pages * 4096);
-        writeln!(out, "pages                 {} ({size}), {} written", count(found.pages), count(found.pages_written))?;
-        for (label, value, whole, of) in [
-            ("page transitions", found.page_transitions, accesses, "accesses"),
-            ("page straddles", found.straddles, accesses, "accesses"),
-            ("unwritten-page loads", found.unwritten_loads, found.loads, "loads"),
-        ] {
-            writeln!(out, "{label:<22}{} ({} of {of})", count(value), percent(value, whole))?;
-        }
-
-        writeln!(out, "\naccesses by width")?;
-        for width in &found.widths {
-            for (kind, value) in [("loads", width.loads), ("stores", width.stores)] {
-                if value > 0 {
-                    row(out, &format!("{}-byte {kind}", width.bytes), value, accesses)?;
-                }
-            }
-        }
-        writeln!(out, "\nhottest pages")?;
-        found
-            .hottest_pages
-            .iter()
-            .try_for_each(|page| row(out, &format!("{:#x}", page.address), page.loads + page.stores, accesses))
-    }
-
-    fn locality(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let found = self.found;
-        histogram(out, "runs on one page, by their length in accesses", &found.run_lengths)?;
-        histogram(out, "reuses of a page, by the other pages used in between", &found.reuse_distances)?;
-        writeln!(out, "\nhits of a direct-mapped page cache, simulated")?;
-        for cache in &found.page_caches {
-            let label = format!("{} {}", count(cache.entries), if cache.entries == 1 { "entry" } else { "entries" });
-            row(out, &label, cache.hits, found.accesses)?;
-        }
-        let tlb = found.tlb;
-        writeln!(out, "\nmisses of a TLB of {} entries and {} ways, simulated", count(tlb.entries), tlb.ways)?;
-        row(out, "4 KiB pages", tlb.misses_4k, tlb.lookups)?;
-        row(out, "2 MiB pages", tlb.misses_2m, tlb.lookups)
-    }
-}
-
-fn histogram(out: &mut Formatter<'_>, title: &str, buckets: &[Bucket]) -> fmt::Result {
-    if !buckets.is_empty() {
-        writeln!(out, "\n{title}")?;
-    }
-    let total = buckets.iter().map(|bucket| bucket.count).sum();
-    buckets.iter().try_for_each(|bucket| {
-        let label = if bucket.min == bucket.max {
-            count(bucket.min)
-        } else {
-            format!("{}–{}", count(bucket.min), count(bucket.max))
-        };
-        row(out, &label, bucket.count, total)
-    })
-}
-
-fn row(out: &mut Formatter<'_>, label: &str, value: u64, whole: u64) -> fmt::Result {
-    const BAR_WIDTH: f64 = 24.0;
-    let bar = "█".repeat((BAR_WIDTH * value as f64 / whole.max(1) as f64).round() as usize);
-    let line = format!("  {label:<22}{:>15} {:>7}  {bar}", count(value), percent(value, whole));
-    writeln!(out, "{}", line.trim_end())
-}
-
-/// Rounding never makes some look like none, or most like all.
-fn percent(value: u64, whole: u64) -> String {
-    match 100.0 * value as f64 / whole as f64 {
-        _ if whole == 0 => UNKNOWN.to_owned(),
-        ..0.05 if value > 0 => "<0.1%".to_owned(),
-        99.95.. if value < whole => ">99.9%".to_owned(),
-        share => format!("{share:.1}%"),
+    fn options(&self) -> Result<Options> {
+        let open =
+            |path: &PathBuf| GuestElf::open(path, self.elf_base).map_err(|why| anyhow!("{}: {why}", path.display()));
+        Ok(Options {
+            caches: Caches { l1: self.l1, last_level: self.ll },
+            lab_cache: self.cache,
+            page_sizes: if self.page_size.is_empty() && self.segment.is_some() {
+                vec![PAGE]
+            } else {
+                self.page_size.clone()
+            },
+            segment: self.segment,
+            with_sequence: self.verbose || self.json || self.html.is_some(),
+            elves: self.elf.iter().map(open).collect::<Result<_>>()?,
+            skip: self.skip,
+            take: self.take,
+            is_alone: self.reading.read_options()?.threads == Some(1),
+            ..Options::default()
+        })
     }
 }

@@ -26,7 +26,7 @@ pub(crate) enum Command {
     /// Write a trace of any format, or a range of it, as a raw or packed trace
     #[command(after_help = convert::EXAMPLES)]
     Convert(convert::Args),
-    /// Describe what a trace does: its accesses, pages, locality and cache behaviour
+    /// Say which code and data of a trace miss the caches and the TLB, and what other pages would change
     #[command(after_help = inspect::EXAMPLES)]
     Inspect(inspect::Args),
 }
@@ -68,10 +68,10 @@ fn failure(name: &str, error: &TraceError) -> anyhow::Error {
     anyhow!("{name}: {}", flags::error(error))
 }
 
-/// Keeps a binary trace off the terminal.
+/// Keeps binary output off the terminal.
 fn refuse_terminal(output: &Path) -> Result<()> {
     if output == Path::new("-") && std::io::stdout().is_terminal() {
-        return Err(Usage("the trace is binary; name a file after -o, or pipe it into a command".into()).into());
+        return Err(Usage("the output is binary; name a file after -o, or pipe it into a command".into()).into());
     }
     Ok(())
 }

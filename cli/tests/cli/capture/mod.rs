@@ -1,5 +1,7 @@
 //! `capture`, and the packed traces that it and `convert` write.
 
+mod names;
+
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::{Child, Command, Stdio};
@@ -92,7 +94,10 @@ fn the_trace_is_whole_after_an_interrupt_and_after_the_program_is_killed() {
             let tasks = std::fs::read_dir(format!("/proc/{}/task", child.id())).unwrap();
             let children: String =
                 tasks.flat_map(|task| std::fs::read_to_string(task.unwrap().path().join("children"))).collect();
-            signal(children.trim().parse().unwrap(), Signal::KILL);
+            let is_valgrind = |pid: &&str| {
+                std::fs::read(format!("/proc/{pid}/cmdline")).unwrap().windows(7).any(|word| word == b"--tool=")
+            };
+            signal(children.split_whitespace().find(is_valgrind).unwrap().parse().unwrap(), Signal::KILL);
             failed(137, &ended(child));
         } else {
             // The program ignores the signal, and the trace does not wait for it.

@@ -76,3 +76,19 @@ fn a_comparison_opens_with_its_huge_pages_and_memory_and_its_names_stay_text() {
         assert!(text("tapped").starts_with("none, round") && text("byKeys").starts_with("madvise, round"), "{seen}");
     }
 }
+
+#[test]
+#[ignore = "needs chromium"]
+fn an_inspection_draws_its_misses_and_its_footprint() {
+    let scratch = Scratch::new();
+    let name = "<script>alert(1)<&>.bin";
+    scratch.ok(&format!("gen touch --size 16M --read-back -o '{name}'"));
+    scratch.ok(&format!("inspect --html page.html '{name}'"));
+    let script =
+        r#"report(() => ({ text: document.querySelector("main").textContent, scripts: document.scripts.length }));"#;
+    for seen in read(&scratch, "page.html", script) {
+        let text = seen["text"].as_str().unwrap();
+        assert!(text.contains(name) && seen["scripts"] == 2, "{seen}");
+        assert!(text.contains("8,192 misses") && text.contains("16.0 MiB touched by the end"), "{seen}");
+    }
+}

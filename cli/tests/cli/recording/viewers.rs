@@ -20,3 +20,16 @@ fn pprof_reads_functions_lines_inlining_and_labels() {
     assert!(top.contains("50ms 50.00% find /build/emu/src/<script>.c:31 (inline)"), "{top}");
     assert!(pprof(&["-top", "-tagfocus=mode=fault"]).contains("accounting for 30ms"));
 }
+
+#[test]
+#[ignore = "needs go"]
+fn pprof_reads_an_inspection() {
+    let scratch = Scratch::new();
+    scratch.write("t.flt", include_bytes!("../../../../daemon/trace/tests/fixtures/notes-version2.flt"));
+    succeeded(&scratch.run("inspect t.flt --export pprof -o t.pb"));
+    let mut pprof = Command::new("go");
+    let top = succeeded(
+        &pprof.args(["tool", "pprof", "-top", "-sample_index=accesses"]).arg(scratch.path("t.pb")).output().unwrap(),
+    );
+    assert!(top.lines().any(|row| row.trim().starts_with("8188 ") && row.ends_with("early")), "{top}");
+}

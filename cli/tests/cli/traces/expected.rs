@@ -1,4 +1,4 @@
-//! Checks traces against a table of right answers, `EXPECTED.tsv`, in their folder. docs/traces.md describes it.
+//! Checks traces against a table of right answers, `EXPECTED.tsv`, in their folder. docs/reference/trace-formats.md has more.
 
 use std::collections::HashMap;
 use std::path::Path;

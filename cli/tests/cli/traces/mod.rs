@@ -1,6 +1,7 @@
 //! `gen`, `convert` and `inspect`, and traces of every format through `replay`.
 
 mod expected;
+mod guests;
 mod reading;
 
 use std::io::Write;
@@ -40,6 +41,10 @@ fn wrong_usage_ends_with_status_2_and_writes_nothing() {
         ("convert log -o out.gz", "zstd"),
         ("inspect log --format elf", "lackey"),
         ("inspect log --cache 4x4", "SETSxWAYSxBYTES"),
+        ("inspect log --l1 4x4x24", "power of two"),
+        ("inspect log --page-size 4K,3K", "power of two"),
+        ("inspect log --segment 0", "at least one"),
+        ("inspect log --export callgrind -o log", "is the input"),
     ] {
         assert!(scratch.fails(2, arguments).contains(cause), "{arguments}");
     }
@@ -79,7 +84,7 @@ fn a_failed_conversion_leaves_the_old_file_and_a_range_may_end_before_the_flaw()
 fn inspect_prints_text_and_json() {
     let scratch = Scratch::new();
     scratch.write("log", LOG);
-    let output = scratch.run("inspect --cache 1x2x4096 log");
+    let output = scratch.run("inspect -v --cache 1x2x4096 --page-size 1K,64K --segment 4 log");
     assert!(String::from_utf8_lossy(&output.stderr).starts_with("faultline: log: skipped 1 line"));
     insta::assert_snapshot!(succeeded(&output));
     insta::assert_snapshot!(scratch.ok("inspect --json --cache 1x2x4096 log"));

@@ -1,12 +1,14 @@
 //! `inspect`'s models, through the library.
 
 mod generators;
+mod notes;
+mod plain_model;
 mod statistics;
 
 use std::io::{Seek, Write};
 
-use faultline_locality::{Inspection, inspect};
-use faultline_mapping::{Budget, Mapper};
+use faultline_locality::{Inspection, Options, inspect};
+use faultline_mapping::Mapper;
 use faultline_trace::generate::{Encoding, Shape, Workload};
 use faultline_trace::{ReadOptions, Reader};
 
@@ -18,7 +20,8 @@ fn open(bytes: &[u8], options: &ReadOptions) -> Reader {
 }
 
 fn inspected(bytes: &[u8], options: &ReadOptions, cache: &str) -> Inspection {
-    inspect(&mut open(bytes, options), Some(cache.parse().unwrap()), &Budget::default(), |_| {}).unwrap()
+    let wanted = Options { lab_cache: cache.parse().ok(), with_sequence: true, ..Options::default() };
+    inspect(&mut open(bytes, options), &wanted, &mut |_| {}).unwrap()
 }
 
 fn workload(shape: Shape, accesses: u64, encoding: Encoding) -> Vec<u8> {

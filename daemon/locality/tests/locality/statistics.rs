@@ -1,6 +1,6 @@
 //! `inspect` and the simulated TLB, on traces small enough to work out by hand.
 
-use faultline_locality::{Bucket, CacheShape, HotPage, inspect, simulate_tlb};
+use faultline_locality::{Bucket, CacheShape, HotPage, Options, inspect, simulate_tlb};
 use faultline_mapping::Budget;
 use faultline_trace::ReadOptions;
 use faultline_trace::generate::{Encoding, Shape, Workload};
@@ -17,16 +17,17 @@ fn triples(buckets: &[Bucket]) -> Vec<(u64, u64, u64)> {
 fn every_figure_of_a_small_trace() {
     // The accesses' pages: 1 1 2 2+3 3 1 12 12 2.
     let found = inspected(LOG, &ReadOptions::default(), "1x2x4096");
+    let order = found.sequence.unwrap();
     assert_eq!((found.records.fetches, found.records.loads, found.records.stores), (2, 4, 2));
-    assert_eq!((found.accesses, found.loads, found.stores, found.straddles), (9, 7, 2, 1));
+    assert_eq!((found.accesses, found.loads, found.stores, order.straddles), (9, 7, 2, 1));
     let widths: Vec<_> = found.widths.iter().map(|width| (width.bytes, width.loads, width.stores)).collect();
     assert_eq!(widths, [(1, 3, 0), (2, 2, 0), (4, 0, 1), (8, 2, 1)]);
-    assert_eq!((found.pages, found.pages_written, found.page_transitions, found.unwritten_loads), (4, 3, 5, 5));
-    assert_eq!(triples(&found.run_lengths), [(1, 1, 3), (2, 3, 3)]);
-    assert_eq!(triples(&found.reuse_distances), [(0, 0, 4), (2, 3, 2)]);
-    assert_eq!(found.hottest_pages[1], HotPage { address: 0x2000, loads: 2, stores: 1 });
+    assert_eq!((found.pages, found.pages_written, order.page_transitions, order.unwritten_loads), (4, 3, 5, 5));
+    assert_eq!(triples(&order.run_lengths), [(1, 1, 3), (2, 3, 3)]);
+    assert_eq!(triples(&order.reuse_distances), [(0, 0, 4), (2, 3, 2)]);
+    assert_eq!(order.hottest_pages[1], HotPage { address: 0x2000, loads: 2, stores: 1 });
     // Pages 2 and 0x12 share an entry of 16, and not of 64.
-    assert_eq!(found.page_caches.iter().map(|cache| cache.hits).collect::<Vec<_>>()[..3], [3, 4, 5]);
+    assert_eq!(order.page_caches.iter().map(|cache| cache.hits).collect::<Vec<_>>()[..3], [3, 4, 5]);
     assert_eq!((found.tlb.misses_4k, found.tlb.misses_2m), (4, 1));
     let cache = found.cache.unwrap();
     assert_eq!((cache.hits, cache.misses, cache.evictions), (2, 4, 2));
@@ -41,13 +42,15 @@ fn skipped_fetches_stay_in_the_records() {
 #[test]
 fn an_empty_trace_has_no_rates() {
     let found = inspected(b"", &ReadOptions::default(), "1x1x1");
-    assert_eq!((found.pages, found.page_transitions, found.page_caches[0].hit_rate), (0, 0, None));
+    let order = found.sequence.unwrap();
+    assert_eq!((found.pages, order.page_transitions, order.page_caches[0].hit_rate), (0, 0, None));
 }
 
 #[test]
 fn the_tables_of_pages_keep_to_a_budget() {
     let mut reader = open(&workload(Shape::Touch, 60_000, Encoding::Raw), &ReadOptions::default());
-    let error = inspect(&mut reader, None, &Budget::new("the test", 1 << 20), |_| {}).unwrap_err();
+    let options = Options { budget: Budget::new("the test", 1 << 20), ..Options::default() };
+    let error = inspect(&mut reader, &options, &mut |_| {}).unwrap_err();
     assert!(error.to_string().contains("out of memory"), "{error}");
 }
 
