@@ -13,7 +13,7 @@ const MAX_LINES: u64 = 1 << 24;
 const MAX_WAYS: u64 = 1 << 16;
 /// The second-level TLB of a server's core.
 const TLB_SETS: u64 = 128;
-const TLB_WAYS: u64 = 12;
+pub(crate) const TLB_WAYS: u64 = 12;
 
 /// The geometry of a cache, written `SETSxWAYSxBYTES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -90,15 +90,16 @@ pub(crate) struct Cache {
     /// Each set's lines, the most recent first, and how many of them there are.
     lines: Vec<u64>,
     held: Vec<u32>,
-    /// The first line of each set again, close together. If the sets are no power of two, only the last line used.
-    latest: Box<[u64]>,
+    /// The last line used in each group of sets, close together. The bits of `group_mask` pick a line's group.
+    latest: [u64; 1 << u8::BITS],
+    group_mask: u8,
 }
 
 impl Cache {
     pub(crate) fn new(shape: CacheShape) -> Self {
         let CacheShape { sets, ways, .. } = shape;
-        let latest = vec![u64::MAX; if sets.is_power_of_two() { sets as usize } else { 1 }].into();
-        Self { shape, lines: vec![0; (sets * ways) as usize], held: vec![0; sets as usize], latest }
+        let (lines, held) = (vec![0; (sets * ways) as usize], vec![0; sets as usize]);
+        Self { shape, lines, held, latest: [u64::MAX; _], group_mask: ((1u64 << sets.trailing_zeros()) - 1) as u8 }
     }
 
     /// A TLB for small pages, and one for huge pages.
@@ -109,16 +110,16 @@ impl Cache {
     /// Whether looking `line` up would hit and change nothing. Lines must be longer than a byte.
     #[inline(always)]
     pub(crate) fn is_latest(&self, line: u64) -> bool {
-        self.latest[line as usize & (self.latest.len() - 1)] == line
+        self.latest[usize::from(line as u8 & self.group_mask)] == line
     }
 
     /// Looks `line` up, and brings it in.
     #[inline]
     pub(crate) fn misses(&mut self, line: u64) -> bool {
         let CacheShape { sets, ways, .. } = self.shape;
-        let place = line as usize & (self.latest.len() - 1);
-        self.latest[place] = line;
-        let index = if self.latest.len() as u64 == sets { place } else { (line % sets) as usize };
+        self.latest[usize::from(line as u8 & self.group_mask)] = line;
+        // Division would take most of the time.
+        let index = (if sets & (sets - 1) == 0 { line & (sets - 1) } else { line % sets }) as usize;
         let (set, held) = (&mut self.lines[index * ways as usize..][..ways as usize], &mut self.held[index]);
         let mut displaced = line;
         for way in &mut set[..*held as usize] {

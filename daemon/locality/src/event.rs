@@ -37,6 +37,11 @@ impl Event {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn moved_by(self, bytes: u64) -> Self {
+        Self { address: self.address.wrapping_add(bytes), ..self }
+    }
+
     /// Adds the fetch of the `bytes` that follow it.
     pub(crate) fn extend(&mut self, bytes: u64, accesses: u64) {
         self.reach += bytes as u16;

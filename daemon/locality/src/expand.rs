@@ -10,9 +10,11 @@ use faultline_mapping::Charge;
 use faultline_trace::packed::{Defined, Kind, Note, Record, Stretch};
 use faultline_trace::{Reader, Result, TraceError};
 
+use crate::cache::TLB_WAYS;
 use crate::event::{Batch, Event, NO_SITE, Site, charge_up_to};
 use crate::names::Names;
 use crate::pipeline::Pipeline;
+use crate::wide::with_wide_instructions;
 use crate::{Options, PAGE, RecordCounts, Width};
 
 /// Events are written this many at a time, which spares most branches on their count.
@@ -108,6 +110,8 @@ pub(crate) struct Expander<'a> {
     range: Range<u64>,
     segment: Option<u64>,
     line_bytes: u64,
+    /// Whether no model needs the order of fetches and data but for an LRU TLB.
+    joins_across_data: bool,
     site: Site,
     plans: Plans,
     names: Names,
@@ -127,6 +131,7 @@ impl<'a> Expander<'a> {
             range: options.skip..options.take.map_or(u64::MAX, |take| options.skip.saturating_add(take)),
             segment: options.segment.map(u64::from),
             line_bytes: options.caches.l1.line_bytes(),
+            joins_across_data: !options.with_sequence && options.page_sizes.is_empty(),
             site: NO_SITE,
             plans: Plans::default(),
             names: Names::default(),
@@ -237,7 +242,10 @@ impl<'a> Expander<'a> {
         }
         self.plans.plans.resize(stretch.blocks.len(), Plan::NONE);
         loop {
-            self.planned_runs(stretch);
+            with_wide_instructions(
+                #[inline(always)]
+                || self.planned_runs(stretch),
+            );
             if self.batch.filled >= self.limit {
                 self.send();
                 continue;
@@ -266,7 +274,7 @@ impl<'a> Expander<'a> {
     }
 
     /// Takes runs until one has no plan or reaches a border, or the batch is full.
-    #[inline(never)]
+    #[inline(always)]
     fn planned_runs(&mut self, stretch: &mut Stretch<'_>) {
         let allowed = self.accesses_to_border().min(u32::MAX.into()) as u32;
         let (mut left, mut numbers, mut filled, mut site) = (allowed, stretch.numbers, self.batch.filled, self.site);
@@ -279,9 +287,8 @@ impl<'a> Expander<'a> {
             }
             let planned = &groups[plan.first_group as usize..][..(plan.events as usize).div_ceil(GROUP)];
             for (out, group) in room[filled..].as_chunks_mut::<GROUP>().0.iter_mut().zip(planned) {
-                *out = group.events;
-                for ((out, event), variable) in out.iter_mut().zip(&group.events).zip(group.variables) {
-                    out.address = event.address.wrapping_add(variables[variable as usize]);
+                for ((out, event), variable) in out.iter_mut().zip(group.events).zip(group.variables) {
+                    *out = event.moved_by(variables[variable as usize]);
                 }
             }
             (filled, left, plan.runs) = (filled + plan.events as usize, left - plan.accesses, plan.runs + 1);
@@ -316,6 +323,8 @@ impl<'a> Expander<'a> {
         }
         if events.len() > MOST_PLANNED {
             return;
+        } else if self.joins_across_data {
+            self.join_across_data(&mut events);
         }
         self.plans.plans[number] = Plan {
             first_group: self.plans.groups.len() as u32,
@@ -340,16 +349,40 @@ impl<'a> Expander<'a> {
         let mut accesses = Record { kind, address, size }.accesses();
         while size > 0 {
             let part = size.min(self.line_bytes - address % self.line_bytes);
-            let leads_here = |before: &Event| {
-                let goes_on = before.address.wrapping_add(u64::from(before.reach) + 1) == address;
-                before.is_fetch() && before.is_within(self.line_bytes) && goes_on && address % self.line_bytes != 0
-            };
-            match events.last_mut().filter(|(before, _)| leads_here(before)) {
+            match events.last_mut().filter(|(before, _)| self.leads_to(*before, address)) {
                 Some((before, _)) => before.extend(part, accesses),
                 None => events.push((Event::new(Record { kind, address, size: part }, accesses, site), 0)),
             }
             (address, size, accesses) = (address.wrapping_add(part), size - part, 0);
         }
+    }
+
+    /// Whether `before` is a fetch that ends at `address`, and in its line.
+    fn leads_to(&self, before: Event, address: u64) -> bool {
+        let goes_on = before.address.wrapping_add(u64::from(before.reach) + 1) == address;
+        before.is_fetch() && before.is_within(self.line_bytes) && goes_on && !address.is_multiple_of(self.line_bytes)
+    }
+
+    /// Joins fetches of one line despite the data between them, where another fetch from their page follows soon.
+    ///
+    /// No count changes. The cache for code sees no data. In the TLB, too few pages come in between for that of the code
+    /// to be replaced, and the fetch that follows puts it in its right place again.
+    fn join_across_data(&self, events: &mut Vec<(Event, u32)>) {
+        let fetches: Vec<usize> = (0..events.len()).filter(|&index| events[index].0.is_fetch()).collect();
+        let Some((&first, later)) = fetches.split_first() else { return };
+        let (mut kept, mut is_joined) = (first, vec![false; events.len()]);
+        for pair in later.windows(2) {
+            let (fetch, next) = (events[pair[0]].0, events[pair[1]].0);
+            let is_followed = next.address / PAGE == fetch.address / PAGE && pair[1] - kept <= TLB_WAYS as usize;
+            if is_followed && fetch.is_within(self.line_bytes) && self.leads_to(events[kept].0, fetch.address) {
+                events[kept].0.extend(u64::from(fetch.reach) + 1, fetch.accesses());
+                is_joined[pair[0]] = true;
+            } else {
+                kept = pair[0];
+            }
+        }
+        let mut is_joined = is_joined.into_iter();
+        events.retain(|_| is_joined.next() == Some(false));
     }
 
     /// Counts what the plans have run, and forgets them.

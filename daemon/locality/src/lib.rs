@@ -12,6 +12,7 @@ mod models;
 mod names;
 mod pipeline;
 mod tables;
+mod wide;
 
 use std::num::NonZeroU64;
 

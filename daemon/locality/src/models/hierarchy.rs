@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::objects::{ObjectId, Objects};
 use crate::cache::Cache;
 use crate::event::{Batch, Event, Model, Site, charge_up_to};
+use crate::wide::with_wide_instructions;
 use crate::{Caches, Costs, HUGE_PAGE, PAGE};
 
 const MOST_MOMENTS: u64 = 512;
@@ -68,25 +69,38 @@ impl Hierarchy {
     }
 
     fn events(&mut self, events: &[Event]) -> Result<()> {
-        let line_bits = self.line_bits;
-        for &event in events {
-            // Most events go to a known page, and to the line and the pages that their sets used last.
-            let (address, l1) = (event.address, &self.l1[usize::from(event.is_fetch())]);
-            if event.is_within(1 << line_bits)
-                && l1.is_latest(address >> line_bits)
-                && self.tlbs[0].is_latest(address / PAGE)
-                && self.tlbs[1].is_latest(address / HUGE_PAGE)
-                && let Some(object) = self.objects.at_hand(address, event.is_store())
-            {
-                self.objects.accesses[object as usize] += event.accesses();
-            } else {
-                self.event(event)?;
-            }
-        }
-        Ok(())
+        with_wide_instructions(
+            #[inline(always)]
+            || {
+                let mut events = events.iter();
+                while let Some(&event) = self.pass_hits(&mut events) {
+                    self.event(event)?;
+                }
+                Ok(())
+            },
+        )
     }
 
-    #[inline(never)]
+    /// Most events go to a known page, and to the line and the pages that their sets used last. This counts those, and
+    /// gives the first that does not.
+    #[inline(always)]
+    fn pass_hits<'a>(&mut self, events: &mut std::slice::Iter<'a, Event>) -> Option<&'a Event> {
+        let (line_bits, l1, tlbs) = (self.line_bits, &self.l1, &self.tlbs);
+        let mut counter = self.objects.counter();
+        loop {
+            let event = events.next()?;
+            let address = event.address;
+            let is_hit = event.is_within(1 << line_bits)
+                && l1[usize::from(event.is_fetch())].is_latest(address >> line_bits)
+                && tlbs[0].is_latest(address / PAGE)
+                && tlbs[1].is_latest(address / HUGE_PAGE);
+            if !is_hit || counter(address, event.is_store(), event.accesses()).is_none() {
+                return Some(event);
+            }
+        }
+    }
+
+    #[inline(always)]
     fn event(&mut self, event: Event) -> Result<()> {
         self.line(event, event.address, event.accesses());
         if !event.is_within(1 << self.line_bits) {
@@ -105,11 +119,11 @@ impl Hierarchy {
         if event.is_empty() {
             return;
         }
-        let (object, is_first) = match self.objects.at_hand(address, event.is_store()) {
+        let at_hand = self.objects.counter()(address, event.is_store(), accesses);
+        let (object, is_first) = match at_hand {
             Some(object) => (object, false),
-            None => self.objects.look_up(address, event.is_store()),
+            None => self.objects.count(address, event.is_store(), accesses),
         };
-        self.objects.accesses[object as usize] += accesses;
         let misses = |cache: &mut Cache, line| !cache.is_latest(line) && cache.misses(line);
         let misses_l1 = misses(&mut self.l1[usize::from(event.is_fetch())], address >> self.line_bits);
         let misses_4k = misses(&mut self.tlbs[0], address / PAGE);

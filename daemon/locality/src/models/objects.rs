@@ -24,6 +24,13 @@ struct Cells {
     mask: u32,
 }
 
+impl Cells {
+    #[inline(always)]
+    fn of(self, address: u64) -> usize {
+        (self.first + (address as u32 & self.mask)) as usize
+    }
+}
+
 struct Page {
     /// `None` after the layout has changed here.
     cells: Option<Cells>,
@@ -67,20 +74,22 @@ impl Objects {
         }
     }
 
+    /// A quicker [`Objects::count`], which does nothing unless the page is at hand.
     #[inline(always)]
-    pub(super) fn at_hand(&self, address: u64, is_store: bool) -> Option<ObjectId> {
-        let (page, cells) = self.at_hand[usize::from(is_store)][(address / PAGE) as usize % AT_HAND];
-        (page == address / PAGE).then(|| self.object_in(cells, address))
+    pub(super) fn counter(&mut self) -> impl FnMut(u64, bool, u64) -> Option<ObjectId> {
+        let (at_hand, all_cells, counts) = (&*self.at_hand, &self.cells[..], &mut self.accesses[..]);
+        #[inline(always)]
+        move |address, is_store, accesses| {
+            let (page, cells) = at_hand[usize::from(is_store)][(address / PAGE) as usize % AT_HAND];
+            let object = (page == address / PAGE).then(|| all_cells[cells.of(address)])?;
+            counts[object as usize] += accesses;
+            Some(object)
+        }
     }
 
-    #[inline(always)]
-    fn object_in(&self, cells: Cells, address: u64) -> ObjectId {
-        self.cells[(cells.first + (address as u32 & cells.mask)) as usize]
-    }
-
-    /// The object at `address`, and whether its page is touched for the first time.
+    /// Adds `accesses` to the object at `address`. Gives that, and whether its page is touched for the first time.
     #[inline(never)]
-    pub(super) fn look_up(&mut self, address: u64, is_store: bool) -> (ObjectId, bool) {
+    pub(super) fn count(&mut self, address: u64, is_store: bool, accesses: u64) -> (ObjectId, bool) {
         let number = address / PAGE;
         let entry = self.pages.entry(number);
         let is_first = matches!(entry, Entry::Vacant(_));
@@ -88,7 +97,9 @@ impl Objects {
         page.is_written |= is_store;
         let cells = page.cells.unwrap_or_else(|| self.give_cells(number));
         self.at_hand[usize::from(is_store)][number as usize % AT_HAND] = (number, cells);
-        (self.object_in(cells, address), is_first)
+        let object = self.cells[cells.of(address)];
+        self.accesses[object as usize] += accesses;
+        (object, is_first)
     }
 
     #[cold]

@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-const SEATS: usize = 64;
+const SEATS: usize = 32;
 const HINTS: usize = 4096;
 const FREE: u32 = u32::MAX;
 

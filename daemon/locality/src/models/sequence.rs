@@ -8,6 +8,7 @@ use faultline_trace::Result;
 use super::reuse::Recency;
 use super::software_tlb::SoftwareTlbs;
 use crate::event::{Batch, Event, Model, charge_up_to};
+use crate::wide::with_wide_instructions;
 use crate::{Bucket, HotPage, PAGE, PageCacheRate, PageSequence};
 
 const HOTTEST: usize = 10;
@@ -75,6 +76,19 @@ impl Sequence {
         }
     }
 
+    #[inline(always)]
+    fn events(&mut self, events: &[Event]) -> Result<Run> {
+        let mut run = self.run;
+        for event in events {
+            run = if event.is_within(PAGE) {
+                self.access(run, event.address / PAGE, event.accesses(), event.is_store())
+            } else {
+                self.access_across_pages(run, event)?
+            };
+        }
+        Ok(run)
+    }
+
     /// Counts `accesses` that start in the page `number`.
     #[inline(always)]
     fn access(&mut self, run: Run, number: u64, accesses: u64, is_store: bool) -> Run {
@@ -101,7 +115,7 @@ impl Sequence {
     }
 
     #[inline(never)]
-    fn access_across_pages(&mut self, mut run: Run, event: Event) -> Result<Run> {
+    fn access_across_pages(&mut self, mut run: Run, event: &Event) -> Result<Run> {
         if event.last()?.is_some() {
             for (address, width) in event.pieces() {
                 run = self.access(run, address / PAGE, 1, event.is_store());
@@ -141,15 +155,10 @@ impl Sequence {
 
 impl Model for Sequence {
     fn take(&mut self, batch: &Batch) -> Result<()> {
-        let mut run = self.run;
-        for &event in batch.events() {
-            run = if event.is_within(PAGE) {
-                self.access(run, event.address / PAGE, event.accesses(), event.is_store())
-            } else {
-                self.access_across_pages(run, event)?
-            };
-        }
-        self.run = run;
+        self.run = with_wide_instructions(
+            #[inline(always)]
+            || self.events(batch.events()),
+        )?;
         charge_up_to(&mut self.charge, self.pages.len() * BYTES_PER_PAGE)
     }
 }

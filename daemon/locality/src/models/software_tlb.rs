@@ -1,8 +1,6 @@
 //! Direct-mapped caches of pages, of several sizes at once.
 
 const ENTRIES: [usize; 7] = [1, 16, 64, 256, 1024, 4096, 65536];
-/// So many of the smallest miss too often for a branch to be foreseen.
-const SMALL: usize = 4;
 /// Where the tags of each size start, and where they all end.
 const STARTS: [usize; ENTRIES.len() + 1] = {
     let (mut starts, mut size) = ([0; ENTRIES.len() + 1], 0);
@@ -31,8 +29,8 @@ impl SoftwareTlbs {
             let tag = &mut self.tags[STARTS[size] + page as usize % ENTRIES[size]];
             let is_miss = std::mem::replace(tag, page) != page;
             self.misses[size] += u64::from(is_miss);
-            // A larger one holds all that a smaller one does.
-            if size + 1 >= SMALL && !is_miss {
+            // A larger one holds all that a smaller one does. The first misses too often for a branch to be foreseen.
+            if size > 0 && !is_miss {
                 return;
             }
         }

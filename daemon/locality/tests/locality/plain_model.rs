@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use faultline_locality::{Caches, Costs, Inspection, Options, Segment, inspect};
 use faultline_trace::packed::{Kind, Note, NoteKind, Record};
 use faultline_trace::{ReadOptions, Writer};
+use proptest::bool::weighted;
 use proptest::collection::vec;
 use proptest::prelude::{ProptestConfig, Strategy, any, prop_assert_eq, proptest};
 use proptest::sample::select;
@@ -150,8 +151,8 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn misses_are_those_of_a_plain_model(records in records(), is_alone: bool, skips_fetches: bool) {
-        let found = inspected(&packed(&records), &Options { is_alone, ..options() }, skips_fetches);
+    fn misses_are_those_of_a_plain_model(records in records(), is_alone: bool, with_sequence: bool, skips_fetches in weighted(0.2)) {
+        let found = inspected(&packed(&records), &Options { is_alone, with_sequence, page_sizes: vec![], ..options() }, skips_fetches);
         let (by_instruction, stack) = plain(&records, skips_fetches);
         let mut total = Costs::default();
         by_instruction.values().for_each(|&costs| total += costs);
