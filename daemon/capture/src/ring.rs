@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 
+use faultline_mapping::{FileMap, Purpose};
 use faultline_trace::Writer;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
@@ -39,6 +39,7 @@ pub(crate) const SHARED: &[(&str, u64)] = &[
 
 pub(crate) struct Ring {
     pub(crate) memory: File,
+    mapped: FileMap,
     buffers: u64,
     buffer_words: u64,
     socket: UnixStream,
@@ -53,7 +54,8 @@ impl Ring {
         let buffers = (most_words / buffer_words).clamp(2, BUFFERS);
         let memory = File::from(memfd_create("faultline-ring", MemfdFlags::CLOEXEC)?);
         memory.set_len(8 * buffer_words * buffers)?;
-        Ok(Self { memory, buffers, buffer_words, socket, buffers_read: 0 })
+        let mapped = FileMap::new(&memory, 0, (8 * buffer_words * buffers) as usize, Purpose::Buffer);
+        Ok(Self { mapped: mapped.map_err(io::Error::other)?, memory, buffers, buffer_words, socket, buffers_read: 0 })
     }
 
     /// What tells the tool the ring's shape.
@@ -102,7 +104,7 @@ impl Ring {
         while let Some(news) = self.next_news()? {
             match news {
                 NEWS_BUFFER => {
-                    self.copy_buffer(&mut words)?;
+                    self.copy_buffer(&mut words);
                     self.buffers_read += 1;
                     // A tool that has ended needs no free buffer.
                     let _ = self.socket.write_all(&[0]);
@@ -119,7 +121,8 @@ impl Ring {
         // The last buffer is partly filled. If the capture was stopped, the program may still be writing to it. Two
         // copies then differ, and the trace ends with the buffer before.
         let mut again = words.clone();
-        self.copy_buffer(&mut words).and_then(|()| self.copy_buffer(&mut again))?;
+        self.copy_buffer(&mut words);
+        self.copy_buffer(&mut again);
         if words == again { rows.write(&words, notes, writer) } else { Ok(()) }
     }
 
@@ -135,8 +138,13 @@ impl Ring {
     }
 
     /// A copy cannot change while it is checked and encoded.
-    fn copy_buffer(&self, words: &mut [u64]) -> io::Result<()> {
-        let offset = 8 * self.buffer_words * (self.buffers_read % self.buffers);
-        self.memory.read_exact_at(bytemuck::cast_slice_mut(words), offset)
+    fn copy_buffer(&self, words: &mut [u64]) {
+        assert_eq!(words.len() as u64, self.buffer_words);
+        let first = (self.buffer_words * (self.buffers_read % self.buffers)) as usize;
+        // SAFETY: the mapping starts on a page, holds `buffers` buffers of this length and stays readable. No reference
+        // to it is made, so a write by the program can change only what is copied.
+        unsafe {
+            self.mapped.as_raw().cast::<u64>().add(first).copy_to_nonoverlapping(words.as_mut_ptr(), words.len())
+        };
     }
 }
