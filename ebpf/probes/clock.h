@@ -231,5 +231,8 @@ int fl_sample(struct perf_context *context)
 		thread->gaps.early_samples += !session->is_paused;
 		fl_count_sample(thread, context->regs[REG_IP] >> 63, period_ns);
 	}
-	return may_be_read_by(session->user);
+	if (!may_be_read_by(session->user))
+		return 0;
+	fl_note_python(thread, bpf_ktime_get_ns(), true);
+	return 1;
 }

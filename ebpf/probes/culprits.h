@@ -58,7 +58,7 @@ __noinline int fl_blame(struct fl_thread *thread, __u64 blame, __u64 ns, __u64 c
 		.kind = call,
 		.effect = FL_EFFECT_BLAME + blame,
 	};
-	take_stack(record, registers);
+	take_stack(thread, record, registers);
 	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
 	charge(thread, FL_ROW_PROBE, positive(read_clock(thread).raw_ns - at.raw_ns));
 	return 0;

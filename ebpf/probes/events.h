@@ -98,7 +98,7 @@ __noinline int fl_publish_bracket(struct fl_thread *thread, __u64 kind, __u64 fl
 		.count = 1,
 		.pid = thread->pid,
 		.tid = thread->tid,
-		.detail = thread->call_detail,
+		.detail = kind == FL_KIND_FAULT ? bracket->pages : thread->call_detail,
 		.kind = kind,
 		.region = bracket->region,
 		.flags = flags,
@@ -120,7 +120,7 @@ static __always_inline void publish_fault(struct fl_thread *thread, __u64 flags,
 {
 	struct fl_event *run = &thread->run;
 
-	if (flags == FL_EVENT_ESTIMATED && run->flags == flags && run->fault_kind == kind &&
+	if (flags == FL_EVENT_ESTIMATED && run->flags == flags && run->fault_kind == kind && run->detail == thread->fault.pages &&
 	    run->region == thread->fault.region && !(run->stalled_ns[0] | run->stalled_ns[1] | thread->fault_stall_ns) &&
 	    continues_run(thread, thread->fault.address))
 		run->count++;

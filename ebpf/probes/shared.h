@@ -316,6 +316,7 @@ struct fl_event {
 	__u64 count;
 	__u32 pid;
 	__u32 tid;
+	/* A call's call_detail; the pages that a fault got. */
 	__u32 detail;
 	__u8 kind;
 	__u8 region;
@@ -377,6 +378,57 @@ enum fl_blame {
  * Its raw virtual time is now - start_ns - off_ns - kernel_ns. The scheduler's hooks can interrupt the others, so
  * the two groups write different fields.
  */
+/* Where a thread's Python state was found. See python.h. */
+struct fl_python_search {
+	/* The thread pointer, and the thread-local variable that holds the state. */
+	__u64 pointer;
+	__u64 variable;
+	__u64 version;
+	__u64 misses;
+	__u64 searched_ns;
+};
+
+#define FL_PYTHON_RING_BYTES (4 << 20)
+#define FL_PYTHON_FRAMES 128
+#define FL_PYTHON_TEXT_BYTES 512
+#define FL_PYTHON_CODE_SLOTS 16384
+
+/* An instruction, by its code's id and its offset in bytes. With no code, `offset` is an address on the C stack. */
+struct fl_python_frame {
+	__u64 code;
+	__u64 offset;
+};
+
+struct fl_python_stack {
+	/* Zero, which tells this from an fl_python_code. */
+	__u64 no_id;
+	__u64 time_ns;
+	/* An address in the innermost C frame of the interpreter. Zero if `frames` have it. */
+	__u64 c_frame;
+	__u64 depth;
+	__u32 pid;
+	/* Zero unless it goes with a sample. */
+	__u32 tid;
+	/* Innermost first. */
+	struct fl_python_frame frames[FL_PYTHON_FRAMES];
+};
+
+struct fl_python_text {
+	/* The bytes of each character. */
+	__u32 width;
+	__u32 bytes;
+	__u8 data[FL_PYTHON_TEXT_BYTES];
+};
+
+/* Its table of lines follows it. */
+struct fl_python_code {
+	__u64 id;
+	__u32 first_line;
+	__u32 table_bytes;
+	struct fl_python_text name;
+	struct fl_python_text file;
+};
+
 struct fl_thread {
 	__u32 state;
 	__u32 session;
@@ -499,6 +551,8 @@ struct fl_thread {
 	__u64 searches;
 	__u64 next_known;
 	struct fl_area known[FL_KNOWN_AREAS];
+
+	struct fl_python_search python;
 };
 
 /* What one probed event costs beyond its bracket, and how much of its whole cost is the probes' doing. */

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "events.h"
+#include "python.h"
 
 SHARED_ARRAY(fl_sites, struct fl_sites, FL_MAX_SESSIONS);
 
@@ -85,7 +85,8 @@ static __always_inline __u64 count_call(struct fl_sites *sites, const struct fl_
 
 	if (class->window != call->end_ns >> WINDOW_BITS) {
 		class->window = call->end_ns >> WINDOW_BITS;
-		class->calls = 0;
+		/* A storm's calls do not become rare by going on. */
+		class->calls = class->calls > RARE_CALLS ? RARE_CALLS : 0;
 	}
 	/* A race between threads only changes a weight, and the weight is what the estimate uses. */
 	return class->calls++;
@@ -123,13 +124,14 @@ static __always_inline void copy_stack(struct site_with_stack *record, __u64 sp)
 	record->call.stack_end = copied;
 }
 
-static __always_inline void take_stack(struct site_with_stack *record, __u64 registers)
+static __always_inline void take_stack(struct fl_thread *thread, struct site_with_stack *record, __u64 registers)
 {
 	record->call.ip = saved_register(registers, REG_IP);
 	record->call.sp = saved_register(registers, SITE_SP);
 	record->call.fp = saved_register(registers, SITE_FP);
 	record->call.lr = saved_register(registers, SITE_LR);
 	copy_stack(record, record->call.sp);
+	fl_note_python(thread, record->call.end_ns, false);
 }
 
 /* For a mapping call that has succeeded and been closed. Calibration does not cover a stack's copy, so it is timed. */
@@ -160,7 +162,7 @@ __noinline int fl_note_site(struct fl_thread *thread, __u64 registers, __u64 sin
 		record = bpf_ringbuf_reserve(ring, sizeof(*record), 0);
 	if (record) {
 		record->call = call;
-		take_stack(record, registers);
+		take_stack(thread, record, registers);
 		bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
 	} else if (bpf_ringbuf_output(ring, &call, sizeof(call), BPF_RB_NO_WAKEUP)) {
 		__sync_fetch_and_add(&sites->lost, 1);

@@ -48,9 +48,11 @@ static __always_inline void *element(void *array, __u32 index)
 	return bpf_map_lookup_elem(array, &index);
 }
 
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
+
 static __always_inline __u32 hash_address(__u64 address, int bits)
 {
-	return address * 0x9e3779b97f4a7c15ull >> (64 - bits);
+	return address * GOLDEN_RATIO >> (64 - bits);
 }
 
 static __always_inline struct fl_thread *enrolled(__u64 task)

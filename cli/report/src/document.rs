@@ -9,6 +9,8 @@ use faultline_account::text::printable;
 const WRAP: usize = 100;
 /// On a page, a longer cell may break into lines. A table that is still too wide scrolls.
 const LONGEST_UNBROKEN: usize = 44;
+/// A column of words is made no narrower than this. Columns of figures are dropped instead.
+const NARROWEST_WORDS: usize = 20;
 
 pub(crate) enum Block {
     Heading(String),
@@ -34,19 +36,32 @@ pub(crate) struct Table {
 }
 
 pub(crate) fn text(blocks: &[Block], colour: bool) -> String {
+    terminal(blocks, colour, WRAP, usize::MAX, "\n\n")
+}
+
+/// Like [`text`], with no line wider than `width` but for code, and no empty line under a heading.
+pub(crate) fn fitted(blocks: &[Block], colour: bool, width: usize) -> String {
+    terminal(blocks, colour, width, width, "\n")
+}
+
+fn terminal(blocks: &[Block], colour: bool, columns: usize, table_width: usize, under_heading: &str) -> String {
     let bold = |text: String| if colour { format!("\x1b[1m{text}\x1b[0m") } else { text };
-    let parts = blocks.iter().filter_map(|block| match block {
-        Block::Heading(text) => Some(bold(printable(text))),
-        Block::Verdict(text) => Some(bold(wrap(text, "  ", "  ", WRAP))),
-        Block::Paragraph(text) => Some(wrap(text, "  ", "  ", WRAP)),
-        Block::Notes(notes) => Some(lines(notes.iter().map(|note| wrap(note, "  - ", "    ", WRAP)))),
-        Block::Table(table) => {
-            Some(lines(table.padded(printable).iter().map(|row| format!("  {}", row.join("  ").trim_end()))))
-        }
-        Block::Code(code) => Some(indented(code)),
-        Block::Section(_) | Block::Figure(_) => None,
+    let parts = blocks.iter().filter_map(|block| {
+        let part = match block {
+            Block::Heading(text) => return Some(bold(printable(text)) + under_heading),
+            Block::Verdict(text) => bold(wrap(text, "  ", "  ", columns)),
+            Block::Paragraph(text) => wrap(text, "  ", "  ", columns),
+            Block::Notes(notes) => lines(notes.iter().map(|note| wrap(note, "  - ", "    ", columns))),
+            Block::Table(table) => {
+                let rows = table.narrowed(table_width).padded(str::to_owned);
+                lines(rows.iter().map(|row| format!("  {}", row.join("  ").trim_end())))
+            }
+            Block::Code(code) => indented(code),
+            Block::Section(_) | Block::Figure(_) => return None,
+        };
+        Some(part + "\n\n")
     });
-    parts.collect::<Vec<_>>().join("\n\n") + "\n"
+    parts.collect::<String>().trim_end_matches('\n').to_owned() + "\n"
 }
 
 pub(crate) fn markdown(blocks: &[Block]) -> String {
@@ -86,11 +101,13 @@ pub(crate) fn html(blocks: &[Block]) -> String {
                         true => "word",
                         false => "figure",
                     };
-                    element(if index == 0 { "th" } else { "td" }, class, cell)
+                    let tag = if index == 0 { "th" } else { "td" };
+                    format!("<{tag} class=\"{class}\"><bdi>{}</bdi></{tag}>", escape(cell))
                 });
                 format!("<tr>{}</tr>", cells.collect::<String>())
             });
-            format!("<div class=\"scroll\"><table>{}</table></div>", lines(rows))
+            let class = if table.word_columns == 0 && table.last_word_columns > 0 { "name-last" } else { "name-first" };
+            format!("<div class=\"scroll\"><table class=\"{class}\">{}</table></div>", lines(rows))
         }
         Block::Code(code) => format!("<pre>{}</pre>", lines(code.lines().map(escape))),
         Block::Figure(svg) => svg.clone(),
@@ -100,6 +117,30 @@ pub(crate) fn html(blocks: &[Block]) -> String {
 impl Table {
     fn has_words(&self, column: usize) -> bool {
         column < self.word_columns || column + self.last_word_columns >= self.rows[0].len()
+    }
+
+    /// The table in printable cells, which with the gaps before them fit in `width`.
+    fn narrowed(&self, width: usize) -> Self {
+        let cells = |row: &Vec<String>| row.iter().map(|cell| printable(cell)).collect();
+        let mut table = Self { rows: self.rows.iter().map(cells).collect(), ..*self };
+        loop {
+            let column_width = |column: usize| table.rows.iter().map(|row| row[column].chars().count()).max();
+            let widths: Vec<usize> = (0..table.rows[0].len()).filter_map(column_width).collect();
+            let excess = widths.iter().map(|width| width + 2).sum::<usize>().saturating_sub(width);
+            let (words, figures): (Vec<_>, Vec<_>) = (0..widths.len()).partition(|&column| table.has_words(column));
+            let widest = words.into_iter().max_by_key(|&column| widths[column]);
+            match (widest.filter(|&column| widths[column] > NARROWEST_WORDS), figures.last()) {
+                _ if excess == 0 => return table,
+                (Some(column), _) => {
+                    // By halves, so that two long columns share the loss.
+                    let width =
+                        widths[column].saturating_sub(excess.div_ceil(2)).max(widths[column] / 2).max(NARROWEST_WORDS);
+                    table.rows.iter_mut().for_each(|row| elide(&mut row[column], width));
+                }
+                (None, Some(&column)) => table.rows.iter_mut().for_each(|row| drop(row.remove(column))),
+                (None, None) => return table,
+            }
+        }
     }
 
     /// The cells, escaped by `escape` and padded to the width of their columns.
@@ -113,6 +154,15 @@ impl Table {
             }
         }
         rows
+    }
+}
+
+/// Takes out the middle of a `cell` that is longer than `width`. The end of a name says the most.
+fn elide(cell: &mut String, width: usize) {
+    let characters: Vec<char> = cell.chars().collect();
+    if characters.len() > width {
+        let (head, tail) = (NARROWEST_WORDS / 3, width - NARROWEST_WORDS / 3 - 1);
+        *cell = characters[..head].iter().chain(&['…']).chain(&characters[characters.len() - tail..]).collect();
     }
 }
 

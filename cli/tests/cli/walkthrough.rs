@@ -32,7 +32,7 @@ fn every_command_works_and_the_cure_ends_the_repeats() {
         slow.contains("memory that was given back") && slow.contains("faultline tune -- python3 heat.py"),
         "{slow}"
     );
-    assert!(report.contains("_multiarray_umath") && scratch.path("run.html").exists(), "{report}");
+    assert!(report.contains(" heat.py:") && scratch.path("run.html").exists(), "{report}");
     // Only a cure that fresh runs have confirmed gets a line to paste, and that line must spare most of the faults.
     let is_pasted = |line: &&str| line.ends_with(" python3 heat.py") && line.split(' ').next().unwrap().contains('=');
     let pasted = tuned.lines().map(str::trim).find(is_pasted).unwrap_or_else(|| panic!("{tuned}"));

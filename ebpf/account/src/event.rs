@@ -166,6 +166,9 @@ pub struct Event {
     pub bytes: Option<u64>,
     /// The bytes by which `brk` or `mremap` shrank memory, if it did.
     pub released_bytes: Option<u64>,
+    /// For a fault, the anonymous memory that it added: none for a read of the zero page.
+    #[serde(default)]
+    pub new_bytes: Option<u64>,
     /// What the memory at `address` is for.
     pub region: Option<Region>,
     /// For a fault in user code, the address of the instruction.

@@ -11,6 +11,14 @@ pub fn short_path(path: &str) -> &str {
     if tail(2).starts_with("src/") { tail(3) } else { tail(2) }
 }
 
+/// A file's name, and whose it is if every crate or package has one of that name: `sha2-0.10/src/lib.rs`.
+pub fn file_name(path: &str) -> &str {
+    match path.rsplit('/').next().unwrap_or(path) {
+        "lib.rs" | "mod.rs" | "main.rs" | "__init__.py" | "__main__.py" | "index.js" => short_path(path),
+        name => name,
+    }
+}
+
 /// `function` without long generic arguments: `std::_Hashtable<…>::find`.
 pub fn short_name(function: &str) -> String {
     let shorten = |part: &str| match part.split_once('<') {
@@ -57,7 +65,7 @@ pub fn last_names(function: &str) -> String {
     if let Some((module, _)) = function.split_once(".cpython-") {
         return format!("{module}…]");
     }
-    let parts = parts(function);
+    let parts = parts(function.rsplit(".<locals>.").next().unwrap_or(function));
     let wanted = 2 + function.matches("{closure").count();
     short_name(&parts[parts.len().saturating_sub(wanted)..].join("::"))
 }

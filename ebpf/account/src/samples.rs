@@ -55,6 +55,9 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// The `binary` of a frame of Python code.
+    pub const PYTHON: &str = "[python]";
+
     /// Whether this is inlined code of Rust's or C++'s standard library, such as `ptr::read` or `operator[]`.
     pub fn is_standard_helper(&self) -> bool {
         let is_standard = |file: &str| {

@@ -93,7 +93,7 @@ impl CodeLine {
 impl fmt::Display for CodeLine {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&faultline_account::names::short_name(&self.function))?;
-        match (self.file.as_deref().and_then(|path| path.rsplit('/').next()), self.line) {
+        match (self.file.as_deref().map(faultline_account::names::file_name), self.line) {
             (Some(file), Some(line)) => write!(out, " ({file}:{line})"),
             _ => Ok(()),
         }

@@ -36,6 +36,8 @@ pub struct Probes {
     pub(crate) mappings: Mutex<HashMap<MapData, Plain<fl_mapping_key>, Plain<fl_tally>>>,
     pub(crate) files: Mutex<HashMap<MapData, Plain<fl_mapping_key>, Plain<fl_file>>>,
     pub(crate) paths: Mutex<HashMap<MapData, u64, Plain<fl_path>>>,
+    pub(crate) python_rings: Mutex<HashOfMaps<MapData, u32, MapData>>,
+    pub(crate) python_program: OwnedFd,
     pub(crate) programs: Mutex<Ebpf>,
     /// The programs for fault entry and completion.
     pub(crate) fault_programs: [OwnedFd; 2],
@@ -101,6 +103,7 @@ impl Probes {
         };
         let fault_programs = [descriptor("fl_fault_begin")?, descriptor("fl_fault_end")?];
         let clock_program = descriptor("fl_sample")?;
+        let python_program = descriptor("fl_python_sample")?;
         let mut probes = Self {
             control: shared_array(&ebpf, "fl_control")?.at(0),
             sessions: shared_array(&ebpf, "fl_sessions")?,
@@ -114,6 +117,8 @@ impl Probes {
             mappings: take_map(&mut ebpf, "fl_mappings")?,
             files: take_map(&mut ebpf, "fl_files")?,
             paths: take_map(&mut ebpf, "fl_paths")?,
+            python_rings: take_map(&mut ebpf, "fl_python_rings")?,
+            python_program,
             programs: Mutex::new(ebpf),
             fault_programs,
             clock_program,

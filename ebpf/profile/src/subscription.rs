@@ -124,6 +124,10 @@ impl Subscription {
             ip: (kind == EventKind::Fault && record.extent != 0).then_some(record.extent),
             guest_address: None,
             released_bytes: (record.released_bytes > 0).then_some(record.released_bytes),
+            new_bytes: (kind == EventKind::Fault).then(|| {
+                let is_copy = u32::from(record.fault_kind) == raw::FL_FAULT_COPY;
+                u64::from(record.detail.max(is_copy.into())) * faultline_host::page_size() as u64
+            }),
             fault_kind: FaultKind::CAUSES.get(usize::from(record.fault_kind)).copied().filter(is_known),
             huge: flag(raw::FL_EVENT_HUGE),
             estimated: flag(raw::FL_EVENT_ESTIMATED),

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use faultline_account::rules::Rules;
 use faultline_account::text::count;
 use faultline_account::{Counters, Event, Region};
-use faultline_ebpf::{ProbeError, Probes, Session, SessionSettings, SiteReader};
+use faultline_ebpf::{ProbeError, Probes, PythonReader, Session, SessionSettings, SiteReader};
 use faultline_host::lock;
 use faultline_host::now_ns;
 
@@ -130,11 +130,11 @@ impl Tools {
             _ if foreign => Sampler::for_processes(options),
             _ => Sampler::for_threads(options),
         };
-        if let (Ok((session, _)), Ok(sampler)) = (&probes, &sampler) {
-            SiteReader::of_culprits(session)
-                .map_err(ProfileError::Probes)?
-                .into_iter()
-                .for_each(|reader| sampler.add_stacks(reader));
+        if let (Ok((session, _)), Ok(sampler)) = (&probes, &sampler)
+            && let Some(culprits) = SiteReader::of_culprits(session).map_err(ProfileError::Probes)?
+        {
+            sampler.add_stacks(culprits);
+            sampler.add_python(PythonReader::open(session).map_err(ProfileError::Probes)?);
         }
         let caveat =
             sampler.as_ref().err().map(|error| format!("User time has no phases: no sampler started: {error}."));

@@ -31,3 +31,14 @@ impl<K: Ord> Counts<K> {
         ranked.into_iter().take(limit).map(|(key, samples)| row(key, samples)).collect()
     }
 }
+
+/// `total` in whole parts that add up to it, in proportion to `weights`. If those are all zero, so are the parts.
+pub(crate) fn apportion(total: u64, weights: &[u64]) -> Vec<u64> {
+    let (mut left, mut left_weight) = (total, weights.iter().map(|&weight| u128::from(weight)).sum::<u128>());
+    let part = |&weight: &u64| {
+        let part = (u128::from(left) * u128::from(weight) / left_weight.max(1)) as u64;
+        (left, left_weight) = (left - part, left_weight - u128::from(weight));
+        part
+    };
+    weights.iter().map(part).collect()
+}

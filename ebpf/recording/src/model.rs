@@ -137,6 +137,8 @@ pub struct Slice {
     pub measurement: Measurement,
     /// Cumulative.
     pub accesses: Option<u64>,
+    /// The most that was seen resident in it. Anonymous pages that a fork shares count once for each process.
+    pub resident_bytes: Option<u64>,
     /// The CPU time of one sample; 0 if nothing was sampled yet.
     pub period_ns: u64,
     /// How often each thread was seen at each stack.
@@ -235,6 +237,26 @@ pub struct SiteSums {
     pub is_sampled: bool,
     /// `None` if calls were not followed, as in a replay.
     pub lost_calls: Option<u64>,
+    /// `None` if calls were not followed, if the pages were too scattered to keep track of, once the hooks have had a
+    /// gap, and in version 1.
+    pub held: Option<Held>,
+}
+
+/// The resident bytes of anonymous memory that each origin held.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Held {
+    /// When their sum was largest in the slice.
+    pub at_peak: Vec<(Origin, u64)>,
+    /// At its end, or just before the exit if the program has ended.
+    pub at_end: Vec<(Origin, u64)>,
+}
+
+impl Held {
+    /// The sum of `at_peak`.
+    pub fn peak_bytes(&self) -> u64 {
+        self.at_peak.iter().fold(0, |sum, &(_, bytes)| sum.saturating_add(bytes))
+    }
 }
 
 impl SiteSums {
@@ -243,7 +265,13 @@ impl SiteSums {
         let faults = self.faults.iter().flat_map(|sum| [sum.origin.stack(), sum.line]);
         let releases = self.releases.iter().flat_map(|sum| [sum.origin.stack(), Some(sum.stack)]);
         let requests = self.requests.iter().map(|sum| sum.stack);
-        faults.chain(releases).flatten().chain(requests).chain(self.ranges.iter().map(|range| range.stack))
+        let held = self.held.iter().flat_map(|held| held.at_peak.iter().chain(&held.at_end));
+        faults
+            .chain(releases)
+            .chain(held.map(|(origin, _)| origin.stack()))
+            .flatten()
+            .chain(requests)
+            .chain(self.ranges.iter().map(|range| range.stack))
     }
 }
 
@@ -280,11 +308,10 @@ pub struct FaultCost {
 }
 
 impl FaultCost {
-    pub(crate) fn add(&mut self, other: Self, times: u32) {
-        let add = |sum: &mut u64, part: u64| *sum = sum.saturating_add(part.saturating_mul(times.into()));
-        add(&mut self.faults, other.faults);
-        add(&mut self.repeat_faults, other.repeat_faults);
-        add(&mut self.fault_ns, other.fault_ns);
+    pub(crate) fn add(&mut self, other: Self) {
+        self.faults = self.faults.saturating_add(other.faults);
+        self.repeat_faults = self.repeat_faults.saturating_add(other.repeat_faults);
+        self.fault_ns = self.fault_ns.saturating_add(other.fault_ns);
     }
 }
 

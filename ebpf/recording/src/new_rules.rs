@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use faultline_account::rules::{Matches, Rules};
 use faultline_account::{Account, Accuracy, Group, Measurement, Method, Row, sampling_margin};
 
+use crate::counts::apportion;
 use crate::model::{Call, SampleCount};
 use crate::reader::Recording;
 use crate::recorder::CUT_CALLERS;
@@ -80,12 +81,9 @@ fn share_anew(measurement: &mut Measurement, threads: &HashMap<u32, Phases>, rul
 
 /// `account` with `user_ns` for its user time, shared out by `phases`, which hold at least one sample.
 pub(crate) fn shared(account: &Account, user_ns: u64, phases: &Phases) -> Account {
-    let (mut left_ns, mut left_samples) = (user_ns, phases.values().sum::<u64>());
     let others = account.measured().filter(|(row, _)| row.group() != Group::User);
     let mut shared: Account = others.map(|(row, ns)| (row.clone(), ns)).collect();
-    for (row, &count) in phases {
-        let ns = (u128::from(left_ns) * u128::from(count) / u128::from(left_samples.max(1))) as u64;
-        (left_ns, left_samples) = (left_ns - ns, left_samples - count);
+    for (row, ns) in phases.keys().zip(apportion(user_ns, &phases.values().copied().collect::<Vec<_>>())) {
         shared.add(row.clone(), ns);
     }
     shared

@@ -1,7 +1,9 @@
 //! A recording in memory. Reading checks every index, so that the reports need not.
 
 use std::io::Read;
+use std::mem;
 
+use crate::counts::apportion;
 use crate::format::{ChunkReader, ReadError};
 use crate::model::{Call, Chunk, Ending, Provenance, SampleCount, SiteSums, Slice, StoredStack, Tables};
 use faultline_account::Frame;
@@ -57,7 +59,26 @@ impl Recording {
             }
             result => result?,
         }
+        recording.steady_virtual_clock();
         if recording.slices.is_empty() { Err(ReadError::Empty { length: chunks.offset }) } else { Ok(recording) }
+    }
+
+    /// Virtual time is an estimate, which a later measurement may lower. This shares the last and best one out by what
+    /// each slice gained, so that the clock never runs backwards and ends at the run's figure.
+    fn steady_virtual_clock(&mut self) {
+        let stored = self.slices.iter().map(|slice| slice.measurement.virtual_ns.unwrap_or(0));
+        let gains: Vec<u64> = stored.scan(0, |before, ns| Some(ns.saturating_sub(mem::replace(before, ns)))).collect();
+        let last = self
+            .ending
+            .iter()
+            .map(|ending| &ending.measurement)
+            .chain(self.slices.last().map(|last| &last.measurement));
+        let total_ns = last.filter_map(|measurement| measurement.virtual_ns).next().unwrap_or(0);
+        let mut now_ns = 0;
+        for (slice, gain) in self.slices.iter_mut().zip(apportion(total_ns, &gains)) {
+            now_ns += gain;
+            slice.measurement.virtual_ns = slice.measurement.virtual_ns.map(|_| now_ns);
+        }
     }
 
     fn read_slices(&mut self, chunks: &mut ChunkReader<impl Read>) -> Result<(), ReadError> {

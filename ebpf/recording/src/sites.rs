@@ -3,19 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use faultline_account::names::last_names;
 use faultline_account::{EventKind, Frame, Mapping, Source};
 use serde::Serialize;
 
-use crate::Counts;
-use crate::model::{FaultCost, Origin, SiteSums};
+use crate::model::{FaultCost, Held, Origin, SiteSums};
 use crate::reader::Recording;
 use crate::time_range::TimeRange;
+use crate::{CodePlace, Counts};
 
 /// How many callers up a chain goes.
 pub const CHAIN_LENGTH: usize = 4;
-/// Callers are added to a place without a file while it is no wider than this.
-const PLACE_WIDTH: usize = 40;
 /// For one site.
 const MOST_LINES: usize = 8;
 const MOST_RANGES: usize = 8;
@@ -31,6 +28,10 @@ pub struct Site {
     /// The faults on its memory.
     #[serde(flatten)]
     pub cost: FaultCost,
+    /// What was resident of its memory when all sites together held most.
+    pub held_at_peak_bytes: Option<u64>,
+    /// What was resident of it at the end, or just before the program's exit.
+    pub held_at_end_bytes: Option<u64>,
     /// All that it asked for, added up.
     pub mapped_bytes: u64,
     /// The system calls that it did so by.
@@ -47,48 +48,6 @@ pub struct Site {
     pub lines: Vec<FaultingLine>,
     /// The largest of its ranges that took faults.
     pub ranges: Vec<AddressRange>,
-}
-
-/// A line of a function.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct CodePlace {
-    /// The function's name, or its binary's in brackets.
-    pub function: String,
-    /// Its source file, where there is debug info.
-    pub file: Option<String>,
-    /// The line, likewise.
-    pub line: Option<u32>,
-    /// The skipped function that it called, such as `free` or `memset`.
-    pub through: Option<String>,
-    /// Its commonest callers, the direct one first.
-    pub callers: Vec<String>,
-}
-
-impl CodePlace {
-    /// `function file:line`, or where there is no file, the function and the callers that fit.
-    pub fn text(&self) -> String {
-        let mut text = last_names(&self.function);
-        match (self.file.as_ref().and_then(|path| path.rsplit('/').next()), self.line) {
-            (Some(file), Some(line)) => format!("{text} {file}:{line}"),
-            (Some(file), None) => format!("{text} {file}"),
-            _ => {
-                for (index, caller) in self.callers.iter().map(|caller| last_names(caller)).enumerate() {
-                    // Code without a name is known only by its caller.
-                    let is_needed = index == 0 && self.function.starts_with('[');
-                    if text.chars().count() + caller.len() > PLACE_WIDTH && !is_needed {
-                        break;
-                    }
-                    text = format!("{text} ← {caller}");
-                }
-                text
-            }
-        }
-    }
-
-    /// [`Self::text`], and the skipped function that it called.
-    pub fn with_callee(&self) -> String {
-        self.text() + &self.through.as_ref().map(|name| format!(" (in {})", last_names(name))).unwrap_or_default()
-    }
 }
 
 /// Where memory was given back.
@@ -159,7 +118,7 @@ struct Lines<'a>(BTreeMap<Key<'a>, (FaultCost, Contexts<'a>)>);
 impl<'a> Lines<'a> {
     fn add(&mut self, line: &Charged<'a>, cost: FaultCost) {
         let (sum, contexts) = self.0.entry(line.key).or_default();
-        sum.add(cost, 1);
+        sum.add(cost);
         contexts.0.add(line.context.clone(), cost.faults);
     }
 
@@ -200,6 +159,7 @@ impl Gathered<'_> {
 /// The names of the sites that stand for memory whose call or stack is unknown.
 const NO_CALL: &str = "[static data, main stack or earlier mappings]";
 const NO_STACK: &str = "[no stack]";
+pub(crate) const NOT_SAMPLED: &str = "[not sampled]";
 
 impl Recording {
     fn charged(&self, stack: u32) -> Option<Charged<'_>> {
@@ -214,7 +174,10 @@ impl Recording {
         let callers =
             callers.iter().filter(has_name).filter(|frame| !frame.is_standard_helper() && !is_start(&frame.function));
         let callers: Vec<&str> = callers.take(CHAIN_LENGTH).map(|frame| frame.function.as_str()).collect();
-        let through = skipped.iter().rev().find(|frame| !frame.kernel && !frame.inlined).filter(has_name);
+        let mut called = skipped.iter().rev().filter(|frame| !frame.kernel && !frame.inlined);
+        // A script calls everything by way of the interpreter, of which only a library's function says anything.
+        let is_script = frame.binary == Frame::PYTHON;
+        let through = called.find(|called| !is_script || called.binary == Frame::PYTHON).filter(has_name);
         let named_caller = callers.first().copied().filter(|_| !has_name(&frame));
         Some(Charged {
             key: (&frame.function, frame.file.as_deref(), frame.line, named_caller),
@@ -230,13 +193,21 @@ impl<'a> TimeRange<'a> {
         self.slices.iter().filter_map(|slice| slice.sites.as_ref())
     }
 
+    /// Who held memory at the peak of this time and at its end. `None` unless that is known throughout.
+    pub fn held(&self) -> Option<Held> {
+        let followed = self.site_sums().filter(|sums| sums.lost_calls.is_some());
+        let all: Vec<&Held> = followed.map(|sums| sums.held.as_ref()).collect::<Option<_>>()?;
+        let peak = all.iter().max_by_key(|held| held.peak_bytes())?;
+        Some(Held { at_peak: peak.at_peak.clone(), at_end: all.last()?.at_end.clone() })
+    }
+
     /// What each stack that the sums name is charged to.
     fn charges(&self) -> BTreeMap<u32, Charged<'a>> {
         let stacks: BTreeSet<u32> = self.site_sums().flat_map(SiteSums::stacks).collect();
         stacks.into_iter().filter_map(|stack| Some((stack, self.recording.charged(stack)?))).collect()
     }
 
-    /// The sites whose memory took faults, costliest first. `None` unless the probes followed a program's calls.
+    /// The sites whose memory took faults or was held, costliest first. `None` unless the probes followed a program's calls.
     pub fn sites(&self) -> Option<Vec<Site>> {
         self.site_sums().find_map(|sums| sums.lost_calls)?;
         let charges = self.charges();
@@ -254,7 +225,7 @@ impl<'a> TimeRange<'a> {
         for sums in self.site_sums() {
             for sum in &sums.faults {
                 let Some(gathered) = key(sum.origin).map(|key| sites.entry(key).or_default()) else { continue };
-                gathered.site.cost.add(sum.cost, 1);
+                gathered.site.cost.add(sum.cost);
                 if let Some(site) = sum.origin.stack().and_then(|stack| charges.get(&stack)) {
                     gathered.contexts.0.add(site.context.clone(), sum.cost.faults);
                     let is_heap = site.source == Source::Allocator && heaps.contains(&sum.origin);
@@ -286,8 +257,21 @@ impl<'a> TimeRange<'a> {
                 sites.entry(site.key).or_default().ranges.insert(range);
             }
         }
+        if let Some(held) = self.held() {
+            for (holders, is_peak) in [(held.at_peak, true), (held.at_end, false)] {
+                for (key, bytes) in holders.into_iter().filter_map(|(origin, bytes)| Some((key(origin)?, bytes))) {
+                    let site = &mut sites.entry(key).or_default().site;
+                    let sum = if is_peak { &mut site.held_at_peak_bytes } else { &mut site.held_at_end_bytes };
+                    *sum = Some(sum.unwrap_or(0).saturating_add(bytes));
+                }
+            }
+            for Gathered { site, .. } in sites.values_mut() {
+                site.held_at_peak_bytes.get_or_insert(0);
+                site.held_at_end_bytes.get_or_insert(0);
+            }
+        }
         let mut sites: Vec<Site> = sites.into_iter().map(|(key, gathered)| gathered.finish(key)).collect();
-        sites.retain(|site| site.cost.faults > 0);
+        sites.retain(|site| site.cost.faults > 0 || site.held_at_peak_bytes.max(site.held_at_end_bytes) > Some(0));
         sites.sort_by_key(|site| Reverse(site.cost.fault_ns));
         Some(sites)
     }
@@ -297,7 +281,7 @@ impl<'a> TimeRange<'a> {
         self.site_sums().next()?;
         let (charges, mut lines) = (self.charges(), Lines::default());
         let unsampled =
-            Charged { key: ("[not sampled]", None, None, None), source: Source::Direct, context: Default::default() };
+            Charged { key: (NOT_SAMPLED, None, None, None), source: Source::Direct, context: Default::default() };
         for sum in self.site_sums().flat_map(|sums| &sums.faults) {
             lines.add(sum.line.and_then(|line| charges.get(&line)).unwrap_or(&unsampled), sum.cost);
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::counts::apportion;
 use crate::model::{SampleCount, Slice, StoredStack};
 use crate::new_rules::shared;
 use crate::reader::Recording;
@@ -147,8 +148,24 @@ impl<'a> TimeRange<'a> {
         self.slices.len() == self.recording.slices.len()
     }
 
-    /// What happened in each slice.
-    pub fn deltas(&self) -> impl Iterator<Item = SliceDelta<'a>> {
+    /// What happened in each slice. Each row adds up to its figure in [`Self::measurement`].
+    pub fn deltas(&self) -> Vec<SliceDelta<'a>> {
+        let mut deltas: Vec<_> = self.rough_deltas().collect();
+        let rough: Vec<Account> = deltas.iter_mut().map(|delta| std::mem::take(&mut delta.account)).collect();
+        for (row, total_ns) in self.measurement.account.measured() {
+            let mut weights: Vec<u64> = rough.iter().map(|account| account.get(row).unwrap_or(0)).collect();
+            if weights.iter().all(|&weight| weight == 0) {
+                weights = deltas.iter().map(|delta| (delta.range_ns.end - delta.range_ns.start).max(1)).collect();
+            }
+            for (delta, ns) in deltas.iter_mut().zip(apportion(total_ns, &weights)) {
+                delta.account.add(row.clone(), ns);
+            }
+        }
+        deltas
+    }
+
+    /// The differences of estimates that were revised as the run went on, which need not add up to the last of them.
+    fn rough_deltas(&self) -> impl Iterator<Item = SliceDelta<'a>> {
         let befores = std::iter::once(self.before).chain(self.slices.iter().map(Some));
         let recording = self.recording;
         befores.zip(self.slices).map(move |(before, slice)| {
@@ -232,8 +249,18 @@ impl<'a> TimeRange<'a> {
                 percent(cut, all)
             ));
         }
+        if let Some(bursts) = self.measurement.bursts.as_ref().filter(|bursts| bursts.gaps > 0) {
+            remarks.push(format!(
+                "sites, faulting lines and the heat map have only the faults in the {} of the time that the hooks were \
+                 on, and what sites hold is unknown; `record --exact` keeps them on",
+                percent(bursts.hooked_ns, self.measurement.span_ns)
+            ));
+        }
         if self.site_sums().any(|sums| sums.is_sampled) {
-            remarks.push("mapping calls came so fast that their stacks were sampled, so the figures of sites and faulting lines are estimates".into());
+            remarks.push(
+                "mapping calls came so fast that their stacks were sampled, so the figures of sites are estimates"
+                    .into(),
+            );
         }
         if let Some(lost @ 1..) = self.site_sums().filter_map(|sums| sums.lost_calls).reduce(u64::saturating_add) {
             remarks.push(format!(

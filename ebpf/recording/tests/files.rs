@@ -6,6 +6,7 @@ use faultline_recording::{ReadError, Recording};
 /// A made-up replay of 100 ms. This and the others were written once, by their versions.
 const VERSION_1: &[u8] = include_bytes!("version1.rec");
 const VERSION_1_REPLAY: &[u8] = include_bytes!("version1-replay.rec");
+const VERSION_2: &[u8] = include_bytes!("version2.rec");
 const VERSION_1_PROGRAM: &[u8] = include_bytes!("version1-program.rec");
 
 #[test]
@@ -13,6 +14,10 @@ fn each_kind_of_result_is_read_from_every_version() {
     let result = |bytes| Recording::read(bytes).unwrap().all().result().unwrap();
     assert!(matches!(result(VERSION_1_REPLAY), RunResult::Replay(outcome) if outcome.accesses == 16));
     assert!(matches!(result(VERSION_1_PROGRAM), RunResult::Program(program) if program.exit_status == Some(0)));
+    assert!(matches!(result(VERSION_2), RunResult::Program(program) if program.command == ["./churn"]));
+    let sites = Recording::read(VERSION_2).unwrap().all().sites().unwrap();
+    let kept = sites.iter().find(|site| site.place.function == "keep_index").unwrap();
+    assert_eq!(kept.held_at_end_bytes.map(|bytes| bytes >> 20), Some(40));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use faultline_account::Frame;
 use framehop::{ExplicitModuleSectionInfo, MayAllocateDuringUnwind, Module, Unwinder as _, UnwinderNative};
 use object::{Object, ObjectSection, ObjectSegment};
 
@@ -13,6 +14,7 @@ use crate::debug_files::Origin;
 use crate::image::{Elf, Image, Stamp};
 use crate::jit::Jit;
 use crate::proc::{Folder, Task};
+use crate::python::ScriptLines;
 use crate::symbols::Symbols;
 
 pub(crate) const GENERATED: &str = "[generated code]";
@@ -23,7 +25,7 @@ pub(crate) type Unwinder = UnwinderNative<Arc<[u8]>, MayAllocateDuringUnwind>;
 #[derive(Clone)]
 pub struct Place {
     pub(crate) binary: Arc<Binary>,
-    /// As the binary's symbols count addresses; for generated code, the number of its name; 0 if it is unknown.
+    /// As the binary's symbols count addresses; for generated code and scripts, the number of its name; 0 if it is unknown.
     pub(crate) address: u64,
 }
 
@@ -65,6 +67,7 @@ pub(crate) struct Binary {
 enum Code {
     File(Box<ElfFile>),
     Generated(Box<Jit>),
+    Scripts(ScriptLines),
     /// The vDSO, or a file that could not be read.
     Unreadable,
 }
@@ -93,6 +96,14 @@ impl Binary {
 
     pub(crate) fn generated(jit: Jit) -> Self {
         Self::new(Path::new(GENERATED), Code::Generated(Box::new(jit)))
+    }
+
+    pub(crate) fn of_scripts() -> Self {
+        Self::new(Path::new(Frame::PYTHON), Code::Scripts(ScriptLines::default()))
+    }
+
+    pub(crate) fn script_lines(&self) -> Option<&ScriptLines> {
+        if let Code::Scripts(lines) = &self.code { Some(lines) } else { None }
     }
 
     pub(crate) fn unreadable(path: &Path) -> Self {

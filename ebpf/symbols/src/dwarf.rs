@@ -59,7 +59,7 @@ impl DebugInfo {
                 let in_source = demangle::rust_hash(&symbol).and_then(|_| {
                     source_name(self.context.find_dwarf_and_unit(address).skip_all_loads()?, frame.dw_die_offset?, 0)
                 });
-                demangle::demangle(&symbol) + demangle::type_arguments(&in_source.unwrap_or_default())
+                demangle::with_arguments(demangle::demangle(&symbol), &in_source.unwrap_or_default())
             };
             let function = self.names.entry(symbol.to_string()).or_insert_with(name).clone();
             let (file, line) = frame.location.map_or((None, None), |at| (at.file.map(str::to_owned), at.line));

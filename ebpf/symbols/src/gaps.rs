@@ -72,8 +72,12 @@ impl Gaps {
     fn generated_gap(&self, binary: &Binary) -> Option<String> {
         const LATE: &str = "generated code got its names only after it ran, so the rules did not see them; record it, \
                             and give the rules to `report --rules`";
+        const PAST_LIMIT: &str = "some generated code has no name because the runtime's map is past faultline's limits \
+                                  for a process: 64 MiB of names, 1 MiB for one, and 65,536 addresses that wait for one";
         let jit = binary.jit()?;
-        if jit.has_names() {
+        if jit.is_past_limit() {
+            Some(PAST_LIMIT.to_owned())
+        } else if jit.has_names() {
             self.has_phases.then(|| LATE.to_owned())
         } else {
             Some(format!("generated code has no names; to get them, {}", jit.advice))

@@ -132,6 +132,7 @@ fn frames_at(place: &Place) -> Vec<Frame> {
     let Place { binary, address } = place;
     let symbols = match binary.jit() {
         Some(jit) => jit.symbol(*address as u32).into_iter().collect(),
+        None if let Some(lines) = binary.script_lines() => lines.symbol(*address).into_iter().collect(),
         None => binary.symbols().map(|symbols| symbols.find(*address)).unwrap_or_default(),
     };
     let within = Frame { binary: binary.name.clone(), ..Frame::default() };

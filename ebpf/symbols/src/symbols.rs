@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use faultline_host::lock;
 use object::read::elf::{ElfFile, FileHeader, Sym};
-use object::{Object, ObjectSection, ReadRef, StringTable, elf};
+use object::{Object, ObjectSection, ReadRef, SectionFlags, StringTable, elf};
 
 use crate::debug_files::{self, Origin};
 use crate::demangle;
@@ -119,7 +119,9 @@ impl Symbols {
                     outer.function = format!("{listed}<#{}>", hash.get(..8).unwrap_or(hash));
                 }
                 // Line tables alone give `find<T>` where the symbol table gives `table::Table::find`.
-                Some(_) if is_bare && !outer.function.starts_with('<') => outer.function = listed + arguments,
+                Some(_) if is_bare && !outer.function.starts_with('<') => {
+                    outer.function = demangle::with_arguments(listed, arguments)
+                }
                 None if outer.function.is_empty() || is_bare && listed.contains("::") => outer.function = listed,
                 _ => {}
             }
@@ -155,19 +157,54 @@ fn listed_functions<'a, H: FileHeader, R: ReadRef<'a>>(elf: &ElfFile<'a, H, R>) 
     let (endian, mut functions) = (elf.endian(), Vec::new());
     // The low bit of a function's address marks Arm's Thumb code.
     let mark = u64::from(elf.architecture() == object::Architecture::Arm);
-    for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
+    for (table, is_whole) in [(elf.elf_symbol_table(), true), (elf.elf_dynamic_symbol_table(), false)] {
         let Ok(bytes) = elf.section_by_index(table.string_section()).and_then(|strings| strings.data()) else {
             continue;
         };
         let strings = StringTable::new(bytes, 0, bytes.len() as u64);
-        for symbol in table.iter().filter(|symbol| matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)) {
-            let (start, size): (u64, u64) = (symbol.st_value(endian).into(), symbol.st_size(endian).into());
-            let start = start & !mark;
-            if let (1.., Ok(name)) = (size, symbol.name(endian, strings)) {
-                let symbol = String::from_utf8_lossy(name).split('@').next().unwrap_or_default().into();
-                functions.push(Function { range: start..start.saturating_add(size), symbol, has_copies: false });
+        let mut listed = Vec::new();
+        for (index, symbol) in table.enumerate() {
+            let section = table.symbol_section(endian, symbol, index).ok().flatten();
+            let code = section.and_then(|index| elf.section_by_index(index).ok()).filter(is_code);
+            let name = symbol.name(endian, strings).map(String::from_utf8_lossy).unwrap_or_default();
+            // `$x` and `$d` mark code and data on Arm.
+            let is_named = !name.is_empty() && !name.starts_with('$') && !name.starts_with(".L");
+            if let (Some(code), elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE, true) =
+                (code, symbol.st_type(), is_named)
+            {
+                let (start, size): (u64, u64) = (symbol.st_value(endian).into(), symbol.st_size(endian).into());
+                let start = start & !mark;
+                let symbol = name.split('@').next().unwrap_or_default().into();
+                let function = Function { range: start..start.saturating_add(size), symbol, has_copies: false };
+                listed.push((function, code.address().saturating_add(code.size())));
             }
         }
+        // Among exported symbols alone, the next one may lie many functions away.
+        if is_whole {
+            give_sizes(&mut listed);
+        }
+        functions
+            .extend(listed.into_iter().map(|(function, _)| function).filter(|function| !function.range.is_empty()));
     }
     functions
+}
+
+fn is_code<'a>(section: &impl ObjectSection<'a>) -> bool {
+    matches!(section.flags(), SectionFlags::Elf { sh_flags } if sh_flags & u64::from(elf::SHF_EXECINSTR) != 0)
+}
+
+/// Assembly often gives a symbol no size. It then reaches to the next one or to its section's end, which comes with each,
+/// unless it is a label inside a function.
+fn give_sizes(listed: &mut [(Function, u64)]) {
+    listed.sort_unstable_by_key(|(function, _)| (function.range.start, function.range.is_empty()));
+    let starts: Vec<u64> = listed.iter().map(|(function, _)| function.range.start).collect();
+    let mut sized_end = 0;
+    for (Function { range, .. }, section_end) in listed {
+        if !range.is_empty() {
+            sized_end = sized_end.max(range.end);
+        } else if range.start >= sized_end {
+            let next = starts.get(starts.partition_point(|&start| start <= range.start));
+            range.end = next.map_or(*section_end, |&next| next.min(*section_end));
+        }
+    }
 }

@@ -102,19 +102,6 @@ impl<'a> Work<'a> {
     }
 }
 
-impl RowView<'_> {
-    /// The name of the row's group.
-    pub fn group_name(&self) -> &'static str {
-        match self.row.group() {
-            Group::User => "user",
-            Group::Tier => "tiers",
-            Group::Kernel => "kernel",
-            Group::Waiting => "waiting",
-            Group::Measuring => "measuring",
-        }
-    }
-}
-
 /// The time that `account`'s threads held a CPU.
 pub(super) fn on_cpu_ns(account: &Account) -> u64 {
     account.total_ns().saturating_sub(account.group_ns(Group::Waiting))

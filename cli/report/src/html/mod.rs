@@ -10,7 +10,7 @@ use serde::Serialize;
 use faultline_account::text::printable;
 
 const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = include_str!("reading.js");
+const SCRIPT: &str = concat!(include_str!("reading.js"), include_str!("fitting.js"));
 
 /// A whole page. `title` is plain text and becomes its heading; `body` is finished HTML, and `script` draws on it.
 pub(crate) fn page(title: &str, body: &str, script: &str) -> String {

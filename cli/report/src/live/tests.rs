@@ -14,6 +14,7 @@ fn event(kind: EventKind) -> Event {
         region: Some(Region::Guest),
         ip: None,
         guest_address: None,
+        new_bytes: None,
         released_bytes: None,
         fault_kind: None,
         huge: false,
@@ -34,6 +35,7 @@ fn events_line_up_under_their_header() {
             fault_kind: Some(FaultKind::Repeat),
             huge: true,
             guest_address: Some(0x8000),
+            new_bytes: None,
             ..event(EventKind::Fault)
         },
         Event { bytes: Some(2 << 20), released_bytes: Some(2 << 20), ..event(EventKind::Brk) },

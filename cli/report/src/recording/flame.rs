@@ -1,6 +1,6 @@
 //! Stacks merged into the bars of a flame graph.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use faultline_account::Frame;
 use faultline_recording::Recording;
@@ -11,7 +11,7 @@ pub(super) struct Flame<'a> {
     /// Each bar comes before those that it calls, and after those to its left.
     pub(super) bars: Vec<Bar<'a>>,
     /// The samples with each function anywhere on the stack, in bars that are left out too.
-    totals: BTreeMap<Identity<'a>, u64>,
+    totals: BTreeMap<Identity<'a>, (&'a Frame, u64)>,
 }
 
 pub(super) struct Bar<'a> {
@@ -45,17 +45,19 @@ impl<'a> Flame<'a> {
         paths.sort_by(|a, b| a.frames.iter().copied().map(identity).cmp(b.frames.iter().copied().map(identity)));
         let mut flame = Self { samples: total(&paths), bars: Vec::new(), totals: BTreeMap::new() };
         for path in &paths {
-            for function in path.frames.iter().copied().map(identity).collect::<BTreeSet<_>>() {
-                *flame.totals.entry(function).or_default() += path.samples;
+            for (function, frame) in
+                path.frames.iter().map(|&frame| (identity(frame), frame)).collect::<BTreeMap<_, _>>()
+            {
+                flame.totals.entry(function).or_insert((frame, 0)).1 += path.samples;
             }
         }
         flame.add(&paths, 0, 0, (flame.samples as f64 * least_share).ceil() as u64);
         flame
     }
 
-    /// What the table of functions calls the total of `frame`'s function.
-    pub(super) fn total(&self, frame: &'a Frame) -> u64 {
-        self.totals.get(&identity(frame)).copied().unwrap_or(0)
+    /// Each function, with what the table of functions calls its total.
+    pub(super) fn functions(&self) -> impl Iterator<Item = (&'a Frame, u64)> {
+        self.totals.values().copied()
     }
 
     /// Adds the bars of `paths`, which are sorted and alike above `depth`. A stack's depth is bounded, and so is this
@@ -78,10 +80,11 @@ impl<'a> Flame<'a> {
     }
 }
 
-type Identity<'a> = (bool, &'a str, bool);
+/// What tells one function from another.
+pub(super) type Identity<'a> = (bool, &'a str, &'a str, bool);
 
-fn identity(frame: &Frame) -> Identity<'_> {
-    (frame.kernel, &frame.function, frame.inlined)
+pub(super) fn identity(frame: &Frame) -> Identity<'_> {
+    (frame.kernel, &frame.function, &frame.binary, frame.inlined)
 }
 
 fn total(paths: &[Path<'_>]) -> u64 {

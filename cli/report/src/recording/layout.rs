@@ -1,5 +1,6 @@
 //! A report's tables, for the terminal and for the page.
 
+use faultline_recording::Counts;
 use serde_json::Value;
 
 use super::overhead::{Function, Named};
@@ -16,37 +17,62 @@ const MOST_CHAINS: usize = 3;
 const FUNCTIONS_WITH_CALLERS: usize = 5;
 const FUNCTIONS_PER_RULE: usize = 5;
 const BAR_WIDTH: f64 = 40.0;
+/// What a brief report takes at most, in all and in one table.
+const BRIEF_LINES: usize = 80;
+const BRIEF_ROWS: usize = 8;
+
+/// How much of a report is printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// The findings, and as much of the chief tables as fits in 80 lines.
+    Brief,
+    /// The findings, and all rows of the chief tables.
+    ChiefTables,
+    /// Every table.
+    All,
+}
 
 impl Report<'_> {
-    /// The report for a terminal.
-    pub fn text(&self, colour: bool) -> String {
-        let account = self.with_account(colour, |account| account.to_string());
-        let scope = self.scope().map(|scope| document::text(&[Block::Verdict(scope)], colour) + "\n");
-        let advice = self.site_advice().map(Block::Verdict).into_iter().collect();
-        let blocks = [
-            advice,
-            self.site_blocks(),
-            self.code_blocks(),
-            self.histogram(),
-            self.fault_blocks(),
-            self.rule_blocks(),
-            self.provenance_blocks(),
-        ];
-        let blocks: Vec<Block> = blocks.into_iter().flatten().collect();
-        format!("{}{}\n\n{}", scope.unwrap_or_default(), account.trim_end(), document::text(&blocks, colour))
-    }
-
-    pub(super) fn with_account<T>(&self, colour: bool, show: impl FnOnce(StatText<'_>) -> T) -> T {
-        let provenance = self.recording.provenance;
-        let evidence = faultline_findings::Evidence {
-            measurement: self.measurement,
-            outcome: self.result.outcome(),
-            program: self.result.program(),
-            subject: &provenance.subject,
-            is_recorded: true,
-            offers_huge_pages: provenance.machine.offers_huge_pages(),
+    /// The report for a terminal of `width` columns.
+    pub fn text(&self, detail: Detail, width: usize, colour: bool) -> String {
+        let account =
+            StatText { evidence: self.evidence(), colour, width, is_verbose: detail == Detail::All }.to_string();
+        // The short form closes with what `-v` adds, which belongs under the tables too.
+        let closing = account.trim_end().rsplit_once('\n').filter(|_| detail != Detail::All);
+        let (account, closing) =
+            closing.map_or((&*account, String::new()), |(rest, last)| (rest, format!("\n{last}\n")));
+        let scope = self.scope().map(|scope| document::fitted(&[Block::Verdict(scope)], colour, width) + "\n");
+        let with = |blocks: Vec<Vec<Block>>| {
+            let tables = document::fitted(&blocks.into_iter().flatten().collect::<Vec<_>>(), colour, width);
+            format!("{}{}\n\n{tables}{closing}", scope.as_deref().unwrap_or_default(), account.trim_end())
         };
-        show(StatText { evidence, colour, width: 100, is_verbose: true })
+        let chief = |rows: usize| {
+            with(vec![
+                self.moment_blocks(rows.div_ceil(2)),
+                self.site_blocks(rows),
+                self.function_blocks(rows),
+                self.caller_blocks(rows.div_ceil(2)),
+                self.limit_blocks(rows),
+            ])
+        };
+        match detail {
+            Detail::Brief => {
+                let mut texts = (1..=BRIEF_ROWS).rev().map(chief);
+                texts.find(|text| text.lines().count() <= BRIEF_LINES).unwrap_or_else(|| chief(0))
+            }
+            Detail::ChiefTables => chief(usize::MAX),
+            Detail::All => with(vec![
+                self.moment_blocks(usize::MAX),
+                self.culprit_blocks(),
+                self.site_blocks(usize::MAX),
+                self.code_blocks(),
+                self.histogram(),
+                self.fault_blocks(),
+                self.rule_blocks(),
+                self.provenance_blocks(),
+                self.limit_blocks(usize::MAX),
+            ]),
+        }
     }
 
     /// What this covers, unless it is a whole run.
@@ -62,45 +88,61 @@ impl Report<'_> {
     }
 
     pub(super) fn code_blocks(&self) -> Vec<Block> {
-        if self.samples.count == 0 {
-            return vec![
-                Block::Heading("Functions".into()),
-                Block::Paragraph("No samples were taken in this time.".into()),
-            ];
-        }
         let about = format!(
             "Shares of {} samples, one per {} of CPU time. Self is a function's own code with what was inlined into it; \
              kernel is its faults and system calls; total adds what it calls.",
             count(self.samples.count),
             duration(self.samples.period_ns)
         );
-        let inlined = self.functions.iter().flat_map(|function| &function.inlined).map(|inlined| inlined.function);
-        let names = ShortNames::of(self.functions.iter().map(|function| function.function).chain(inlined));
-        let functions = self.functions.iter().flat_map(|function| self.function_rows(function, &names));
-        let mut blocks = section("Functions", ["self", "kernel", "total", "phase", "function"], 2, functions);
-        blocks.insert(blocks.len().min(1), Block::Paragraph(about));
-
+        let mut blocks = self.function_blocks(usize::MAX);
+        blocks.extend((self.samples.count > 0).then_some(Block::Paragraph(about)));
         let lines = self.lines.iter().map(|line| {
             let into = line.inlined_into.map(|into| format!(" (inlined into {})", last_names(into)));
             let place = format!("{}:{}", short_path(line.file), line.line);
             [self.share(line.samples), line.phase.into(), place, last_names(line.function) + &into.unwrap_or_default()]
         });
         blocks.extend(section("Source lines", ["self", "phase", "line", "function"], 3, lines));
-
-        let with_callers = self.functions.iter().filter(|function| !function.callers.is_empty());
-        let callers = with_callers.take(FUNCTIONS_WITH_CALLERS).flat_map(|function| {
-            let chains = function.callers.iter().take(MOST_CHAINS).map(|chain| {
-                let callers: Vec<_> = chain.functions.iter().map(|name| last_names(name)).collect();
-                [self.share(chain.samples), format!("  ← {}", callers.join(" ← "))]
-            });
-            let own = self.share(function.own_samples());
-            std::iter::once([own, names.get(function.function)]).chain(chains)
-        });
-        blocks.extend(section("Callers", ["self + kernel", "function ← caller"], 1, callers));
+        blocks.extend(self.caller_blocks(usize::MAX));
         blocks
     }
 
-    fn function_rows(&self, function: &Function<'_>, names: &ShortNames<'_>) -> Vec<[String; 5]> {
+    fn names(&self) -> ShortNames<'_> {
+        let inlined = self.functions.iter().flat_map(|function| &function.inlined).map(|inlined| inlined.function);
+        ShortNames::of(self.functions.iter().map(|function| function.function).chain(inlined))
+    }
+
+    fn function_blocks(&self, rows: usize) -> Vec<Block> {
+        if self.samples.count == 0 {
+            return vec![
+                Block::Heading("Functions".into()),
+                Block::Paragraph("No samples were taken in this time.".into()),
+            ];
+        }
+        let names = self.names();
+        let functions =
+            self.functions.iter().take(rows).flat_map(|function| self.function_rows(function, &names, rows / 2));
+        section("Functions", ["self", "kernel", "total", "phase", "function"], 2, functions)
+    }
+
+    /// For up to `rows` functions, each with up to as many chains. Chains that read alike are one.
+    fn caller_blocks(&self, rows: usize) -> Vec<Block> {
+        let (names, with_callers) =
+            (self.names(), self.functions.iter().filter(|function| !function.callers.is_empty()));
+        let callers = with_callers.take(rows.min(FUNCTIONS_WITH_CALLERS)).flat_map(|function| {
+            let mut chains = Counts::default();
+            for chain in &function.callers {
+                chains.add(
+                    chain.functions.iter().map(|name| format!(" ← {}", last_names(name))).collect::<String>(),
+                    chain.samples,
+                );
+            }
+            let chains = chains.top(rows.min(MOST_CHAINS), |chain, samples| [self.share(samples), format!(" {chain}")]);
+            std::iter::once([self.share(function.own_samples()), names.get(function.function)]).chain(chains)
+        });
+        section("Callers", ["own", "function ← caller"], 1, callers)
+    }
+
+    fn function_rows(&self, function: &Function<'_>, names: &ShortNames<'_>, inlined: usize) -> Vec<[String; 5]> {
         let phase = match &function.phases[..] {
             [] => "",
             [first, ..] if first.samples * 10 >= function.self_samples * 9 => first.name,
@@ -108,8 +150,11 @@ impl Report<'_> {
         };
         let (own, total) = (self.share(function.self_samples), self.share(function.total_samples));
         let kernel = known(function.kernel_samples, |samples| self.share(samples));
-        let inlined =
-            function.inlined.iter().take(MOST_INLINED).filter(|inlined| inlined.samples * 200 >= self.samples.count);
+        let inlined = function
+            .inlined
+            .iter()
+            .take(inlined.min(MOST_INLINED))
+            .filter(|inlined| inlined.samples * 200 >= self.samples.count);
         let inlined = inlined.map(|inlined| {
             let name = format!("  ↳ {} (inlined)", names.get(inlined.function));
             [self.share(inlined.samples), String::new(), String::new(), inlined.phase.into(), name]
@@ -205,14 +250,19 @@ impl Report<'_> {
 
         let notes =
             rows.into_iter().filter(|[_, value]| !value.is_empty()).map(|[name, value]| format!("{name}: {value}"));
-        let mut blocks = vec![Block::Heading("Recording".into()), Block::Notes(notes.collect())];
-        if !self.recording.remarks.is_empty() {
-            blocks.extend([
-                Block::Heading("Limits of this recording".into()),
-                Block::Notes(self.recording.remarks.clone()),
-            ]);
+        vec![Block::Heading("Recording".into()), Block::Notes(notes.collect())]
+    }
+
+    /// Up to `rows` remarks.
+    pub(super) fn limit_blocks(&self, rows: usize) -> Vec<Block> {
+        let all = &self.recording.remarks;
+        let more = all.len().checked_sub(rows).filter(|&more| more > 0).map(|more| format!("{more} more with -v"));
+        let notes: Vec<String> = all.iter().take(rows).cloned().chain(more).collect();
+        if notes.is_empty() {
+            Vec::new()
+        } else {
+            vec![Block::Heading("Limits of this recording".into()), Block::Notes(notes)]
         }
-        blocks
     }
 }
 

@@ -15,6 +15,7 @@ mod tests;
 
 pub use diff::Difference;
 pub use export::Export;
+pub use layout::Detail;
 pub use overhead::Sort;
 pub use page::page;
 pub use report::Report;

@@ -11,18 +11,24 @@ use faultline_recording::TimeRange;
 use faultline_recording::model::StoredStack;
 use faultline_recording::{CHAIN_LENGTH, CUT_CALLERS, Counts};
 
-/// The order of the table of functions.
+/// The order of the table of functions, or of that of sites.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Sort {
-    /// By samples in the function's own code.
+    /// By samples in the function's own code and in the kernel on its behalf.
     #[default]
     Own,
+    /// By samples in its own code.
+    User,
     /// By samples in the kernel on its behalf.
     Kernel,
     /// By samples with the function anywhere on the stack.
     Total,
     /// By name, after the limit has kept those with the most samples of their own.
     Name,
+    /// Sites by what they hold at the peak, and not by their faults' time.
+    HeldAtPeak,
+    /// Sites by what they hold at the end.
+    HeldAtEnd,
 }
 
 impl FromStr for Sort {
@@ -30,11 +36,14 @@ impl FromStr for Sort {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text {
-            "self" => Ok(Self::Own),
+            "own" => Ok(Self::Own),
+            "self" => Ok(Self::User),
             "kernel" => Ok(Self::Kernel),
             "total" => Ok(Self::Total),
             "name" => Ok(Self::Name),
-            _ => Err("sort by self, kernel, total or name"),
+            "peak" => Ok(Self::HeldAtPeak),
+            "end" => Ok(Self::HeldAtEnd),
+            _ => Err("sort functions by own, self, kernel, total or name, or sites by peak or end"),
         }
     }
 }
@@ -168,8 +177,15 @@ impl<'a> Overhead<'a> {
             }
             let Some(running) = seen.emitted().next() else { continue };
             let sums = sums.entry(key(running)).or_default();
-            let chain: Vec<_> =
-                seen.emitted().skip(1).take(CHAIN_LENGTH).map(|frame| frame.function.as_str()).collect();
+            // Between a script and the code that it runs lies only the interpreter's plumbing.
+            let is_script = |frame: &Frame| frame.binary == Frame::PYTHON;
+            let has_script = seen.emitted().any(is_script);
+            let callers = seen.emitted().skip(1).filter(|frame| !has_script || is_script(frame));
+            let mut chain: Vec<_> =
+                std::iter::once(running).chain(callers).map(|frame| frame.function.as_str()).collect();
+            // Nameless frames of one binary say no more than one of them.
+            chain.dedup_by(|outer, inner| outer == inner && outer.starts_with('['));
+            let chain: Vec<_> = chain.into_iter().skip(1).take(CHAIN_LENGTH).collect();
             if !chain.is_empty() {
                 sums.callers.add(chain, seen.samples);
             }
@@ -197,7 +213,8 @@ impl<'a> Overhead<'a> {
         functions.sort_by_key(|function| {
             let kernel_samples = function.kernel_samples.unwrap_or(0);
             Reverse(match sort {
-                Sort::Own | Sort::Name => (function.self_samples, kernel_samples),
+                Sort::Own | Sort::Name | Sort::HeldAtPeak | Sort::HeldAtEnd => (function.own_samples(), kernel_samples),
+                Sort::User => (function.self_samples, kernel_samples),
                 Sort::Kernel => (kernel_samples, function.self_samples),
                 Sort::Total => (function.total_samples, function.self_samples),
             })

@@ -9,20 +9,26 @@ use super::overhead::{Function, Line, Named, Overhead, RuleUse, Sort};
 use super::summary::Summary;
 use faultline_account::Mode;
 use faultline_account::{EventKind, Measurement, Row};
+use faultline_findings::{Diagnosis, Evidence, diagnose};
 use faultline_recording::KEPT_FAULTS;
 use faultline_recording::TimeRange;
 use faultline_recording::model::{EventTotal, KeptEvent, Provenance};
-use faultline_recording::{FaultingLine, Site};
+use faultline_recording::{FaultingLine, Moment, Site};
+
+const MOST_MOMENTS: usize = 5;
 
 /// The account of a range, and its samples and events in tables.
 #[derive(Debug, Serialize)]
 pub struct Report<'a> {
+    #[serde(flatten)]
+    pub(super) diagnosis: Diagnosis,
     #[serde(flatten)]
     pub(super) result: Summary,
     #[serde(flatten)]
     pub(super) measurement: &'a Measurement,
     pub(super) recording: About<'a>,
     pub(super) samples: SampleTotals,
+    pub(super) worst_moments: Vec<Moment>,
     /// `None` unless the probes followed a program's calls.
     pub(super) sites: Option<Vec<Site>>,
     pub(super) faulting_lines: Option<Vec<FaultingLine>>,
@@ -88,7 +94,8 @@ impl<'a> Report<'a> {
         let is_fault = |kind| kind == EventKind::Fault;
         let is_stall = |kind| matches!(kind, EventKind::Compaction | EventKind::Reclaim);
         let dropped_events = range.dropped_events();
-        Report {
+        let report = Report {
+            diagnosis: Diagnosis::default(),
             result: Summary::of(range),
             measurement: &range.measurement,
             recording: About {
@@ -109,7 +116,15 @@ impl<'a> Report<'a> {
                 lost: range.lost_samples(),
                 without_callers: range.cut_samples().0,
             },
-            sites: range.sites().map(|sites| sites.into_iter().take(limit).collect()),
+            worst_moments: range.worst_moments(limit.min(MOST_MOMENTS)),
+            sites: range.sites().map(|mut sites| {
+                match sort {
+                    Sort::HeldAtPeak => sites.sort_by_key(|site| Reverse(site.held_at_peak_bytes)),
+                    Sort::HeldAtEnd => sites.sort_by_key(|site| Reverse(site.held_at_end_bytes)),
+                    _ => {}
+                }
+                sites.into_iter().take(limit).collect()
+            }),
             faulting_lines: range.faulting_lines(limit),
             functions: overhead.functions(sort, limit),
             lines: overhead.lines(limit),
@@ -121,6 +136,19 @@ impl<'a> Report<'a> {
             calls_by_mapping: dropped_events.map(|_| totals(range, |kind| !is_fault(kind) && !is_stall(kind), limit)),
             slowest_stalls: dropped_events.map(|_| slowest(range, is_stall, limit.min(KEPT_FAULTS / 2))),
             rules: overhead.rules(limit),
+        };
+        Report { diagnosis: diagnose(&report.evidence()), ..report }
+    }
+
+    pub(super) fn evidence(&self) -> Evidence<'_> {
+        let provenance = self.recording.provenance;
+        Evidence {
+            outcome: self.result.outcome(),
+            program: self.result.program(),
+            subject: &provenance.subject,
+            is_recorded: true,
+            offers_huge_pages: provenance.machine.offers_huge_pages(),
+            ..Evidence::of(self.measurement)
         }
     }
 

@@ -7,14 +7,14 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use faultline_account::Event;
 use faultline_account::text::{bytes, duration, known, shell_word};
+use faultline_account::{Event, Measurement};
 use faultline_recording::{Ending, Provenance, Recorder};
 
 use super::{DEFAULT_FILE, keep_off_terminal, provenance};
 use crate::destination::Destination;
 use crate::output::{self, Usage};
-use crate::target::{CommandOutput, EventStream, Events, Plan, Session, TargetArgs};
+use crate::target::{CommandOutput, EventStream, Events, Kind, Plan, Session, TargetArgs};
 
 /// Batches of events that may wait for the recorder. Past that the probes drop events, and count them.
 const WAITING_BATCHES: usize = 4096;
@@ -107,6 +107,7 @@ impl Args {
     ) -> Result<crate::target::Ending> {
         let batches = session.take_events().map(forward).transpose()?;
         let mut samples = session.take_samples();
+        let is_own = matches!(session.subject().kind, Kind::Traces) && session.subject().job.is_none();
         let mut recorder = Recorder::new(file, provenance).with_context(|| self.cannot_write())?;
 
         while session.runs_after(recorder.pause())? {
@@ -119,6 +120,7 @@ impl Args {
                 batch.map(|(events, dropped)| recorder.events(&events, dropped))?;
             }
             if let Some(measurement) = &reading.measurement {
+                recorder.resident(resident_bytes(measurement, is_own));
                 recorder.measure(measurement, reading.accesses).with_context(|| self.cannot_write())?;
             }
             if recorder.has_written() {
@@ -143,6 +145,12 @@ impl Args {
     fn cannot_write(&self) -> String {
         format!("cannot write {}", self.output.display())
     }
+}
+
+/// What a program holds now, or else this process, in which a replay runs.
+fn resident_bytes(measurement: &Measurement, is_own: bool) -> Option<u64> {
+    let own = || Some(faultline_process::tasks::status("self").ok()?.vmrss? << 10);
+    if is_own { own() } else { measurement.resident.as_ref().map(|resident| resident.bytes) }
 }
 
 /// Drains `events` on a thread of its own, since the kernel's buffer fills faster than debug info is read.

@@ -5,25 +5,28 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use faultline_report::recording::{Export, Report, Sort, page};
+use faultline_report::recording::{Detail, Export, Report, Sort, page};
 
 use super::{DEFAULT_FILE, keep_off_terminal, read};
 use crate::output::{self, Usage};
 use crate::{target, values};
 
-/// Show a recording: the account, the sites of faults, functions, lines and callers
+/// Show a recording: the findings, its worst moments, sites, functions and callers
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// The recording; - is standard input
     #[arg(default_value = DEFAULT_FILE)]
     recording: PathBuf,
-    /// Order functions by self, kernel, total or name
-    #[arg(short, long, value_name = "KEY", default_value = "self")]
+    /// Show every table
+    #[arg(short, long)]
+    verbose: bool,
+    /// Order functions by own (self and kernel), self, kernel, total or name; or sites by what they hold at the peak or end
+    #[arg(short, long, value_name = "KEY", default_value = "own")]
     sort: Sort,
-    /// The most rows in each table; 0 for all
-    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 12)]
-    limit: usize,
+    /// The most rows in each table; 0 for all [default: 12, or what fits in 80 lines]
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    limit: Option<usize>,
     /// Leave out what came before this wall time, such as 1.5s
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     from: Option<Duration>,
@@ -36,7 +39,7 @@ pub(crate) struct Args {
     /// Write a self-contained page with pictures
     #[arg(long, value_name = "FILE", conflicts_with = "export")]
     html: Option<PathBuf>,
-    /// Convert for another viewer: pprof, folded or chrome
+    /// Convert for another viewer: firefox, pprof, folded or chrome
     #[arg(long, value_name = "FORMAT")]
     export: Option<Export>,
     /// Where the export goes [default: standard output]
@@ -53,9 +56,12 @@ pub(crate) struct Args {
     salvage: bool,
 }
 
+const USUAL_ROWS: usize = 12;
+
 const EXAMPLES: &str = "\
 Examples:
-  faultline report run.rec                            the account, then sites, functions, lines and callers
+  faultline report run.rec                            the findings, then sites, functions and callers
+  faultline report run.rec --sort end                 who still holds memory at the end
   faultline report run.rec --from 2s --to 3s -n 5     one second of the run, five rows a table
   faultline report run.rec --rules app.toml           the same run with phases of your own
   faultline report run.rec --html run.html            a page with a timeline and a flame graph
@@ -74,7 +80,7 @@ impl Args {
             recording.apply(&rules.with_own(&faultline_job::OWN_RULES));
         }
         let range = recording.range(range_ns)?;
-        let limit = if self.limit == 0 { usize::MAX } else { self.limit };
+        let limit = self.limit.map_or(USUAL_ROWS, |rows| if rows == 0 { usize::MAX } else { rows });
 
         if let Some(path) = &self.first_rules {
             let rules =
@@ -94,7 +100,12 @@ impl Args {
             output::print_json(&Report::of(&range, self.sort, limit))?;
         } else if self.export.is_none() && self.html.is_none() {
             // The text says for itself whether it is partial.
-            output::print(Report::of(&range, self.sort, limit).text(output::colour()))?;
+            let detail = match (self.verbose, self.limit) {
+                (true, _) => Detail::All,
+                (false, Some(_)) => Detail::ChiefTables,
+                (false, None) => Detail::Brief,
+            };
+            output::print(Report::of(&range, self.sort, limit).text(detail, output::width(), output::colour()))?;
             return Ok(ExitCode::SUCCESS);
         }
         if let Some(shortfall) = recording.shortfall() {

@@ -40,15 +40,29 @@ function report(use) {
       isDark: luminance(getComputedStyle(document.body).backgroundColor) < 0.5,
       overflows: document.body.scrollWidth > Math.ceil(width) || boxes("svg .tick").some((box) => box.right > width),
       smallestText: Math.min(...boxes("svg text").map((box) => box.height)),
-      brokenCells: all("td:not(.long)").filter((cell) => {
+      brokenCells: all("td.figure").filter((cell) => {
         const text = document.createRange();
         text.selectNodeContents(cell);
         return text.getBoundingClientRect().height > 30;
+      }).length,
+      cutFigures: all("td.figure:not(.cut) bdi").filter((figure) => {
+        const [box, edge] = [figure.getBoundingClientRect(), figure.closest(".scroll").getBoundingClientRect().right];
+        return box.left < edge && box.right > edge + 1;
+      }).length,
+      clippedLabels: all("svg text").filter((label) => {
+        const [box, chart] = [label, label.closest(".plot, svg:not(.plot svg)")].map((shape) => shape.getBoundingClientRect());
+        return box.width > 0 && (box.left < chart.left - 1 || box.right > chart.right + 1);
+      }).length,
+      unmarkedScrolls: all(".scroll").filter((box) => box.scrollWidth > box.clientWidth + 1 && box.previousSibling.hidden).length,
+      uncopiable: all("pre").filter((code) => {
+        code.previousSibling.click();
+        return getSelection().getRangeAt(0).toString() !== code.textContent;
       }).length,
       deadLinks: all("nav a").filter((link) => !document.querySelector(link.hash)).length,
       links: all("nav a").map((link) => link.textContent),
       used: use(),
     };
     document.body.replaceChildren(`SEEN${JSON.stringify(seen).replace(/[<>&]/g, (sign) => `\\u00${sign.charCodeAt(0).toString(16)}`)}SEEN`);
+    window.dump?.(document.body.textContent);
   });
 }

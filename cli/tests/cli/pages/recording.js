@@ -15,8 +15,16 @@ report(() => {
   seen.unzoomedByKeys = texts("#flame div").length;
   seen.byKeys = press(flame, "ArrowDown", "ArrowDown", "ArrowDown", "Home", "Enter").split("\n")[0];
   document.getElementById("unzoom").click();
-  Object.assign(search, { value: "CLEAR" }).dispatchEvent(new Event("input"));
-  seen.found = document.getElementById("flame-note").textContent.split(".  ")[0].split(" ").slice(0, 2).join(" ");
+  const note = (text) => {
+    Object.assign(search, { value: text }).dispatchEvent(new Event("input"));
+    return document.getElementById("flame-note").textContent;
+  };
+  const firstFound = (text) => note(text).split(" ").slice(0, 2).join(" ");
+  seen.pasted = ["  ↳ find (inlined)", "st…ipt> emu.c:20", " ← step;<\/script> ← main"].map(firstFound);
+  press(flame, "Escape", "Home", "ArrowDown", "ArrowDown", "ArrowDown", "Home", "Enter");
+  seen.saysHidden = note("clear").includes("hidden") && !note("find").includes("hidden");
+  document.getElementById("unzoom").click();
+  seen.found = firstFound("CLEAR");
   seen.isLegible &&= leastContrast() >= 4.5;
 
   const faultsOnHeatMap = () => {

@@ -26,7 +26,7 @@ fn entry<'a>(list: &'a Value, key: &str, part: &str) -> &'a Value {
 
 /// The output of `script`, which must succeed.
 #[track_caller]
-fn shell(scratch: &Scratch, script: &str) -> String {
+pub(crate) fn shell(scratch: &Scratch, script: &str) -> String {
     succeeded(&Command::new("sh").args(["-ec", script]).current_dir(scratch.dir()).output().unwrap())
 }
 
@@ -47,7 +47,7 @@ fn a_report_has_all_that_stat_has_and_the_phases_functions() {
     assert_eq!(entry(&report["rules"], "rule", "faultline_memory::table::*")["phase"], "hash");
     entry(&report["lines"], "file", "daemon/replay/src/");
 
-    let text = scratch.ok("report --sort total -n 0");
+    let text = scratch.ok("report -v --sort total -n 0");
     for part in [stat["load_checksum"].as_str().unwrap(), "faultline_job::", "Source lines", "Callers", "Phase rules"] {
         assert!(text.contains(part), "no {part} in {text}");
     }

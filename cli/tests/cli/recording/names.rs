@@ -163,3 +163,13 @@ fn kernel_names_hold_few_descriptors_however_many_binaries_run() {
     let descriptors: u32 = std::fs::read_to_string(scratch.path("descriptors")).unwrap().trim().parse().unwrap();
     assert!(descriptors < 300, "{descriptors}");
 }
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn kernel_names_assembly_that_has_no_type_or_size() {
+    let scratch = Scratch::new();
+    scratch.write("spin.c", "void spin(void) { for (volatile int turn = 0; turn < 50000000; turn++) {} }");
+    scratch.write("main.c", "void spin(void); int main(void) { spin(); return 0; }");
+    shell(&scratch, "gcc -O1 -S spin.c; sed -i '/\\.type/d; /\\.size/d' spin.s; gcc -O1 main.c spin.s -o run");
+    assert!(stacks(&scratch, "./run").contains("main;spin "));
+}

@@ -48,7 +48,7 @@ fn kernel_recording_says_how_to_build_what_is_missing() {
     ] {
         let scratch = build(flags);
         scratch.ok(&format!("record -- ./planted {STEPS}"));
-        let text = scratch.ok("report").split_whitespace().collect::<Vec<_>>().join(" ");
+        let text = scratch.ok("report -v").split_whitespace().collect::<Vec<_>>().join(" ");
         assert!(text.contains(expected) && !text.contains(absent), "{flags}: {text}");
     }
 }

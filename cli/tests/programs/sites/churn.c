@@ -31,7 +31,7 @@ APART static void drop_buffer(char *buffer)
 
 static inline __attribute__((always_inline)) char *map(size_t bytes)
 {
-	return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); /* idle */
 }
 
 static void storm(int rounds)

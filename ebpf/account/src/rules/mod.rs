@@ -124,7 +124,7 @@ impl Rules {
             in_code.or_else(|| first(&own.dependencies).filter(|_| in_own_binary))
         });
         let user = self.user.rules.iter().position(|rule| rule.matches(&spellings, frame));
-        let library = if own.is_some() { None } else { first(&LIBRARIES) };
+        let library = if own.is_some() || frame.binary == Frame::PYTHON { None } else { first(&LIBRARIES) };
         let phase_rule = user.map(|index| &self.user.rules[index]).or(library);
         Matches { user, own, library, role: self.role(frame, &spellings, phase_rule) }
     }

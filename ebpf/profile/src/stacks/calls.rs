@@ -37,14 +37,15 @@ impl CallSource {
     pub(super) fn deliver(&mut self, collector: &mut Collector, until_ns: u64) {
         while let Some((record, stack)) = self.waiting.pop_front_if(|(record, _)| record.end_ns <= until_ns) {
             let registers = Registers::in_call(record.ip, record.sp, record.fp, record.lr);
+            let places = collector.unwind_probed(record.pid, record.end_ns, &registers, &stack);
             if let Some(blamed) = blamed(&record) {
-                collector.add_blamed(record.pid, blamed, &registers, &stack);
+                collector.pending.blamed.push((blamed, places));
                 continue;
             }
             let call = decode(&record);
             // Another thread can map an address as soon as it is free, which is before the call that frees it ends.
             let time_ns = if call.effect == CallEffect::Unmap { record.start_ns } else { record.end_ns };
-            collector.add_call(record.pid, time_ns, call, &registers, &stack);
+            collector.add_call(record.pid, time_ns, call, places);
         }
     }
 }

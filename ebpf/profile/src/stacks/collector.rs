@@ -9,6 +9,7 @@ use faultline_host::lock;
 use faultline_symbols::{Entry, Place, Registers, Spaces, UnwindCache, own_space};
 
 use super::culprits::Blamed;
+use super::python::{PythonFrames, Taken};
 
 /// The samples that may wait for a feed's reader: about a minute of one thread.
 const MOST_QUEUED: usize = 1 << 17;
@@ -92,6 +93,7 @@ pub(super) struct Collector {
     queues: Vec<Weak<Mutex<Queue>>>,
     /// What the adopted processes had mapped, which every feed starts with.
     adopted: Vec<MappingChange>,
+    pub(super) python: PythonFrames,
     cache: UnwindCache,
 }
 
@@ -104,6 +106,7 @@ impl Collector {
             pending: Pending::default(),
             queues: Vec::new(),
             adopted: Vec::new(),
+            python: PythonFrames::default(),
             cache: UnwindCache::new(),
         }
     }
@@ -137,27 +140,39 @@ impl Collector {
         }
     }
 
-    /// Tells the feeds that want calls of one. `stack` is empty if the probes took none.
-    pub(super) fn add_call(&mut self, pid: u32, time_ns: u64, call: MemoryCall, registers: &Registers, stack: &[u8]) {
-        let space = self.spaces.get(pid).filter(|_| !stack.is_empty());
-        let places = space.map(|space| space.unwind(registers, stack, &[], time_ns, &mut self.cache).0);
+    /// The places of a stack that the probes took at `time_ns`. It is empty if they took none.
+    pub(super) fn unwind_probed(&mut self, pid: u32, time_ns: u64, registers: &Registers, stack: &[u8]) -> Vec<Place> {
+        if stack.is_empty() {
+            return Vec::new();
+        }
+        self.unwind(pid, Taken::ByProbes { pid, time_ns }, (registers, stack), &[]).0
+    }
+
+    /// The places of a stack, with any Python frames, and whether they reach the thread's start.
+    fn unwind(&mut self, pid: u32, taken: Taken, top: (&Registers, &[u8]), chain: &[u64]) -> (Vec<Place>, bool) {
+        let (Taken::ByProbes { time_ns, .. } | Taken::BySampler { time_ns, .. }) = taken;
+        let Some(space) = (if self.own { Some(own_space()) } else { self.spaces.get(pid) }) else {
+            return (Vec::new(), false);
+        };
+        match self.python.take(taken) {
+            Some(python) => (self.python.scripts.unwind(&python, space, top, time_ns, &mut self.cache), true),
+            None => space.unwind(top.0, top.1, chain, time_ns, &mut self.cache),
+        }
+    }
+
+    /// Tells the feeds that want calls of one.
+    pub(super) fn add_call(&mut self, pid: u32, time_ns: u64, call: MemoryCall, places: Vec<Place>) {
         for queue in self.queues.iter().filter_map(Weak::upgrade) {
             let mut queue = lock(&queue);
             if queue.lost_calls.is_some() {
                 let places =
-                    places.clone().filter(|places| !places.is_empty() && queue.call_stacks.len() < MOST_QUEUED);
+                    Some(places.clone()).filter(|places| !places.is_empty() && queue.call_stacks.len() < MOST_QUEUED);
                 let stack = places.is_some().then_some(queue.call_stacks.len() as u32);
                 queue.call_stacks.extend(places);
                 let change = Change::Called(Box::new(MemoryCall { stack, ..call.clone() }));
                 queue.push(MappingChange { time_ns, pid, change });
             }
         }
-    }
-
-    pub(super) fn add_blamed(&mut self, pid: u32, blamed: Blamed, registers: &Registers, stack: &[u8]) {
-        let unwind =
-            |space: &faultline_symbols::Space| space.unwind(registers, stack, &[], blamed.time_ns, &mut self.cache).0;
-        self.pending.blamed.push((blamed, self.spaces.get(pid).map(unwind).unwrap_or_default()));
     }
 
     pub(super) fn lose_calls(&self, count: u64) {
@@ -175,13 +190,14 @@ impl Collector {
 
     pub(super) fn add(&mut self, snapshot: &Snapshot<'_>) {
         let Snapshot { time_ns, tid, count, .. } = *snapshot;
-        let space = if self.own { Some(own_space()) } else { self.spaces.get(snapshot.pid) };
-        let (user, whole) = match (space, &snapshot.registers) {
-            (Some(space), Some(registers)) => {
-                space.unwind(registers, snapshot.stack, snapshot.user_chain, time_ns, &mut self.cache)
-            }
-            _ => (Vec::new(), false),
-        };
+        let (user, whole) = snapshot.registers.map_or_else(Default::default, |registers| {
+            self.unwind(
+                snapshot.pid,
+                Taken::BySampler { tid, time_ns },
+                (&registers, snapshot.stack),
+                snapshot.user_chain,
+            )
+        });
         let stack =
             RawStack { mode: mode(snapshot, user.first()), kernel: snapshot.kernel_chain.to_vec(), user, whole };
         let interrupted = |registers: &Registers| stack.mode != Mode::User && registers.entry() != Entry::SystemCall;

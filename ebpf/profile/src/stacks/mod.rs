@@ -11,6 +11,8 @@ mod calls;
 mod collector;
 mod culprits;
 mod perf;
+mod python;
+mod records;
 mod resolver;
 mod ring;
 mod sampler;

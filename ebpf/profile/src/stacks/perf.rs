@@ -7,19 +7,18 @@
 //! Events on a thread are paid for at each of its switches. So where the probes can drop the samples of other
 //! processes, a running one gets a single event on each CPU instead.
 
-use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
-use faultline_account::Change;
 use faultline_ebpf::Session;
-use faultline_symbols::{Fields, Identity, MapEntry, PERF_REGISTER_MASK, Registers};
+use faultline_symbols::PERF_REGISTER_MASK;
+use linux_perf_event_reader::{Endianness, PerfEventAttr, RecordParseInfo};
 use perf_event_open_sys::bindings as sys;
 use procfs::{CpuInfo, Current};
 
 use super::Start;
-use super::collector::{Collector, Snapshot};
+use super::collector::Collector;
+use super::records::{Record, split};
 use super::ring::Ring;
 
 /// The least ring worth having: a few samples with deep stacks.
@@ -76,6 +75,17 @@ impl Shape {
         attributes.set_comm_exec(1);
         attributes.set_task(1);
         attributes
+    }
+
+    /// Where the fields of its records lie.
+    fn layout(self) -> RecordParseInfo {
+        let attributes = self.attributes();
+        // SAFETY: the structure is integers and unions of them with no padding, and all of it was zeroed first.
+        let bytes =
+            unsafe { std::slice::from_raw_parts((&raw const attributes).cast::<u8>(), size_of_val(&attributes)) };
+        let (parsed, _) =
+            PerfEventAttr::parse::<_, byteorder::NativeEndian>(bytes).expect("these attributes are valid");
+        RecordParseInfo::new(&parsed, Endianness::NATIVE)
     }
 
     /// Room for a sample's stack and, generously, the rest of its record.
@@ -142,6 +152,14 @@ impl PerfSource {
         Ok(())
     }
 
+    /// Has `program` run before each sample of the events so far and of those that will inherit them.
+    pub(super) fn attach(&self, program: BorrowedFd<'_>) {
+        for event in &self.events {
+            // SAFETY: both descriptors are open, and the call takes no pointer. It fails if the event has a program.
+            unsafe { perf_event_open_sys::ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd().cast_unsigned()) };
+        }
+    }
+
     /// How long a busy thread takes to fill a ring.
     pub(super) fn lasts_ns(&self) -> u64 {
         (self.rings[0].data_bytes() / self.shape.record_bytes()) as u64 * self.shape.period_ns
@@ -159,7 +177,7 @@ impl PerfSource {
         for ring in &mut self.rings {
             ring.drain_into(&mut self.records);
         }
-        let mut records: Vec<Record<'_>> = split(&self.records).collect();
+        let mut records: Vec<Record<'_>> = split(&self.records, self.shape.layout()).collect();
         records.sort_by_key(|record| record.time_ns);
         let mut later = Vec::new();
         for record in records {
@@ -211,129 +229,4 @@ fn online_cpus() -> io::Result<Vec<i32>> {
     let cpus: Vec<i32> =
         (0..listed.num_cores()).filter_map(|cpu| listed.get_field(cpu, "processor")?.parse().ok()).collect();
     if cpus.is_empty() { Err(io::Error::other("/proc/cpuinfo lists no CPU")) } else { Ok(cpus) }
-}
-
-struct Record<'a> {
-    kind: u32,
-    misc: u32,
-    time_ns: u64,
-    /// With the header.
-    bytes: &'a [u8],
-}
-
-fn split(mut rest: &[u8]) -> impl Iterator<Item = Record<'_>> {
-    std::iter::from_fn(move || {
-        let mut header = Fields(rest);
-        let kind = header.u32()?;
-        let misc = u16::from_ne_bytes(header.array()?).into();
-        let size = usize::from(u16::from_ne_bytes(header.array()?));
-        let bytes;
-        (bytes, rest) = rest.split_at_checked(size)?;
-        // A sample has its time after the header and the thread; other records end with it.
-        let at = if kind == sys::PERF_RECORD_SAMPLE { 16 } else { size.checked_sub(8)? };
-        Some(Record { kind, misc, time_ns: Fields(bytes.get(at..)?).u64()?, bytes })
-    })
-}
-
-impl Record<'_> {
-    /// `None` if the record is shorter than its kind.
-    fn deliver(&self, collector: &mut Collector) -> Option<()> {
-        let mut fields = Fields(self.bytes.get(8..)?);
-        match self.kind {
-            sys::PERF_RECORD_SAMPLE => self.deliver_sample(fields, collector)?,
-            sys::PERF_RECORD_LOST => {
-                let (_id, lost) = (fields.u64()?, fields.u64()?);
-                collector.lose(lost);
-            }
-            sys::PERF_RECORD_MMAP2 => {
-                let (pid, tid) = (fields.u32()?, fields.u32()?);
-                if !collector.follows(pid) {
-                    return Some(());
-                }
-                let mapping = self.mapping(fields)?;
-                collector.spaces.map(pid, tid, &mapping);
-                collector.announce(self.time_ns, pid, || mapping.change());
-            }
-            sys::PERF_RECORD_COMM if self.misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
-                let pid = fields.u32()?;
-                if !collector.follows(pid) {
-                    return Some(());
-                }
-                collector.spaces.exec(pid, self.time_ns);
-                collector.announce(self.time_ns, pid, || Change::Ended);
-            }
-            sys::PERF_RECORD_FORK => {
-                let (pid, parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
-                if !collector.follows(parent) {
-                    return Some(());
-                }
-                collector.spaces.fork(parent, pid, tid, self.time_ns);
-                if pid != parent {
-                    collector.announce(self.time_ns, pid, || Change::ForkedFrom(parent));
-                }
-            }
-            sys::PERF_RECORD_EXIT => {
-                let (pid, _parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
-                if !collector.follows(pid) {
-                    return Some(());
-                }
-                collector.spaces.exit(pid, tid);
-                if collector.spaces.get(pid).is_none() {
-                    collector.announce(self.time_ns, pid, || Change::Ended);
-                }
-            }
-            _ => {}
-        }
-        Some(())
-    }
-
-    fn mapping(&self, mut fields: Fields<'_>) -> Option<MapEntry> {
-        let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
-        // Either the length of a build id, padding and the id, or a device, an inode and its generation.
-        let file = fields.take(24)?;
-        let identity = match self.misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID {
-            0 => Identity::Inode(Fields(&file[8..]).u64()?),
-            _ => Identity::BuildId(file[4..].get(..file[0].into())?.to_vec()),
-        };
-        let (_protection, _flags) = (fields.u32()?, fields.u32()?);
-        Some(MapEntry {
-            range: start..start.saturating_add(length),
-            offset,
-            path: OsStr::from_bytes(fields.until_zero()).into(),
-            identity,
-            is_code: self.misc & sys::PERF_RECORD_MISC_MMAP_DATA == 0,
-            time_ns: self.time_ns,
-        })
-    }
-
-    fn deliver_sample(&self, mut fields: Fields<'_>, collector: &mut Collector) -> Option<()> {
-        let (pid, tid, time_ns) = (fields.u32()?, fields.u32()?, fields.u64()?);
-        let (mut kernel_chain, mut user_chain) = (Vec::new(), Vec::new());
-        let mut context = 0;
-        for _ in 0..fields.u64()? {
-            match fields.u64()? {
-                marker @ sys::PERF_CONTEXT_MAX.. => context = marker,
-                address if context == sys::PERF_CONTEXT_KERNEL => kernel_chain.push(address),
-                address if context == sys::PERF_CONTEXT_USER => user_chain.push(address),
-                _ => {}
-            }
-        }
-        let has_registers = fields.u64()? != u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE);
-        let registers = if has_registers { Some(Registers::from_perf(|| fields.u64())?) } else { None };
-        let room = fields.u64()?;
-        let stack = fields.take(room as usize)?;
-        let stack = if room == 0 { stack } else { stack.get(..fields.u64()? as usize)? };
-        collector.add(&Snapshot {
-            pid,
-            tid,
-            time_ns,
-            count: 1,
-            in_kernel: self.misc & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_KERNEL,
-            registers,
-            stack,
-            kernel_chain: &kernel_chain,
-            user_chain: &user_chain,
-        });
-        Some(())
-    }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{io, mem, thread};
 
 use faultline_account::{Mode, Samples};
-use faultline_ebpf::{Session, SiteReader};
+use faultline_ebpf::{PythonReader, Session, SiteReader};
 use faultline_host::{lock, now_ns};
 use faultline_process::tasks;
 use faultline_symbols::{Awaited, Jit, kernel, own_debug_info};
@@ -199,12 +199,18 @@ impl Sampler {
         lock(&self.shared.sources).calls.push(CallSource::new(reader));
     }
 
+    /// Puts the frames that `reader` gives into the stacks of the processes that are added from now on.
+    pub(crate) fn add_python(&self, reader: PythonReader) {
+        lock(&self.shared.sources).collector.python.reader = Some(reader);
+    }
+
     /// Ends all sampling. The tally and the feeds keep what was sampled.
     pub fn stop(&self) {
         let mut sources = lock(&self.shared.sources);
         sources.drain(u64::MAX);
         sources.threads.clear();
         (sources.processes, sources.calls, sources.session) = (None, Vec::new(), None);
+        sources.collector.python.reader = None;
         sources.collector.spaces.jits().for_each(Jit::end);
         drop(sources);
         let drainer = lock(&self.drainer).take();
@@ -356,6 +362,9 @@ impl Sources {
                 opened => opened?,
             }
         }
+        if let (Some(source), Some(reader)) = (&self.processes, &self.collector.python.reader) {
+            source.attach(reader.sample_program());
+        }
         match start {
             Start::AtExec => Ok(()),
             Start::Now => self.collector.adopt(pid, &tids),
@@ -368,6 +377,7 @@ impl Sources {
         }
         let Self { processes: Some(source), calls, collector, .. } = self else { return };
         calls.iter_mut().for_each(|calls| calls.refill(collector));
+        collector.python.refill();
         collector.spaces.jits().for_each(Jit::read_on);
         // A call is unwound through the code that was mapped at its time.
         let mut deliver_calls =

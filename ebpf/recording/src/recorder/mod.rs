@@ -5,7 +5,9 @@
 //! 1,250.
 
 mod events;
+mod held;
 mod mappings;
+mod payers;
 mod sites;
 mod stacks;
 
@@ -20,7 +22,7 @@ use sites::SiteTracker;
 use stacks::StackTable;
 
 use super::format;
-use super::model::{Chunk, Ending, Provenance, Slice};
+use super::model::{Chunk, Ending, Held, Provenance, Slice};
 use faultline_account::outcome::RunResult;
 use faultline_account::{Change, Event, Measurement, Mode, Sample, Samples};
 
@@ -151,6 +153,11 @@ impl<W: Write> Recorder<W> {
         }
     }
 
+    /// Notes how much is resident now.
+    pub fn resident(&mut self, bytes: Option<u64>) {
+        self.open.slice.resident_bytes = self.open.slice.resident_bytes.max(bytes);
+    }
+
     /// Notes the cumulative `measurement`, and writes the slices that are due.
     pub fn measure(&mut self, measurement: &Measurement, accesses: Option<u64>) -> io::Result<()> {
         let now_ns = measurement.span_ns;
@@ -253,6 +260,13 @@ impl<W: Write> Recorder<W> {
         slice.remarks = self.remarks.iter().cloned().chain(self.stacks.remark()).collect();
         self.sites.advance(self.origin_ns(), if is_last { u64::MAX } else { slice.measurement.span_ns });
         slice.sites = Some(self.sites.take()).filter(|_| slice.dropped_events.is_some());
+        if slice.measurement.bursts.as_ref().is_some_and(|bursts| bursts.gaps > 0) {
+            // Pages were gained and given back unseen.
+            slice.sites.iter_mut().for_each(|sites| sites.held = None);
+        }
+        // A peak can fall between two readings.
+        let held = slice.sites.iter().flat_map(|sites| &sites.held).map(Held::peak_bytes).next();
+        slice.resident_bytes = slice.resident_bytes.max(held);
         (slice.totals, slice.slowest, slice.heat) = events.finish();
         format::write_chunk(&mut self.out, &Chunk::Slice(Box::new((self.stacks.take_added(), slice))))?;
         self.slices_written += 1;

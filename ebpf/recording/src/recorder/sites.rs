@@ -14,7 +14,9 @@ use std::ops::Range;
 use faultline_account::{CallEffect, Change, Event, EventKind, FaultKind, MappingChange, MemoryCall, Region, Sample};
 use rangemap::RangeMap;
 
-use crate::model::{FaultCost, FaultSum, Origin, ReleaseSum, RequestSum, SiteRange, SiteSums};
+use super::held::{HeldMemory, Holdings};
+use super::payers::{Payer, Pools};
+use crate::model::{FaultCost, FaultSum, Held, Origin, ReleaseSum, RequestSum, SiteRange, SiteSums};
 
 /// For one process. Further calls are counted as lost.
 const MOST_RANGES: usize = 1 << 18;
@@ -22,6 +24,7 @@ const MOST_RANGES: usize = 1 << 18;
 const MOST_INSTRUCTIONS: usize = 1 << 16;
 /// In each list of a slice.
 const MOST_SUMS: usize = 1024;
+const MOST_HOLDERS: usize = 256;
 const MOST_LARGE_RANGES: usize = 32;
 const LARGE_BYTES: u64 = 1 << 20;
 
@@ -32,10 +35,12 @@ pub(super) struct SiteTracker {
     news: Vec<(u64, News)>,
     owners: HashMap<u32, RangeMap<u64, Owner>>,
     /// By thread and instruction: the faults that wait for a sample to name their line.
-    unnamed: HashMap<(u32, Option<u64>), HashMap<Origin, FaultCost>>,
+    unnamed: HashMap<(u32, Option<u64>), HashMap<Payer, FaultCost>>,
     /// The stack that was last sampled at each thread's instruction, and at any thread's under the thread 0.
     last_stacks: HashMap<(u32, Option<u64>), u32>,
     sums: Sums,
+    pools: Pools,
+    held: HeldMemory,
     /// `None` until there is word of calls at all.
     lost_calls: Option<u64>,
 }
@@ -47,6 +52,7 @@ struct Fault {
     ip: Option<u64>,
     /// `None` unless the memory is a program's anonymous memory.
     address: Option<u64>,
+    new_bytes: u64,
     cost: FaultCost,
 }
 
@@ -60,13 +66,21 @@ enum News {
 struct Owner {
     origin: Origin,
     weight: u32,
+    /// The logarithm of its size.
+    pool: u32,
     /// Whoever makes such a range writable asks for it anew.
     is_reserved: bool,
 }
 
+impl Owner {
+    fn payer(&self) -> Payer {
+        if self.origin == Origin::NoStack { Payer::Pool(self.pool) } else { Payer::Known(self.origin) }
+    }
+}
+
 #[derive(Default)]
 struct Sums {
-    faults: HashMap<(Origin, Option<u32>), FaultCost>,
+    faults: HashMap<(Payer, Option<u32>), FaultCost>,
     requests: HashMap<(u32, EventKind), RequestSum>,
     releases: HashMap<(Origin, u32, EventKind), u64>,
     /// By process and start.
@@ -84,6 +98,7 @@ impl SiteTracker {
                 tid: event.tid,
                 ip: event.ip,
                 address: event.address.filter(|_| event.region == Some(Region::Anonymous)),
+                new_bytes: event.new_bytes.unwrap_or(0),
                 cost: FaultCost { faults: 1, repeat_faults: repeats, fault_ns: event.duration_ns },
             });
         }
@@ -126,22 +141,25 @@ impl SiteTracker {
 
     fn charge(&mut self, fault: &Fault) {
         let owned = fault.address.map(|address| self.owners.get(&fault.pid)?.get_key_value(&address));
-        let (origin, weight) = match owned {
-            None => (Origin::NotAnonymous, 1),
-            Some(None) => (Origin::NoCall, 1),
-            Some(Some((range, &Owner { origin, weight, .. }))) => {
-                if let Origin::Stack(stack) = origin
-                    && range.end - range.start >= LARGE_BYTES
-                {
-                    let large = SiteRange { pid: fault.pid, start: range.start, end: range.end, stack };
-                    self.sums.large.insert((fault.pid, range.start), large);
+        let payer = match owned {
+            None => Payer::Known(Origin::NotAnonymous),
+            Some(None) => Payer::Known(Origin::NoCall),
+            Some(Some((range, owner))) => {
+                if let Origin::Stack(stack) = owner.origin {
+                    self.pools.observe(owner.pool, stack, owner.weight.saturating_sub(1), 1);
+                    if length(range) >= LARGE_BYTES {
+                        let large = SiteRange { pid: fault.pid, start: range.start, end: range.end, stack };
+                        self.sums.large.insert((fault.pid, range.start), large);
+                    }
                 }
-                (origin, weight)
+                owner.payer()
             }
         };
-        if weight > 0 {
-            self.unnamed.entry((fault.tid, fault.ip)).or_default().entry(origin).or_default().add(fault.cost, weight);
+        if let Some(address) = fault.address.filter(|_| fault.new_bytes > 0 && self.lost_calls.is_some()) {
+            let start = address - address % fault.new_bytes;
+            self.held.touch(fault.pid, start..start.saturating_add(fault.new_bytes), payer);
         }
+        self.unnamed.entry((fault.tid, fault.ip)).or_default().entry(payer).or_default().add(fault.cost);
     }
 
     fn name_line(&mut self, &Sample { tid, ip, stack, .. }: &Sample) {
@@ -150,7 +168,7 @@ impl SiteTracker {
         }
         self.last_stacks.extend([((tid, ip), stack), ((0, ip), stack)]);
         for (origin, cost) in self.unnamed.remove(&(tid, ip)).into_iter().flatten() {
-            self.sums.faults.entry((origin, Some(stack))).or_default().add(cost, 1);
+            self.sums.faults.entry((origin, Some(stack))).or_default().add(cost);
         }
     }
 
@@ -162,6 +180,7 @@ impl SiteTracker {
             }
             Change::Ended => {
                 self.owners.remove(&pid);
+                self.held.end(pid);
             }
             Change::Mapped(..) => {}
         }
@@ -174,7 +193,13 @@ impl SiteTracker {
         }
         sums.is_sampled |= call.weight != 1;
         let origin = call.stack.map_or(Origin::NoStack, Origin::Stack);
-        let owner = Owner { origin, weight: call.weight, is_reserved: call.effect == CallEffect::Reserve };
+        let owner = Owner {
+            origin,
+            weight: call.weight,
+            pool: length(range).ilog2(),
+            is_reserved: call.effect == CallEffect::Reserve,
+        };
+        follow_pages(&mut self.held, pid, call, owner.payer());
         let (mut gained, mut moved_bytes) = (Vec::new(), 0);
         match call.effect {
             CallEffect::Map if !call.moved_from.is_empty() => {
@@ -205,7 +230,10 @@ impl SiteTracker {
             return self.add_lost_calls(1);
         }
         if !owner.is_reserved && !gained.is_empty() {
-            sums.request(call, gained.iter().map(length).sum::<u64>() - moved_bytes);
+            if let Some(stack) = call.stack.filter(|_| call.populated > 0) {
+                self.pools.observe(owner.pool, stack, call.weight.saturating_sub(1), call.populated);
+            }
+            sums.request(call, owner.payer(), gained.iter().map(length).sum::<u64>() - moved_bytes);
         }
         owners.extend(gained.into_iter().map(|part| (part, owner)));
     }
@@ -216,11 +244,23 @@ impl SiteTracker {
             // All faults inside system calls have the same instruction, so another thread's says nothing.
             let stack = self.last_stacks.get(&(tid, ip)).or(ip.and_then(|_| self.last_stacks.get(&(0, ip)))).copied();
             for (origin, cost) in costs {
-                self.sums.faults.entry((origin, stack)).or_default().add(cost, 1);
+                self.sums.faults.entry((origin, stack)).or_default().add(cost);
             }
         }
         let Sums { faults, requests, releases, large, is_sampled } = mem::take(&mut self.sums);
-        let faults = bounded(bounded(faults, |origin| origin), |_| Origin::NoStack);
+        self.pools.settle();
+        let mut shared = HashMap::<_, FaultCost>::new();
+        for ((payer, line), cost) in faults {
+            for (origin, [faults, repeat_faults, fault_ns]) in
+                self.pools.split(payer, [cost.faults, cost.repeat_faults, cost.fault_ns])
+            {
+                let cost = FaultCost { faults, repeat_faults: repeat_faults.min(faults), fault_ns };
+                shared.entry((origin, line)).or_default().add(cost);
+            }
+        }
+        let held =
+            self.held.take().filter(|_| self.lost_calls.is_some()).map(|held| held.map(|held| self.holders(held)));
+        let faults = bounded(bounded(shared, |origin| origin), |_| Origin::NoStack);
         let faults = faults.into_iter().map(|((origin, line), cost)| FaultSum { origin, line, cost });
         let releases =
             releases.into_iter().map(|((origin, stack, call), bytes)| ReleaseSum { origin, stack, call, bytes });
@@ -231,17 +271,42 @@ impl SiteTracker {
             ranges: largest(large.into_values(), MOST_LARGE_RANGES, |range| range.end - range.start),
             is_sampled,
             lost_calls: self.lost_calls.as_mut().map(mem::take),
+            held: held.map(|[at_peak, at_end]| Held { at_peak, at_end }),
         }
+    }
+
+    /// The largest holders, and the rest as one without a stack.
+    fn holders(&self, held: Holdings) -> Vec<(Origin, u64)> {
+        let parts = held.into_iter().flat_map(|(payer, bytes)| self.pools.split(payer, [bytes]));
+        let parts = parts.map(|(origin, [bytes])| (origin, bytes)).filter(|&(_, bytes)| bytes > 0);
+        let mut holders = largest(parts, usize::MAX, |&(_, bytes)| bytes);
+        let rest = holders.drain(MOST_HOLDERS.min(holders.len())..).map(|(_, bytes)| bytes).reduce(u64::saturating_add);
+        holders.extend(rest.map(|bytes| (Origin::NoStack, bytes)));
+        holders
+    }
+}
+
+/// Does to the resident pages what `call` did.
+fn follow_pages(held: &mut HeldMemory, pid: u32, call: &MemoryCall, payer: Payer) {
+    let (range, from) = (&call.range, &call.moved_from);
+    if !from.is_empty() {
+        let kept = from.start..from.start + length(range).min(length(from));
+        held.release(pid, kept.end..from.end);
+        held.relocate(pid, kept, range.start, payer);
+    } else if call.call != EventKind::Mprotect {
+        held.release(pid, range.clone());
+    }
+    if call.populated > 0 && call.effect == CallEffect::Map {
+        held.touch(pid, range.clone(), payer);
     }
 }
 
 impl Sums {
-    fn request(&mut self, call: &MemoryCall, bytes: u64) {
+    fn request(&mut self, call: &MemoryCall, payer: Payer, bytes: u64) {
         let (weight, size) = (u64::from(call.weight), length(&call.range));
         if call.populated > 0 {
             let cost = FaultCost { faults: call.populated, repeat_faults: 0, fault_ns: call.duration_ns };
-            let origin = call.stack.map_or(Origin::NoStack, Origin::Stack);
-            self.faults.entry((origin, call.stack)).or_default().add(cost, call.weight);
+            self.faults.entry((payer, call.stack)).or_default().add(cost);
         }
         let Some(stack) = call.stack else { return };
         let first =
@@ -278,7 +343,7 @@ fn bounded(
     let mut kept = HashMap::<_, FaultCost>::new();
     for (rank, (key, cost)) in largest(sums.into_iter(), usize::MAX, |(_, cost)| cost.fault_ns).into_iter().enumerate()
     {
-        kept.entry(if rank < MOST_SUMS { key } else { (merge(key.0), None) }).or_default().add(cost, 1);
+        kept.entry(if rank < MOST_SUMS { key } else { (merge(key.0), None) }).or_default().add(cost);
     }
     kept
 }
@@ -290,10 +355,10 @@ fn largest<T>(items: impl Iterator<Item = T>, most: usize, size: impl Fn(&T) -> 
     items
 }
 
-fn length(range: &Range<u64>) -> u64 {
+pub(super) fn length(range: &Range<u64>) -> u64 {
     range.end - range.start
 }
 
-fn overlap(first: &Range<u64>, second: &Range<u64>) -> Range<u64> {
+pub(super) fn overlap(first: &Range<u64>, second: &Range<u64>) -> Range<u64> {
     first.start.max(second.start)..first.end.min(second.end)
 }

@@ -1,5 +1,7 @@
 //! `jit-PID.dump`, which a runtime announces by mapping it. The format is in the kernel's
 //! `tools/perf/Documentation/jitdump-specification.txt`.
+//!
+//! `linux-perf-data` has a reader, but it trusts each record's size, and this file is the observed program's to write.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -7,7 +9,6 @@ use std::os::unix::fs::FileExt;
 use faultline_host::now_ns;
 
 use super::{Load, Name};
-use crate::Fields;
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_BYTES: u64 = 40;
@@ -84,4 +85,29 @@ fn parse(kind: u32, mut fields: Fields<'_>, time_ns: u64) -> Option<Load> {
         _ => return None,
     };
     Some(Load { time_ns, range: start..start.checked_add(size)?, name })
+}
+
+/// Bytes that are read from the front, in the machine's order.
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..length)
+    }
+
+    fn until_zero(&self) -> &'a [u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.take(N)?.try_into().ok()
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_ne_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_ne_bytes)
+    }
 }

@@ -79,6 +79,7 @@ struct State {
     /// The numbers that got their names after they were given out.
     named_late: Vec<u32>,
     has_ended: bool,
+    is_past_limit: bool,
 }
 
 impl Jit {
@@ -100,6 +101,7 @@ impl Jit {
     pub fn read_on(&self) {
         let state = &mut *lock(&self.state);
         state.coming.extend(state.map.iter_mut().flat_map(PerfMap::read_on));
+        state.is_past_limit |= state.map.as_ref().is_some_and(|map| map.is_past_limit);
         state.coming.extend(state.dump.iter_mut().flat_map(Dump::read_on));
     }
 
@@ -121,6 +123,13 @@ impl Jit {
 
     pub(crate) fn has_ended(&self) -> bool {
         lock(&self.state).has_ended
+    }
+
+    /// Whether some code has no name because of our limits.
+    pub(crate) fn is_past_limit(&self) -> bool {
+        let state = lock(&self.state);
+        let is_crowded = state.unnamed.len() + state.named_late.len() >= MOST_UNNAMED;
+        state.is_past_limit || is_crowded && !state.numbers.is_empty()
     }
 
     /// Whether the runtime has named any code.
@@ -174,6 +183,7 @@ impl State {
     fn add_name(&mut self, name: Arc<str>) -> Option<u32> {
         // With its place in the tables.
         self.name_bytes += name.len() + 128;
+        self.is_past_limit |= self.name_bytes > MOST_NAME_BYTES;
         let number = (self.name_bytes <= MOST_NAME_BYTES).then_some(self.names.len() as u32)?;
         self.names.push(Some(name.clone()));
         self.numbers.insert(name, number);

@@ -22,12 +22,20 @@ pub(crate) struct PerfMap {
     offset: u64,
     /// The line before `offset`. If that is no longer there, the file was written afresh.
     last_line: Vec<u8>,
+    pub(super) is_past_limit: bool,
 }
 
 impl PerfMap {
     /// The map of the process that knows itself as `pid`, and `folder` as `/tmp`.
     pub(crate) fn new(folder: Folder, pid: u32, process_started: SystemTime) -> Self {
-        Self { folder, name: format!("perf-{pid}.map").into(), process_started, offset: 0, last_line: Vec::new() }
+        Self {
+            folder,
+            name: format!("perf-{pid}.map").into(),
+            process_started,
+            offset: 0,
+            last_line: Vec::new(),
+            is_past_limit: false,
+        }
     }
 
     pub(super) fn read_on(&mut self) -> Vec<Load> {
@@ -48,6 +56,7 @@ impl PerfMap {
             self.offset += line.len() as u64;
             self.last_line = std::mem::take(&mut line);
         }
+        self.is_past_limit |= is_ours && (line.len() as u64 >= MOST_LINE_BYTES || found.len() > MOST_BYTES);
         loads
     }
 }

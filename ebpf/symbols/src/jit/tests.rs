@@ -67,3 +67,16 @@ fn the_tiers_of_a_function_have_one_name() {
         assert_eq!((symbol.function.as_str(), symbol.file.as_deref()), (function, file));
     }
 }
+
+#[test]
+fn a_map_past_a_limit_is_said_to_be_so() {
+    for (lines, name_bytes, is_past) in [(3, 1000, false), (1, 1 << 20, true), (70, 1_000_000, true)] {
+        let folder = tempfile::tempdir().unwrap();
+        let map: String = (0..lines).map(|line| format!("{line}0 10 {line}{}\n", "f".repeat(name_bytes))).collect();
+        fs::write(folder.path().join("perf-7.map"), map).unwrap();
+        let map = PerfMap::new(Folder::open(folder.path()).unwrap(), 7, SystemTime::UNIX_EPOCH);
+        let jit = Jit::new(Some(map), std::iter::empty());
+        jit.end();
+        assert_eq!(jit.is_past_limit(), is_past, "{lines} lines");
+    }
+}

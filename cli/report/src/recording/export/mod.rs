@@ -1,6 +1,7 @@
 //! A range in the formats of the usual viewers.
 
 mod chrome;
+mod firefox;
 mod pprof;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,8 @@ pub enum Export {
     Folded,
     /// Trace events, for Perfetto and Chrome.
     Chrome,
+    /// For the Firefox Profiler, which shows stacks over time.
+    Firefox,
 }
 
 impl FromStr for Export {
@@ -29,7 +32,8 @@ impl FromStr for Export {
             "pprof" => Ok(Self::Pprof),
             "folded" => Ok(Self::Folded),
             "chrome" => Ok(Self::Chrome),
-            _ => Err("export as pprof, folded or chrome"),
+            "firefox" => Ok(Self::Firefox),
+            _ => Err("export as firefox, pprof, folded or chrome"),
         }
     }
 }
@@ -40,6 +44,7 @@ impl Export {
         match self {
             Export::Pprof => pprof::write(range, out),
             Export::Folded => write_folded(range, out),
+            Export::Firefox => firefox::write(range, out),
             Export::Chrome => chrome::write(range, out),
         }
     }

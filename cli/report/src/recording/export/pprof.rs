@@ -10,27 +10,39 @@ use faultline_recording::model::FaultSum;
 use crate::pprof::ProfileBuilder;
 
 /// The name and unit of each of a site's values.
-const SITE_TYPES: [(&str, &str); 4] =
-    [("faults", "count"), ("repeat_faults", "count"), ("fault_time", "nanoseconds"), ("mapped", "bytes")];
+const SITE_TYPES: [(&str, &str); 6] = [
+    ("faults", "count"),
+    ("repeat_faults", "count"),
+    ("fault_time", "nanoseconds"),
+    ("mapped", "bytes"),
+    ("held_at_peak", "bytes"),
+    ("held_at_end", "bytes"),
+];
 
-/// By the stack that asked for the memory.
-fn site_values(range: &TimeRange<'_>) -> BTreeMap<u32, [u64; SITE_TYPES.len()]> {
+/// How many of those types are known, and their values by the stack that asked for the memory.
+fn site_values(range: &TimeRange<'_>) -> (usize, BTreeMap<u32, [u64; SITE_TYPES.len()]>) {
     let mut values = BTreeMap::<_, [u64; _]>::new();
+    let mut add = |stack: Option<u32>, first: usize, parts: &[u64]| {
+        let Some(stack) = stack else { return };
+        let sums = values.entry(stack).or_insert([0; SITE_TYPES.len()]);
+        sums[first..].iter_mut().zip(parts).for_each(|(sum, part)| *sum = sum.saturating_add(*part));
+    };
     for sums in range.site_sums() {
-        let faults = sums.faults.iter().filter_map(|FaultSum { origin, cost, .. }| {
-            Some((origin.stack()?, [cost.faults, cost.repeat_faults, cost.fault_ns, 0]))
-        });
-        for (stack, parts) in faults.chain(sums.requests.iter().map(|sum| (sum.stack, [0, 0, 0, sum.bytes]))) {
-            let sums = values.entry(stack).or_insert([0; SITE_TYPES.len()]);
-            sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum = sum.saturating_add(part));
+        for FaultSum { origin, cost, .. } in &sums.faults {
+            add(origin.stack(), 0, &[cost.faults, cost.repeat_faults, cost.fault_ns]);
         }
+        sums.requests.iter().for_each(|sum| add(Some(sum.stack), 3, &[sum.bytes]));
     }
-    values
+    let held = range.held();
+    for (holders, index) in held.iter().flat_map(|held| [(&held.at_peak, 4), (&held.at_end, 5)]) {
+        holders.iter().for_each(|(origin, bytes)| add(origin.stack(), index, &[*bytes]));
+    }
+    (if held.is_some() { 6 } else { 4 }, values)
 }
 
 pub(super) fn write(range: &TimeRange<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let (period, stacks, sites) = (range.period_ns(), range.stacks(), site_values(range));
-    let site_types = if sites.is_empty() { &[][..] } else { &SITE_TYPES };
+    let (period, stacks, (known_types, sites)) = (range.period_ns(), range.stacks(), site_values(range));
+    let site_types = &SITE_TYPES[..if sites.is_empty() { 0 } else { known_types }];
     let mut profile = ProfileBuilder::new(&[&[("samples", "count"), ("cpu", "nanoseconds")], site_types].concat(), 1);
     profile.sampled(1, period, range.measurement.span_ns);
 

@@ -5,14 +5,14 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 const most = (values) => values.reduce((largest, value) => Math.max(largest, value), 0);
 
 // Pictures are drawn at the page's width, and again when that changes. Time runs from LEFT to RIGHT in all of them.
-const LEFT = 46;
+const LEFT = 60;
 let WIDTH, RIGHT;
 const pictures = [];
 
 function drawPictures() {
   const width = byId("timeline").clientWidth;
   if (width === WIDTH) return;
-  [WIDTH, RIGHT] = [width, width - 24];
+  [WIDTH, RIGHT] = [width, width - 28];
   for (const draw of pictures) draw();
 }
 addEventListener("resize", drawPictures);
@@ -43,6 +43,7 @@ const duration = (ns, digits) => (ns === 0 ? "0" : scaled(ns, 1000, ["ns", "µs"
 const instant = (ns, apart) => duration(ns, Math.min(Math.max(3, Math.ceil(Math.log10(ns / Math.max(apart, 1) + 1)) + 1), 12));
 const stretch = (from, to) => `${instant(from, to - from)} to ${instant(to, to - from)}`;
 const quantity = (value) => scaled(value, 1000, ["", "k", "M", "G", "T"]);
+const bytes = (value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
 // Round values from `from` to `to`, about `wanted` of them.

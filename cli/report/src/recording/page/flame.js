@@ -12,7 +12,7 @@ let showsAllRows = false;
 let flameMarks = [];
 
 function barColour({ frame, phase }) {
-  const colour = frame.kernel ? "#e8713a" : (data.rows.find((row) => row.name === phase)?.colour ?? "#c3c9d4");
+  const colour = frame.kernel ? "#e8713a" : (data.rows.find((row) => row.key === phase)?.colour ?? "#c3c9d4");
   return `color-mix(in srgb, ${colour} ${frame.inlined ? 50 : 72}%, white)`;
 }
 
@@ -33,18 +33,29 @@ function barLines({ frame, samples, phase }) {
   return [frame.name + (frame.inlined ? " (inlined)" : ""), frame.place, share, total, phase && `phase: ${phase}`].filter(Boolean);
 }
 
-// The shares are each function's own, as the table's column `total` has them.
-function foundNote(frames) {
-  const totals = new Map(frames.map((frame) => [plainName(frame.name) + (frame.inlined ? " (inlined)" : ""), frame.total]));
-  const largest = [...totals].sort((a, b) => b[1] - a[1]).slice(0, 5);
-  const more = totals.size > largest.length ? `; and ${totals.size - largest.length} more` : "";
-  const shares = largest.map(([name, total]) => `${percent(total / flame.samples)} ${name}`).join("; ");
-  return totals.size === 0 ? "No function in the graph has that in its name." : `${shares}${more}. These are totals, with what each calls.`;
+// What was typed, or pasted from a table, which may have a mark before a name, a place or callers after it, and `…` in it.
+function matching(text) {
+  const name = text.replace(/^[\s↳←]+(?:\w+ in )?/, "").split(" ← ")[0].replace(/(?: \((?:inlined|arena|in ).*| \S+\.\w+(?::\d+)?)+\s*$/, "");
+  const pieces = name.trim().toLowerCase().split("…");
+  const holds = (form) => pieces.reduce((from, piece) => (from >= 0 && form.includes(piece, from) ? form.indexOf(piece, from) + piece.length : -1), 0) >= 0;
+  return flame.frames.filter(({ name, whole }) => [whole ?? name, plainName(name)].some((form) => holds(form.toLowerCase())));
+}
+
+// The shares are each function's own, as the table's column `total` has them. `frames` have the largest first.
+function foundNote(frames, shown) {
+  if (frames.length === 0) return "No sampled function has that in its name.";
+  const largest = frames.slice(0, 5);
+  const isAmbiguous = (frame) => largest.some((other) => other.name !== frame.name && plainName(other.name) === plainName(frame.name));
+  const label = (frame) => (isAmbiguous(frame) ? frame.name : plainName(frame.name)) + (frame.inlined ? " (inlined)" : "");
+  const more = frames.length > largest.length ? `; and ${frames.length - largest.length} more` : "";
+  const shares = largest.map((frame) => `${percent(frame.total / flame.samples)} ${label(frame)}`).join("; ");
+  const hidden = shown.some(({ bar }) => frames.includes(bar.frame)) ? "" : " Every match is hidden: too thin to draw, or outside the zoom.";
+  return `${shares}${more}. These are totals, with what each calls.${hidden}`;
 }
 
 function drawFlame() {
-  const wanted = byId("search").value.trim().toLowerCase();
-  const found = new Set(flame.frames.filter(({ name }) => [name, plainName(name)].some((form) => form.toLowerCase().includes(wanted))));
+  const wanted = byId("search").value.trim();
+  const found = new Set(wanted ? matching(wanted) : []);
   const rows = [];
   for (const bar of bars) {
     const from = Math.max(bar.start, zoomed.start) - zoomed.start;
@@ -70,7 +81,7 @@ function drawFlame() {
   byId("deeper").hidden = rows.length <= usual;
   byId("deeper").textContent = showsAllRows ? "Hide the thin rows" : `Show ${rows.length - usual} deeper, thin rows`;
   byId("flame-note").textContent = wanted
-    ? foundNote([...found])
+    ? foundNote([...found], flameMarks.flat())
     : `CPU time, from ${flame.samples.toLocaleString("en")} samples, coloured by phase. The kernel is orange and inlined code ` +
       "is in italics. To zoom to a frame, click it, tap it twice, or reach it with the arrow keys and press Enter.";
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use faultline_account::Region;
+use faultline_account::{EventKind, Region};
 use faultline_recording::TimeRange;
 use faultline_recording::model::HeatCell;
 
@@ -24,8 +24,17 @@ const PAGE_BYTES: u64 = 4096;
 pub(super) struct HeatMap {
     columns: usize,
     bands: Vec<Band>,
-    /// Faults in bands too small to be shown.
-    left_out: u64,
+    /// The faults outside those bands, in each column.
+    elsewhere: Vec<u64>,
+    slowest: Option<SlowestFault>,
+}
+
+#[derive(Serialize)]
+struct SlowestFault {
+    band: usize,
+    row: u64,
+    wall_ns: u64,
+    duration_ns: u64,
 }
 
 #[derive(Serialize)]
@@ -72,8 +81,22 @@ impl HeatMap {
         let columns = (range.measurement.span_ns / finest_ns).clamp(1, MOST_COLUMNS) as usize;
 
         let mut groups = groups(&cells);
-        groups.sort_by_key(|group| Reverse(faults(group)));
-        let left_out = groups.drain(MOST_BANDS.min(groups.len())..).map(faults).sum();
+        let events = range.slices.iter().flat_map(|slice| &slice.slowest).map(|kept| &kept.event);
+        let slowest =
+            events.filter(|event| event.kind == EventKind::Fault).min_by_key(|event| Reverse(event.duration_ns));
+        let place = slowest.and_then(|fault| Some((fault.region.unwrap_or(Region::Other), fault.address?)));
+        let has_slowest = |group: &[Cell]| {
+            place.is_some_and(|(region, address)| {
+                group.iter().any(|cell| cell.region == region && cell.addresses.contains(&address))
+            })
+        };
+        groups.sort_by_cached_key(|group| Reverse((has_slowest(group), faults(group))));
+        let mut elsewhere = vec![0; columns];
+        for group in groups.drain(MOST_BANDS.min(groups.len())..) {
+            for row in Band::of(group, 1, columns, &range.range_ns).rows {
+                elsewhere.iter_mut().zip(row).for_each(|(sum, faults)| *sum += faults);
+            }
+        }
         groups.sort_by_key(|group| Reverse(group[0].addresses.start));
         let weight = |group: &[Cell]| (faults(group) as f64).sqrt();
         let all: f64 = groups.iter().copied().map(weight).sum();
@@ -81,7 +104,13 @@ impl HeatMap {
             let height = ((ROWS * weight(group) / all) as usize).max(LEAST_ROWS);
             Band::of(group, height, columns, &range.range_ns)
         };
-        (!groups.is_empty()).then(|| Self { columns, bands: groups.iter().map(band).collect(), left_out })
+        let bands: Vec<Band> = groups.iter().map(band).collect();
+        let slowest = slowest.zip(place).and_then(|(fault, (_, address))| {
+            let band = groups.iter().position(|group| has_slowest(group))?;
+            let row = (address - groups[band][0].addresses.start) / bands[band].row_bytes;
+            Some(SlowestFault { band, row, wall_ns: fault.wall_ns, duration_ns: fault.duration_ns })
+        });
+        (!bands.is_empty()).then_some(Self { columns, bands, elsewhere, slowest })
     }
 }
 

@@ -5,18 +5,19 @@
 
 mod heat;
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::flame::Flame;
+use super::flame::{Flame, identity};
 use super::overhead::Sort;
 use super::report::Report;
-use crate::account::Work;
+use crate::account::{StatText, Work, findings};
 use crate::document::{self, Block};
 use crate::html::{self, escape};
-use faultline_account::names::short_name;
+use faultline_account::names::ShortNames;
 use faultline_account::text::{bytes, count, duration, known, printable, quantity};
 use faultline_account::{Measurement, Row, VirtualClock};
 use faultline_recording::TimeRange;
@@ -27,30 +28,35 @@ const SCRIPTS: [&str; 4] =
     [include_str!("common.js"), include_str!("timeline.js"), include_str!("flame.js"), include_str!("latency.js")];
 /// Narrower bars would need a zoom of 5,000 times to be seen.
 const LEAST_FLAME_SHARE: f64 = 0.0002;
+/// Functions that are too rare for a bar can be searched for until there are this many in all.
+const MOST_FINDABLE: usize = 10_000;
 
 /// The page, with up to `limit` rows in each table.
 pub fn page(range: &TimeRange<'_>, sort: Sort, limit: usize) -> serde_json::Result<String> {
     let report = Report::of(range, sort, limit);
     let provenance = &range.recording.provenance;
-    let mut lead = vec![Block::Paragraph(format!("{} · {}", provenance.started, provenance.machine))];
-    lead.extend(report.scope().map(Block::Verdict));
-    let (mut summary, beside): (Vec<_>, Vec<_>) = report.with_account(false, |account| {
-        let titled = |(title, blocks): (&str, Vec<Block>)| std::iter::once(Block::Heading(title.into())).chain(blocks);
-        (crate::account::findings::blocks(&account.diagnosis()), account.tables().flat_map(titled).collect())
-    });
-    summary.extend(report.site_advice().map(Block::Verdict));
-    summary.push(Block::Heading("Where the time went".to_owned()));
+    let scope: Vec<_> = report.scope().map(Block::Verdict).into_iter().collect();
+    let text = StatText { evidence: report.evidence(), colour: false, width: usize::MAX, is_verbose: true };
+    let titled = |(title, blocks): (&str, Vec<Block>)| std::iter::once(Block::Heading(title.into())).chain(blocks);
     let caveats = (!range.measurement.caveats.is_empty()).then(|| Block::Notes(range.measurement.caveats.clone()));
-    let tables = [report.code_blocks(), report.fault_blocks(), report.rule_blocks(), report.provenance_blocks()];
+    let sites = [report.moment_blocks(usize::MAX), report.culprit_blocks(), report.site_blocks(usize::MAX)];
+    let tables = [
+        report.code_blocks(),
+        report.fault_blocks(),
+        text.tables().flat_map(titled).collect(),
+        report.rule_blocks(),
+        report.provenance_blocks(),
+        report.limit_blocks(usize::MAX),
+    ];
     let body = [
         format!("<style>\n{STYLE}</style>"),
-        document::html(&lead),
+        document::html(&scope),
+        document::html(&findings::blocks(&report.diagnosis)),
         tiles(&report),
-        document::html(&summary),
+        document::html(&[Block::Heading("Where the time went".to_owned())]),
         account(&range.measurement),
         document::html(caveats.as_slice()),
-        format!("<div class=\"sites\">{}</div>", document::html(&report.site_blocks())),
-        document::html(&beside),
+        format!("<div class=\"tables\">{}</div>", sites.map(|blocks| document::html(&blocks)).concat()),
         PICTURES.to_owned(),
         format!("<div class=\"tables\">{}</div>", tables.map(|blocks| document::html(&blocks)).concat()),
         html::data("data", &picture_data(range))?,
@@ -62,40 +68,55 @@ fn picture_data(range: &TimeRange<'_>) -> Value {
     let measurement = &range.measurement;
     let work = Work::of(measurement);
     let rows: Vec<_> = coloured_rows(measurement).filter(|(row, _)| work.share(row) > Some(0.0)).collect();
-    let steps = range.deltas().map(|step| {
-            let ns: Vec<u64> = rows.iter().map(|(row, _)| step.account.get(row).unwrap_or(0)).collect();
-            let wall_ns = step.range_ns.end - step.range_ns.start;
-            json!({"wall": wall_ns, "virtual": step.virtual_ns, "rows": ns, "faults": step.faults, "accesses": step.accesses})
-        });
-
-    let flame = Flame::of(range.recording, &range.stacks(), LEAST_FLAME_SHARE);
-    let mut frames = Vec::new();
-    let mut numbers = HashMap::new();
-    let bars = flame.bars.iter().map(|bar| {
-            let frame = bar.frame;
-            let number = *numbers.entry((&frame.function, &frame.file, frame.inlined)).or_insert_with(|| {
-                let place = printable(frame.file.as_ref().unwrap_or(&frame.binary));
-                let name = printable(&short_name(&frame.function));
-                frames.push(json!({"name": name, "place": place, "inlined": frame.inlined, "kernel": frame.kernel, "total": flame.total(frame)}));
-                frames.len() - 1
-            });
-            json!([number, bar.depth, bar.start, bar.samples, bar.phase])
-        });
-    let bars: Vec<Value> = bars.collect();
+    let names: HashMap<_, _> = work.rows().map(|view| (view.row, view.name)).collect();
+    let steps = range.deltas().into_iter().map(|step| {
+        let ns: Vec<u64> = rows.iter().map(|(row, _)| step.account.get(row).unwrap_or(0)).collect();
+        json!({
+            "wall": step.range_ns.end - step.range_ns.start, "virtual": step.virtual_ns, "rows": ns,
+            "faults": step.faults, "accesses": step.accesses, "resident": step.slice.resident_bytes,
+        })
+    });
 
     let faults = &measurement.faults;
     json!({
         "startWall": range.range_ns.start,
         "startVirtual": range.before.and_then(|before| before.measurement.virtual_ns).unwrap_or(0),
         "virtualName": virtual_name(measurement),
-        "rows": rows.iter().map(|(row, colour)| json!({"name": row.key(), "colour": colour})).collect::<Vec<_>>(),
+        "rows": rows.iter().map(|(row, colour)| json!({"key": row.key(), "name": names.get(row), "colour": colour})).collect::<Vec<_>>(),
         "steps": steps.collect::<Vec<_>>(),
         "heat": heat::HeatMap::of(range),
         "hasEvents": range.dropped_events().is_some(),
-        "flame": {"samples": flame.samples, "period": range.period_ns(), "frames": frames, "bars": bars},
+        "flame": flame_data(range),
         "latency": faults.histogram.as_ref().map(|histogram| {
             json!({"buckets": histogram, "marks": {"p50": faults.p50_ns, "p99": faults.p99_ns, "max": faults.max_ns}})
         }),
+    })
+}
+
+/// The bars, and every function that a search can find, drawn or not.
+fn flame_data(range: &TimeRange<'_>) -> Value {
+    let flame = Flame::of(range.recording, &range.stacks(), LEAST_FLAME_SHARE);
+    let least_samples = (flame.samples as f64 * LEAST_FLAME_SHARE) as u64;
+    let mut functions: Vec<_> = flame.functions().collect();
+    functions.sort_by_key(|&(_, total)| Reverse(total));
+    functions.truncate(functions.partition_point(|&(_, total)| total >= least_samples).max(MOST_FINDABLE));
+    let names = ShortNames::of(functions.iter().map(|(frame, _)| frame.function.as_str()));
+    let numbers: HashMap<_, _> = functions.iter().map(|(frame, _)| identity(frame)).zip(0..).collect();
+    let frames = functions.iter().map(|&(frame, total)| {
+        let (name, whole) = (printable(&names.get(&frame.function)), printable(&frame.function));
+        json!({
+            "whole": (whole != name).then_some(whole), "name": name,
+            "place": printable(frame.file.as_ref().unwrap_or(&frame.binary)),
+            "inlined": frame.inlined, "kernel": frame.kernel, "total": total,
+        })
+    });
+    let bars = flame
+        .bars
+        .iter()
+        .map(|bar| json!([numbers[&identity(bar.frame)], bar.depth, bar.start, bar.samples, bar.phase]));
+    json!({
+        "samples": flame.samples, "period": range.period_ns(),
+        "frames": frames.collect::<Vec<_>>(), "bars": bars.collect::<Vec<_>>(),
     })
 }
 
@@ -114,9 +135,10 @@ fn coloured_rows(measurement: &Measurement) -> impl Iterator<Item = (&Row, &'sta
 fn tiles(report: &Report<'_>) -> String {
     let (result, measurement) = (&report.result, report.measurement);
     let wall_ns = result.wall_ns().unwrap_or(measurement.span_ns);
+    let error = measurement.virtual_error_ns.map(|ns| format!(" <small>±{}</small>", duration(ns)));
     let tiles = [
         ("wall time", Some(duration(wall_ns))),
-        (virtual_name(measurement), measurement.virtual_ns.map(duration)),
+        (virtual_name(measurement), measurement.virtual_ns.map(|ns| duration(ns) + &error.unwrap_or_default())),
         ("accesses", result.accesses().map(|accesses| quantity(accesses as f64))),
         (
             "accesses a second",
@@ -137,12 +159,10 @@ fn account(measurement: &Measurement) -> String {
     let largest = work.largest().and_then(|row| work.share(row)).unwrap_or(1.0);
     let share_name = if work.is_program() { "of time at work" } else { "share" };
     let mut table = format!(
-        "<div class=\"scroll\"><table id=\"account\"><tr><th></th><th>row</th><th class=\"figure\">time</th>\
+        "<div class=\"scroll\"><table id=\"account\" class=\"name-first\"><tr><th>row</th><th class=\"figure\">time</th>\
          <th class=\"figure\">{share_name}</th><th class=\"figure\">error</th><th>found by</th><th></th></tr>\n"
     );
-    let mut last_group = None;
     for view in work.rows() {
-        let group = if last_group.replace(view.row.group()) == Some(view.row.group()) { "" } else { view.group_name() };
         let accuracy = measurement.accuracy.get(view.row).filter(|_| view.ns.is_some());
         let error = accuracy.filter(|accuracy| accuracy.error_ns > 0).map(|accuracy| duration(accuracy.error_ns));
         let figures = match view.is_unmatched {
@@ -160,7 +180,7 @@ fn account(measurement: &Measurement) -> String {
         };
         let _ = writeln!(
             table,
-            "<tr{faint}><th>{group}</th><td>{name}</td>{figures}</tr>",
+            "<tr{faint}><td>{name}</td>{figures}</tr>",
             faint = if view.share < Some(0.001) { " class=\"detail\"" } else { "" },
             name = escape(view.name),
         );

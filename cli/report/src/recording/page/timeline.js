@@ -15,6 +15,7 @@ function timeAxis(clock) {
   };
   return {
     wall,
+    x: (time) => x(ofWall(time)),
     // Joins the stretches between `times` into columns that can be seen, so that one with no time on this clock keeps
     // its faults. A column holds the stretches from `first` up to `end`.
     columns(times) {
@@ -48,12 +49,18 @@ function drawTimeline(axis) {
     const total = (part) => sum(data.steps.slice(column.first, column.end).map((step) => part(step) ?? 0));
     const rows = data.rows.map((_, at) => total((step) => step.rows[at]));
     const [wall, accesses, faults] = ["wall", "accesses", "faults"].map((key) => total((step) => step[key]));
-    return { ...column, rows, wall, accesses, faults };
+    const resident = most(data.steps.slice(column.first, column.end).map((step) => step.resident ?? 0));
+    return { ...column, rows, wall, accesses, faults, resident };
   });
-  const rates = [
-    { key: "accesses", colour: "var(--muted)" },
-    { key: "faults", colour: "var(--muted)" },
-  ].filter(({ key }) => data.steps.some((step) => step[key] > 0));
+  const rate = (key) => ({
+    key,
+    title: `${key} a second`,
+    value: (step) => (step[key] * 1e9) / (step.wall || 1),
+    show: quantity,
+    line: (step, value) => `${quantity(step[key])} ${key}, ${value} a second of wall time`,
+  });
+  const memory = { key: "resident", title: "resident memory", value: (step) => step.resident, show: bytes, line: (step, value) => (step.resident ? `${value} resident` : "resident memory was not read") };
+  const rates = [rate("accesses"), rate("faults"), memory].filter(({ key }) => data.steps.some((step) => step[key] > 0));
   const bottom = top + height + rates.length * (rateHeight + gap);
   const svg = picture("timeline", bottom + 38, "The account over time");
   const label = (y, text) => add(svg, "text", { x: LEFT - 8, y: y + 4, "text-anchor": "end" }, text);
@@ -70,15 +77,14 @@ function drawTimeline(axis) {
   for (const share of [0, 0.5, 1]) label(top + height * (1 - share), `${100 * share}%`);
   add(svg, "text", { class: "strong", x: LEFT, y: top - 8 }, "account");
 
-  const rate = (step, key) => ((step[key] ?? 0) * 1e9) / (step.wall || 1);
-  rates.forEach(({ key, colour }, index) => {
+  rates.forEach(({ title, value, show }, index) => {
     const base = top + height + (index + 1) * (rateHeight + gap);
-    const peak = most(steps.map((step) => rate(step, key)));
+    const peak = most(steps.map(value));
     add(svg, "line", { class: "grid", x1: LEFT, x2: RIGHT, y1: base, y2: base });
-    area(steps.map((step) => base - (rateHeight * rate(step, key)) / peak), base, colour);
-    label(base - rateHeight + 4, quantity(peak));
+    area(steps.map((step) => base - (rateHeight * value(step)) / peak), base, "var(--muted)");
+    label(base - rateHeight + 4, show(peak));
     label(base - 3, "0");
-    add(svg, "text", { class: "strong", x: LEFT, y: base - rateHeight - 6 }, `${key} a second`);
+    add(svg, "text", { class: "strong", x: LEFT, y: base - rateHeight - 6 }, title);
   });
   axis.draw(svg, bottom);
 
@@ -92,7 +98,7 @@ function drawTimeline(axis) {
       return [
         ...step.when,
         ...shares.filter(([, share]) => share >= 0.005).map(([name, share]) => `${percent(share)}  ${name}`),
-        ...rates.map(({ key }) => `${quantity(step[key])} ${key}, ${quantity(rate(step, key))} a second of wall time`),
+        ...rates.map(({ line, value, show }) => line(step, show(value(step)))),
       ];
     },
   }));
@@ -108,21 +114,22 @@ function drawHeat(axis) {
   const [rowHeight, gap, shades] = [3.4, 24, 7];
   const [from, to] = [axis.wall[0], axis.wall.at(-1)];
   const columns = axis.columns(Array.from({ length: heat.columns + 1 }, (_, column) => from + ((to - from) * column) / heat.columns));
-  const joined = heat.bands.map((band) => band.rows.map((cells) => columns.map(({ first, end }) => sum(cells.slice(first, end)))));
+  const bands = heat.bands.concat(sum(heat.elsewhere) > 0 ? [{ region: "all other addresses", height: 4, rows: [heat.elsewhere] }] : []);
+  const joined = bands.map((band) => band.rows.map((cells) => columns.map(({ first, end }) => sum(cells.slice(first, end)))));
   const peak = most(joined.flatMap((rows) => rows.map(most)));
   const shade = (faults) => Math.min(Math.floor((shades * Math.log1p(faults)) / Math.log1p(peak)), shades - 1);
-  const bottom = sum(heat.bands.map((band) => band.height * rowHeight + gap));
+  const bottom = sum(bands.map((band) => band.height * rowHeight + gap));
   const svg = picture("heat", bottom + 38, "Faults by address and time");
 
   const marks = [];
   let top = gap;
-  heat.bands.forEach((band, at) => {
+  bands.forEach((band, at) => {
     const height = band.height * rowHeight;
     const each = height / band.rows.length;
     add(svg, "rect", { x: LEFT, y: top, width: RIGHT - LEFT, height, fill: "var(--panel)" });
     const label = add(svg, "text", { x: WIDTH < 420 ? 0 : LEFT, y: top - 6 });
     add(label, "tspan", { class: "strong" }, `${band.region} `);
-    label.append(`${band.start} to ${band.end}`);
+    if (band.start) label.append(`${band.start} to ${band.end}`);
     // One path for each shade keeps the document small.
     const paths = Array.from({ length: shades }, () => []);
     joined[at].toReversed().forEach((cells, row) => {
@@ -132,19 +139,23 @@ function drawHeat(axis) {
         if (faults === 0) return [];
         const { x, width, when } = columns[column];
         paths[shade(faults)].push(`M${x} ${y}h${width}v${each}H${x}Z`);
-        const lines = () => [`about ${faults.toLocaleString("en")} ${faults === 1 ? "fault" : "faults"} in ${band.region}`, `${address(-1)} to ${address(0)}`, ...when];
+        const lines = () => [`about ${faults.toLocaleString("en")} ${faults === 1 ? "fault" : "faults"} in ${band.region}`, ...(band.start ? [`${address(-1)} to ${address(0)}`] : []), ...when];
         return [{ x, y, width, height: each, lines }];
       }));
     });
     paths.forEach((path, at) => add(svg, "path", { d: path.join(""), fill: `var(--heat-${at})`, "shape-rendering": "crispEdges" }));
+    if (heat.slowest?.band === at) {
+      const centre = { cx: axis.x(heat.slowest.wall_ns), cy: top + height - (heat.slowest.row + 0.5) * each };
+      add(svg, "circle", { ...centre, r: 6, fill: "none", stroke: "var(--ink)", "stroke-width": 2 });
+    }
     top += height + gap;
   });
   axis.draw(svg, bottom);
   byId("heat-key").replaceChildren();
   const key = add(byId("heat-key"), "span", {}, "1 ");
   for (let at = 0; at < shades; at++) add(key, "i", { style: `background:var(--heat-${at})` });
-  const leftOut = heat.left_out ? ` ${quantity(heat.left_out)} faults elsewhere are not drawn.` : "";
-  key.append(`${quantity(peak)} faults a cell, on a log scale. Addresses rise within each band.${leftOut}`);
+  const slowest = heat.slowest ? ` The ring marks the slowest fault, of ${duration(heat.slowest.duration_ns)}.` : "";
+  key.append(`${quantity(peak)} faults a cell, on a log scale. Addresses rise within each band.${slowest}`);
   readable(byId("heat"), () => marks);
 }
 

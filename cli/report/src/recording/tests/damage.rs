@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
 use super::{provenance, run};
-use crate::recording::{Difference, Export, Report, Sort, page};
+use crate::recording::{Detail, Difference, Export, Report, Sort, page};
 use faultline_recording::Recording;
 use faultline_recording::format::{self, ChunkReader};
 
@@ -34,9 +34,9 @@ fn absurd_numbers_are_refused_or_shown_without_a_panic() {
         };
         shown += 1;
         for range in [Some(recording.all()), recording.range(15_000_000..u64::MAX).ok()].into_iter().flatten() {
-            Report::of(&range, Sort::Total, 5).text(false);
+            Report::of(&range, Sort::Total, 5).text(Detail::All, 60, false);
             page(&range, Sort::Own, 5).unwrap();
-            for format in [Export::Pprof, Export::Folded, Export::Chrome] {
+            for format in [Export::Pprof, Export::Folded, Export::Chrome, Export::Firefox] {
                 format.write(&range, &mut io::sink()).unwrap();
             }
         }

@@ -86,6 +86,7 @@ fn fault(wall_ns: u64, address: u64, duration_ns: u64) -> Event {
         region: Some(Region::Guest),
         ip: None,
         guest_address: None,
+        new_bytes: None,
         released_bytes: None,
         fault_kind: None,
         huge: false,
@@ -254,4 +255,35 @@ fn code_that_is_named_late_has_its_name_from_the_start() {
     let named = Frame { function: "Main.run".into(), pending: Some(3), ..Frame::default() };
     recorder.samples(Samples { named_late: vec![named], ..Samples::default() });
     assert_eq!(report(&recorder.finish(ending(1000)).unwrap())["functions"][0]["function"], "Main.run");
+}
+
+#[test]
+fn a_spike_of_faults_is_a_worst_moment_and_a_steady_run_has_none() {
+    assert_eq!(report(&run(100, provenance()))["worst_moments"], json!([]));
+    let at = |ms: u64| {
+        let (mut measurement, in_spike) = (measurement(ms), ms.clamp(200, 260) - 200);
+        measurement.account.add(Row::Munmap, in_spike * 2 * MS);
+        measurement.faults.count = Some(ms + in_spike * 100);
+        measurement
+    };
+    let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
+    (10..=400).step_by(10).for_each(|ms| recorder.measure(&at(ms), None).unwrap());
+    let report = report(&recorder.finish(Ending { measurement: at(400), ..ending(400) }).unwrap());
+    let moment = json!({"from_ns": 200 * MS, "to_ns": 260 * MS, "faults": 6060, "lost_ns": 138 * MS, "at": null});
+    assert_eq!(report["worst_moments"], json!([moment]));
+}
+
+#[test]
+fn the_virtual_clock_never_runs_backwards_and_slices_add_up() {
+    let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
+    // The estimates are revised downwards in the third slice.
+    for (ms, worked_ms) in [(10, 10), (20, 30), (30, 10), (40, 20)] {
+        recorder.measure(&Measurement { span_ns: ms * MS, ..measurement(worked_ms) }, None).unwrap();
+    }
+    let last = Measurement { span_ns: 40 * MS, ..measurement(20) };
+    let recording = Recording::read(&recorder.finish(Ending { measurement: last, ..ending(40) }).unwrap()[..]).unwrap();
+    let deltas = recording.all().deltas();
+    let virtual_us: Vec<_> = deltas.iter().map(|delta| delta.virtual_ns.unwrap() / 1000).collect();
+    assert_eq!(virtual_us, [3500, 7000, 0, 3500]);
+    assert_eq!(deltas.iter().filter_map(|delta| delta.account.get(&Row::Hash)).sum::<u64>(), 10 * MS);
 }

@@ -30,7 +30,12 @@ fn changed(ms: u64, call: MemoryCall) -> MappingChange {
 
 fn touch(ms: u64, pages: Range<u64>) -> impl Iterator<Item = Event> {
     let region = Some(Region::Anonymous);
-    pages.map(move |page| Event { region, ip: Some(0x500), ..fault(ms * MS + page, page * PAGE, 1000) })
+    pages.map(move |page| Event {
+        region,
+        ip: Some(0x500),
+        new_bytes: Some(PAGE),
+        ..fault(ms * MS + page, page * PAGE, 1000)
+    })
 }
 
 /// The faults come late, after a measurement that covers them.
@@ -95,12 +100,41 @@ fn memory_changes_hands_when_it_is_committed_moved_or_inherited() {
 }
 
 #[test]
-fn a_sampled_call_stands_for_those_that_were_passed_over() {
-    let passed_over = MemoryCall { weight: 0, stack: None, ..mapping(100..102, 0) };
-    let calls = vec![changed(1, MemoryCall { weight: 5, ..mapping(100..102, 0) }), changed(3, passed_over)];
-    let report = recorded(calls, touch(2, 100..102).chain(touch(4, 100..102)), &[]);
-    assert_eq!(column(&report["sites"], &["function", "faults", "calls"]), json!([["first", 10, 5]]));
+fn faults_after_calls_without_stacks_are_shared_as_those_of_the_drawn_calls_were() {
+    let drawn = |pages, stack| changed(1, MemoryCall { weight: 5, ..mapping(pages, stack) });
+    let passed_over = |pages| changed(1, MemoryCall { weight: 0, stack: None, ..mapping(pages, 0) });
+    // The third touches nothing, and the fourth is so rare that it stands for itself.
+    let mut calls = vec![drawn(100..104, 0), drawn(110..114, 1), drawn(120..124, 2), changed(1, mapping(130..134, 3))];
+    calls.extend([200..204, 210..214, 220..224, 230..234, 300..364].map(passed_over));
+    let touched = [100..103, 110..111, 130..134, 200..204, 210..214, 220..224, 300..301];
+    let report = recorded(calls, touched.into_iter().flat_map(|pages| touch(2, pages)), &[]);
+    assert_eq!(
+        column(&report["sites"], &["function", "faults", "calls"]),
+        json!([["first", 3 + 9, 5], ["copier", 4, 1], ["second", 1 + 3, 5], ["[no stack]", 1, 0]])
+    );
     assert!(report["recording"]["remarks"].to_string().contains("are estimates"));
+}
+
+#[test]
+fn a_site_holds_what_it_touched_and_has_not_given_back() {
+    let moved = MemoryCall { call: EventKind::Mremap, moved_from: 200 * PAGE..210 * PAGE, ..mapping(300..320, 2) };
+    let ended = |ms, pid| MappingChange { time_ns: ORIGIN_NS + ms * MS, pid, change: Change::Ended };
+    let calls = vec![
+        changed(1, mapping(100..150, 0)),
+        changed(1, mapping(200..210, 1)),
+        call(3, EventKind::Madvise, CallEffect::Purge, 105..150, 3),
+        changed(4, moved),
+        changed(4, MemoryCall { populated: 2, ..mapping(400..402, 3) }),
+        MappingChange { time_ns: ORIGIN_NS + 5 * MS, pid: 8, change: Change::ForkedFrom(7) },
+        ended(8, 7),
+        ended(9, 8),
+    ];
+    let only_read = touch(2, 140..150).map(|fault| Event { new_bytes: Some(0), ..fault });
+    let faults = touch(2, 100..130).chain(touch(2, 200..208)).chain(only_read).chain(touch(6, 306..312));
+    let sites =
+        column(&recorded(calls, faults, &[])["sites"], &["function", "held_at_peak_bytes", "held_at_end_bytes"]);
+    let held = |function, peak: u64, end: u64| json!([function, peak * PAGE, end * PAGE]);
+    assert_eq!(sites, json!([held("first", 30, 5), held("second", 8, 0), held("writer", 0, 12), held("copier", 0, 2)]));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{MS, VERSION_1, provenance, run};
-use crate::recording::{Difference, Export, Report, Sort, page};
+use crate::recording::{Detail, Difference, Export, Report, Sort, page};
 use faultline_recording::Recording;
 
 fn exported(format: Export) -> String {
@@ -14,7 +14,7 @@ fn exported(format: Export) -> String {
 
 #[test]
 fn the_tables_as_text() {
-    let text = Report::of(&Recording::read(VERSION_1).unwrap().all(), Sort::Own, 3).text(false);
+    let text = Report::of(&Recording::read(VERSION_1).unwrap().all(), Sort::Own, 3).text(Detail::All, 100, false);
     // What comes before is `stat`'s own text.
     insta::assert_snapshot!(text[text.find("Functions\n").unwrap()..]);
 }
@@ -46,6 +46,34 @@ fn trace_events_nest_and_add_up() {
     }
     assert!(spans("fault").contains(&(25_000.0, 900.0)));
     assert!(events.iter().any(|event| event["ph"] == "C" && event["args"]["fault_guest"] == 30.0));
+}
+
+#[test]
+fn the_firefox_profile_has_every_sample_in_order_of_time() {
+    let profile: Value = serde_json::from_str(&exported(Export::Firefox)).unwrap();
+    let (thread, numbers) =
+        (&profile["threads"][0], |list: &Value| -> Vec<f64> { serde_json::from_value(list.clone()).unwrap() });
+    let at = |table: &str, column: &str, index: &Value| &thread[table][column][index.as_u64().unwrap() as usize];
+    let leaf = |stack| at("funcTable", "name", at("frameTable", "func", at("stackTable", "frame", stack)));
+    let is_find = |stack| thread["stringArray"][leaf(stack).as_u64().unwrap() as usize] == "find";
+    let weights = numbers(&thread["samples"]["weight"]);
+    let samples = thread["samples"]["stack"].as_array().unwrap().iter().zip(&weights);
+    let in_find: f64 = samples.filter(|(stack, _)| is_find(stack)).map(|(_, weight)| weight).sum();
+    assert_eq!((weights.iter().sum::<f64>(), in_find), (100.0, 50.0));
+    let gaps = numbers(&thread["samples"]["timeDeltas"]);
+    assert!(gaps.iter().all(|&gap| gap > 0.0) && gaps.iter().sum::<f64>().round() == 100.0, "{gaps:?}");
+    assert_eq!(thread["markers"]["length"], 100);
+}
+
+#[test]
+fn a_brief_report_fits_any_terminal() {
+    let recording = Recording::read(VERSION_1).unwrap();
+    for (detail, width) in [(Detail::Brief, 40), (Detail::Brief, 80), (Detail::All, 60)] {
+        let text = Report::of(&recording.all(), Sort::Own, 12).text(detail, width, false);
+        let tables = &text[text.find("Functions\n").unwrap()..];
+        assert!(tables.lines().all(|line| line.chars().count() <= width), "{text}");
+        assert!(detail == Detail::All || text.lines().count() <= 80, "{text}");
+    }
 }
 
 #[test]
