@@ -2,6 +2,7 @@
 
 use faultline_account::text::duration;
 
+use crate::statistics::median;
 use crate::{Arm, Run};
 
 /// Shorter runs are alike for being mostly start-up.
@@ -18,10 +19,16 @@ const DIFFERENT: f64 = 1.2;
 pub fn fixed_time(arms: &[&Arm], heeds_any_output: bool) -> Option<String> {
     let timed = || arms.iter().flat_map(|arm| &arm.runs_ns);
     let least_ns = *timed().min().filter(|&&ns| ns >= SHORTEST_NS)?;
-    // Noise only adds time, so a set time shows as a floor that nearly every arm reaches, and often.
-    let is_at_floor = |&&ns: &&u64| ns <= least_ns + least_ns / 100 + SLACK_NS;
-    let level = arms.iter().filter(|arm| arm.runs_ns.iter().any(|ns| is_at_floor(&ns))).count();
-    if level < 2 || 5 * level < 4 * arms.len() || timed().filter(is_at_floor).count() < (timed().count() / 3).max(3) {
+    // Whether nearly every arm, and so many thirds of all runs, take `set_ns`.
+    let gathers_at = |set_ns: u64, thirds: usize| {
+        let is_there = |ns: &&u64| ns.abs_diff(set_ns) <= set_ns / 100 + SLACK_NS;
+        let level = arms.iter().filter(|arm| arm.runs_ns.iter().any(|ns| is_there(&ns))).count();
+        level >= 2
+            && 5 * level >= 4 * arms.len()
+            && timed().filter(is_there).count() >= (thirds * timed().count() / 3).max(3)
+    };
+    // Noise only adds time, so a set time is mostly a floor. A load that stops on a tick may beat it now and then.
+    if !gathers_at(least_ns, 1) && !gathers_at(median(timed().copied())?, 2) {
         return None;
     }
     let cpu_ns = || arms.iter().filter_map(|arm| arm.median_of(|run| run.cpu_ns));
@@ -48,4 +55,26 @@ pub fn fixed_time(arms: &[&Arm], heeds_any_output: bool) -> Option<String> {
 
 fn are_far_apart(one: f64, other: f64) -> bool {
     one.max(other) > DIFFERENT * one.min(other)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arm(ms: [u64; 4], cpu_ms: u64) -> Arm {
+        let mut arm = Arm::default();
+        ms.iter().for_each(|ms| {
+            arm.push(Run { wall_ns: ms * 1_000_000, cpu_ns: Some(cpu_ms * 1_000_000), ..Run::default() })
+        });
+        arm
+    }
+
+    #[test]
+    fn equal_times_are_suspicious_only_for_different_work() {
+        let is_set = |one, other, cpu_ms| fixed_time(&[&arm(one, 800), &arm(other, cpu_ms)], true).is_some();
+        assert!(is_set([1001, 1100, 1002, 1300], [1003, 1050, 1101, 1000], 200));
+        assert!(is_set([1001, 1100, 1102, 1101], [1103, 1100, 1101, 1102], 200));
+        assert!(!is_set([1001, 1100, 1002, 1300], [1003, 1050, 1101, 1000], 790));
+        assert!(!is_set([1000, 1040, 1080, 1120], [1005, 1060, 1100, 1150], 200));
+    }
 }

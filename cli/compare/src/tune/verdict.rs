@@ -132,24 +132,17 @@ impl Search<'_> {
 
     fn nothing_helps(&self, standings: &Standings) -> String {
         let tried = self.progress.trials.iter().filter(|trial| trial.outcome != Some(Outcome::NotTried)).count();
-        let cures = counted(tried as u64, "cure");
-        let allowed = match self.request.objective.goal {
-            Goal::Memory => format!(" for at most {}% more time", self.request.most_slowdown_percent),
-            Goal::Time => String::new(),
+        let result = match (self.ruled_out(standings), self.request.objective.goal) {
+            (Some(room), Goal::Time) => format!("no cure gains more than {}", percent(room.exp_m1())),
+            (Some(room), Goal::Memory) => format!(
+                "no cure saves more than {} of the peak for at most {}% more time",
+                percent(-(-room).exp_m1()),
+                self.request.most_slowdown_percent
+            ),
+            (None, _) if tried == 0 => return "Nothing helps: no cure fits this program.".to_owned(),
+            (None, _) => "no cure took effect and passed its checks".to_owned(),
         };
-        match self.ruled_out(standings) {
-            Some(room) if self.request.objective.goal == Goal::Memory => {
-                format!(
-                    "Nothing helps: of the {cures} that fit, none saves more than {} of the peak{allowed}.",
-                    percent(-(-room).exp_m1())
-                )
-            }
-            Some(room) => {
-                format!("Nothing helps: of the {cures} that fit, none gains more than {}.", percent(room.exp_m1()))
-            }
-            None if tried == 0 => "Nothing helps: no cure fits this program.".to_owned(),
-            None => format!("Nothing helps: of the {cures} that fit, none took effect and passed its checks."),
-        }
+        format!("Nothing helps: {result}. Every one that fits was tried, {tried} in all.")
     }
 
     fn searched(&self, index: usize, standings: &Standings) -> Candidate {
