@@ -33,6 +33,9 @@ fn every_command_works_and_the_cure_ends_the_repeats() {
         "{slow}"
     );
     assert!(report.contains(" heat.py:") && scratch.path("run.html").exists(), "{report}");
+    // On a busy machine the time may be too short for a verdict. A reader would then go on as the output says.
+    let resume = tuned.lines().find(|line| tuned.contains("Inconclusive") && line.contains("--resume"));
+    let tuned = resume.map_or_else(|| tuned.clone(), |line| run(&line.replace("--resume", "--resume --time 90s")));
     // Only a cure that fresh runs have confirmed gets a line to paste, and that line must spare most of the faults.
     let is_pasted = |line: &&str| line.ends_with(" python3 heat.py") && line.split(' ').next().unwrap().contains('=');
     let pasted = tuned.lines().map(str::trim).find(is_pasted).unwrap_or_else(|| panic!("{tuned}"));
