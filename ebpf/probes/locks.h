@@ -46,6 +46,8 @@ int fl_lock_wanted(struct raw_context *context)
 	struct space *space;
 	struct moment at;
 
+	/* The hooks on one lock cost about as much as those on a call, and no calibration covers them. */
+	COUNT_ON_CPU(calls, 1);
 	if (!session || !control)
 		return 0;
 	thread->locks.is_contended = context->args[0] != (__u64)BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);

@@ -147,7 +147,10 @@ impl Probes {
 
 /// Most of the start-up is the kernel's verifier, which can check several programs at once.
 fn load_programs(ebpf: &mut Ebpf) -> Result<(), ProbeError> {
-    let waiting = Mutex::new(ebpf.programs_mut().collect::<Vec<_>>());
+    let mut waiting: Vec<_> = ebpf.programs_mut().collect();
+    // Those that close a fault take longest, and are taken first so that no thread is left with one at the end.
+    waiting.sort_by_key(|(name, _)| ["fl_call_", "fl_fault_", "fl_signal"].iter().any(|start| name.starts_with(start)));
+    let waiting = Mutex::new(waiting);
     let load_some = || {
         std::iter::from_fn(|| lock(&waiting).pop()).try_for_each(|(name, program)| {
             let loaded = match program {
