@@ -193,7 +193,7 @@ __noinline int fl_count_sample(struct fl_thread *thread, __u64 in_kernel, __u64 
 		thread->gaps.calls[kind].ns += period_ns;
 		thread->call_cpu_ns[kind] += row == FL_ROW_FAULT_OTHER ? 0 : period_ns;
 	}
-	if (thread->is_forked && task->flags & PF_EXITING)
+	if (thread->copying_ns && task->flags & PF_EXITING)
 		thread->call_cpu_ns[FL_KIND_FORK] += period_ns;
 	/* No hook marks the release of the address-space lock. Whoever is at work in such a call most likely has it. */
 	if ((is_mapping_call(kind) || kind == FL_KIND_FORK) && !thread->locks.since_ns)

@@ -509,8 +509,8 @@ struct fl_thread {
 	/* For each kind of call, its own time on the CPU less what it populated, and the resident pages that it freed. */
 	__u64 call_cpu_ns[FL_KIND_FAULT];
 	__u64 freed_pages[FL_KIND_FAULT];
-	/* Whether its page tables are a copy that a fork made. */
-	__u64 is_forked;
+	/* If a fork copied its page tables, how long that took. */
+	__u64 copying_ns;
 	struct fl_lock_waits locks;
 	struct fl_shootdowns shootdowns;
 	/* The thread's sleep and its bytes from disk when the open fault began, and that fault's own time once it is over. */

@@ -76,12 +76,15 @@ static __always_inline void compare_clocks(struct fl_thread *thread, __u64 now_n
 	thread->cpu_probed_ns = now_ns - thread->start_ns - thread->off_ns;
 }
 
-/* The running thread's exec or exit has just freed its page tables. If a fork copied them, that is the fork's cost. */
+/*
+ * The running thread's exec or exit has just freed its page tables. If a fork copied them, that is the fork's cost, up
+ * to what the copying took: the rest is for pages that it mapped itself.
+ */
 static __always_inline void end_fork(struct fl_thread *thread)
 {
-	if (thread->is_forked && hooked(thread) && thread->call.timing >= FL_TIMED)
-		thread->call_cpu_ns[FL_KIND_FORK] += own_time(&thread->call, read_clock(thread));
-	thread->is_forked = false;
+	if (thread->copying_ns && hooked(thread) && thread->call.timing >= FL_TIMED)
+		thread->call_cpu_ns[FL_KIND_FORK] += lesser(own_time(&thread->call, read_clock(thread)), thread->copying_ns);
+	thread->copying_ns = 0;
 }
 
 /* Stops a thread's account. What is open stays open, and user space closes it as of `end_ns`. */
@@ -245,7 +248,7 @@ int fl_sweep(struct raw_context *context)
 	return 0;
 }
 
-/* About how fast page tables are copied. It only weighs one fork against another. */
+/* About how fast page tables are copied. It weighs one fork against another, and stands in between bursts. */
 #define FORKED_BYTES_PER_NS 64
 
 /* Unlike sched_process_fork, this also fires for the workers that the kernel starts in a process. */
@@ -279,7 +282,10 @@ int fl_fork(struct raw_context *context)
 		share_space(child, parent->space);
 	else
 		fl_join_space(child, (__u64)BPF_CORE_READ(task, mm), true);
-	child->is_forked = !(flags & CLONE_VM);
+	if (!(flags & CLONE_VM))
+		child->copying_ns = hooked(parent) && parent->call.timing >= FL_TIMED ?
+					    own_time(&parent->call, read_clock(parent)) :
+					    parent->call.extent / FORKED_BYTES_PER_NS;
 	start_thread(child, task, false);
 	child->runnable_since_ns = child->start_ns;
 	child->off_since_ns = child->start_ns;

@@ -12,7 +12,7 @@ mod shares;
 mod tests;
 
 use faultline_account::text::{count, duration};
-use faultline_account::{Probes, Row};
+use faultline_account::{FaultKind, Probes, Row};
 use serde::{Deserialize, Serialize};
 
 pub use evidence::Evidence;
@@ -28,6 +28,7 @@ const MOST_FOR_UNSEEN_KERNEL: f64 = 0.08;
 const FEW_MAJOR_FAULTS: u64 = 50;
 /// Every process takes some hundred faults, of several kinds, before it does any work.
 const FAULTS_TO_START: u64 = 500;
+const KINDS_TO_START: u64 = 3;
 
 /// What the evidence allows to be said.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,20 +102,20 @@ fn conclude(evidence: &Evidence<'_>) -> (Verdict, String) {
     }
     let memory_ns = evidence.memory_ns();
     let costs = format!("faults and mapping calls take {} of the time", percent(memory_ns));
+    let is_start_up = evidence.faults(FaultKind::FirstTouch).is_some_and(|(_, ns)| ns > memory_ns / 2)
+        && evidence.share_of_run(memory_ns) < MOST_FOR_ALL_MEMORY;
+    let forks = measurement.syscalls.fork.count.unwrap_or(0);
     if evidence.share(memory_ns) < MOST_FOR_ALL_MEMORY {
         (Verdict::NotMemory, format!("Memory is not the problem here: {costs}."))
-    } else if evidence.share_of_run(memory_ns) < MOST_FOR_ALL_MEMORY || evidence.cost(memory_ns / 2).is_none() {
+    } else if is_start_up || evidence.cost(memory_ns / 2).is_none() {
         (Verdict::NotMemory, format!("Memory is not the problem here: it costs {} in all.", duration(memory_ns)))
-    } else if let Some(forks) =
-        measurement.syscalls.fork.count.filter(|forks| measurement.faults.count < Some(forks * FAULTS_TO_START))
-    {
-        (
-            Verdict::NoCure,
-            format!("Nothing to cure: {costs}, but that is what starting {} processes costs.", count(forks)),
-        )
+    } else if measurement.faults.count.is_some_and(|faults| faults < forks * KINDS_TO_START * FAULTS_TO_START) {
+        let starts =
+            format!("That is what starting {} processes costs, so only fewer of them would help", count(forks));
+        (Verdict::NoCure, format!("No one cause stands out, though {costs}. {starts}."))
     } else if let Some(way) = causes::first_touch::cheapest_way(evidence) {
         (Verdict::NoCure, format!("Nothing to cure: {costs}, but for new memory that is {way} already."))
     } else {
-        (Verdict::Unknown, format!("No single cause stands out, though {costs}."))
+        (Verdict::Unknown, format!("No one cause stands out, though {costs}."))
     }
 }

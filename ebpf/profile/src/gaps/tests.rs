@@ -86,7 +86,7 @@ fn a_storm_that_no_burst_saw_is_counted_and_its_kind_is_in_doubt() {
 #[test]
 fn short_lived_threads_share_their_samples() {
     let thread = |tid: u32| {
-        let kernel_samples = [(Row::Munmap, (tid % 40 == 0).into())].into_iter().collect();
+        let kernel_samples = [(Row::Munmap, tid.is_multiple_of(40).into())].into_iter().collect();
         let user_samples = (tid % 40 == 1).into();
         let gaps = Gaps { span_ns: MS, cpu_ns: MS / 10, kernel_samples, user_samples, ..Gaps::default() };
         Reading { tid, gaps, ..Reading::default() }

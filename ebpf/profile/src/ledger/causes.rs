@@ -1,6 +1,7 @@
 //! The evidence for causes beyond faults and calls.
 
 use faultline_account::{FileFaults, Measurement, Shootdowns};
+use faultline_ebpf::records::{FL_FAULT_FILE, FL_FAULT_MAJOR};
 use faultline_ebpf::{MappedObject, Need, Session};
 
 use crate::calibration::shootdowns::{self, Cost};
@@ -35,6 +36,9 @@ pub(super) fn add(measurement: &mut Measurement, total: &Reading, session: &Sess
         receiver_ns: cost.map(|cost| cost.receiver_ns),
         sender_ns: cost.map(|cost| cost.sender_ns),
     });
+    // The rows are less what a hypervisor stole, and a file is not to have more than they.
+    let most_ns =
+        [FL_FAULT_FILE, FL_FAULT_MAJOR].map(|kind| total.kinds[kind as usize].ns).into_iter().max().unwrap_or(0);
     let files = session.file_faults(MOST_FILES).into_iter().map(|(object, file)| FileFaults {
         is_swap: object == MappedObject::Anonymous,
         path: if let MappedObject::File(path) = object { Some(path).filter(|path| !path.is_empty()) } else { None },
@@ -42,7 +46,7 @@ pub(super) fn add(measurement: &mut Measurement, total: &Reading, session: &Sess
         major: file.major,
         in_order: file.in_order,
         read_bytes: file.read_bytes,
-        ns: file.ns,
+        ns: file.ns.min(most_ns),
         asleep_ns: file.asleep_ns,
         mapped_bytes: file.mapped_bytes,
     });
