@@ -41,6 +41,7 @@ fn choose(name: &str) -> Target {
         ("rules", _) => Box::new(rules::read),
         ("jit", "map") => Box::new(|bytes| jit::read(bytes, jit::MAP)),
         ("jit", _) => Box::new(|bytes| jit::read(bytes, jit::DUMP)),
+        ("heap", _) => Box::new(faultline_process::footprint::check_walk),
         ("api", _) => Box::new(api::ask),
         _ => panic!("no fuzz target is called {name:?}"),
     }

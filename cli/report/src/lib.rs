@@ -5,6 +5,7 @@
 pub mod account;
 pub mod comparison;
 mod document;
+pub mod footprint;
 pub mod html;
 pub mod inspection;
 pub mod live;

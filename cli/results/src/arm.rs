@@ -51,6 +51,9 @@ pub struct Arm {
     pub metric: Option<f64>,
     /// Guest memory that the kernel backed with huge pages; for a command, any memory.
     pub huge_bytes: Option<u64>,
+    /// An estimate of what in a command's huge pages was never touched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub padding_bytes: Option<u64>,
     /// Page faults, by the kernel's count.
     pub fault_count: Option<u64>,
     /// Peak resident memory.
@@ -89,6 +92,7 @@ impl Arm {
 
     fn sum_up_memory(&mut self) {
         self.huge_bytes = self.memory_of(|run| run.huge_bytes);
+        self.padding_bytes = self.memory_of(|run| run.padding_bytes);
         self.peak_resident_bytes = self.memory_of(|run| run.peak_resident_bytes);
     }
 
@@ -141,6 +145,9 @@ pub struct Run {
     pub major_fault_count: Option<u64>,
     /// Guest memory that the kernel backed with huge pages. For a command, any memory, and only in an untimed run.
     pub huge_bytes: Option<u64>,
+    /// An estimate of what in a command's huge pages was never touched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub padding_bytes: Option<u64>,
     /// Guest memory that was resident at the end.
     pub guest_resident_bytes: Option<u64>,
     /// Peak resident memory.

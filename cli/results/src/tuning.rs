@@ -94,6 +94,9 @@ pub struct Candidate {
     pub peak_resident_bytes: Option<u64>,
     /// The memory in huge pages, if a run was watched.
     pub huge_bytes: Option<u64>,
+    /// An estimate of what in those was never touched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub padding_bytes: Option<u64>,
     /// Page faults.
     pub fault_count: Option<u64>,
     /// The times that any process on the host stalled to compact memory, during all of its runs.

@@ -4,6 +4,7 @@ mod capture;
 mod compare;
 mod daemon;
 mod doctor;
+mod footprint;
 mod manual;
 mod recording;
 mod run;
@@ -25,6 +26,7 @@ pub(crate) struct Cli {
 const EXAMPLES: &str = "\
 Examples:
   faultline stat -- ./prover                see where a program's time went
+  faultline footprint -p 4242               see why a process is so big
   faultline tune -- ./prover                find the allocator or huge-page setting that speeds it up
   faultline capture -o p.flt -- ./prover    record its loads and stores
   faultline stat p.flt                      replay them, and see where that time went
@@ -34,6 +36,8 @@ Examples:
 pub(crate) enum Command {
     #[command(flatten)]
     Run(run::Command),
+    #[command(flatten)]
+    Footprint(footprint::Command),
     #[command(flatten)]
     Recording(recording::Command),
     #[command(flatten)]
@@ -56,6 +60,7 @@ impl Command {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(command) => command.run(),
+            Self::Footprint(command) => command.run(),
             Self::Recording(command) => command.run(),
             Self::Compare(command) => command.run(),
             Self::Capture(command) => command.run(),

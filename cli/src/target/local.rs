@@ -5,8 +5,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use faultline_account::Residency;
 use faultline_job::outcome::Outcome;
-use faultline_job::{Footprint, Handle, Job, JobError, Resources};
+use faultline_job::{Handle, Job, JobError, Resources};
 use faultline_profile::{Attachment, Settings};
 
 use super::args::Opened;
@@ -77,7 +78,7 @@ impl Run for LocalRun {
         Reading { measurement: self.attachment.as_ref().map(Attachment::snapshot), accesses: self.progress().accesses }
     }
 
-    fn footprint(&self) -> Option<Footprint> {
+    fn footprint(&self) -> Option<Residency> {
         self.handle.0.footprint()
     }
 

@@ -19,6 +19,7 @@ mod streams;
 pub(crate) use args::{DAEMON_HEADING, JobArgs, PROGRAM_HEADING, TargetArgs, read_rules};
 pub(crate) use ending::{Ending, Form};
 pub(crate) use plan::{CommandOutput, Events, Plan};
+pub(crate) use processes::ProcessArgs;
 pub(crate) use readings::{Progress, Reading};
 pub(crate) use remote::Daemon;
 use session::Run;

@@ -8,11 +8,11 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use faultline_account::Residency;
 use faultline_account::text::{duration, shell_word};
-use faultline_job::Footprint;
 use faultline_mapping::Thp;
 use faultline_process::advice::{Advice, Adviser, Launch, Scope};
-use faultline_process::footprint::FootprintWatch;
+use faultline_process::footprint::{Effort, FootprintWatch};
 use faultline_process::{Members, RunningCommand, cannot_run, shell_status};
 use faultline_profile::{Attachment, Profiler, Settings};
 use faultline_report::live::{Program, Stat};
@@ -22,6 +22,9 @@ use super::streams::Streams;
 use super::{CommandOutput, Ending, Kind, Plan, Progress, Reading, Run, Session, Subject};
 use crate::interrupt;
 use crate::output::Usage;
+
+/// The share of one core that watching a program's memory may take.
+const MEMORY_SHARE: f64 = 0.01;
 
 /// How `--thp` starts a command.
 pub(super) fn launch_for(thp: Option<Thp>) -> Result<Launch> {
@@ -53,7 +56,8 @@ pub(super) fn start_command(words: &[OsString], launch: &Launch, settings: &Sett
     held.pass_on_signals()?;
     ensure!(!interrupt::requested(), "interrupted");
     let child = held.release().map_err(|error| anyhow!(cannot_run(&words[0], &error)))?;
-    let run = ProgramRun::new(attachment, &words, pid, Relation::Started(child.into(), output));
+    let memory = FootprintWatch::start(Members::family_of(pid), Effort::light(MEMORY_SHARE)).ok();
+    let run = ProgramRun::new(attachment, &words, pid, Relation::Started(child.into(), output), memory);
     let run = ProgramRun { adviser, ..run };
     Ok(Session::new(Subject::of_program(Kind::Command(pid), words), run, streams, plan))
 }
@@ -72,7 +76,10 @@ pub(super) fn watch(
     let attachment = profiler.attach(settings)?;
     let streams = Streams::local(&attachment, plan)?;
     let until = duration.and_then(|time| Instant::now().checked_add(time));
-    let run = ProgramRun::new(attachment, &words, pid, Relation::Watched { profiler, members, let_go: false, until });
+    let effort = Effort::attached(settings.max_overhead.map_or(MEMORY_SHARE, |limit| limit / 10.0));
+    let memory = FootprintWatch::start(members.clone(), effort).ok();
+    let run =
+        ProgramRun::new(attachment, &words, pid, Relation::Watched { profiler, members, let_go: false, until }, memory);
     let subject = Subject { named_by: Some(named_by), ..Subject::of_program(Kind::Process(pid), words) };
     Ok(Session::new(subject, run, streams, plan))
 }
@@ -101,16 +108,15 @@ enum Relation {
 }
 
 impl ProgramRun {
-    fn new(attachment: Attachment, words: &[String], pid: u32, relation: Relation) -> Self {
+    fn new(
+        attachment: Attachment,
+        words: &[String],
+        pid: u32,
+        relation: Relation,
+        memory: Option<FootprintWatch>,
+    ) -> Self {
         let program = Program { command: words.to_vec(), pid, ..Program::default() };
-        Self {
-            attachment,
-            program,
-            began: Instant::now(),
-            relation,
-            memory: FootprintWatch::start(pid).ok(),
-            adviser: None,
-        }
+        Self { attachment, program, began: Instant::now(), relation, memory, adviser: None }
     }
 }
 
@@ -146,16 +152,17 @@ impl Run for ProgramRun {
         Reading { measurement: Some(self.attachment.snapshot()), accesses: None }
     }
 
-    fn footprint(&self) -> Option<Footprint> {
-        let now = self.memory.as_ref()?.now()?;
-        Some(Footprint { resident_bytes: now.resident_bytes(), huge_bytes: now.huge_bytes() })
+    fn footprint(&self) -> Option<Residency> {
+        self.memory.as_ref()?.now()
     }
 
     fn finish(self: Box<Self>) -> Result<Ending> {
         let Self { attachment, mut program, relation, memory, adviser, .. } = *self;
+        // The last read of the memory is not part of the measurement.
+        let mut measurement = attachment.snapshot();
         let peak = memory.map(FootprintWatch::finish).unwrap_or_default();
         program.peak_resident_bytes = peak.resident_bytes;
-        program.huge_bytes = peak.footprint.as_ref().map(|footprint| footprint.huge_bytes());
+        program.huge_bytes = peak.footprint.as_ref().map(|footprint| footprint.huge_bytes);
         let (status, mut shortfall, held_output) = match relation {
             Relation::Started(child, output) => {
                 let status = child.status().context("the command has not ended")?;
@@ -173,9 +180,10 @@ impl Run for ProgramRun {
                 (0, (program.partial && let_go && members.cgroup().is_none()).then_some(runs_on), None)
             }
         };
-        let mut measurement = attachment.snapshot();
         measurement.caveats.extend(peak.missed_exit_ns(measurement.witness.cpu_ns.unwrap_or(0)).map(missed_exit));
-        program.mappings = peak.footprint.unwrap_or_default().mappings;
+        (program.footprint, program.anonymous_over_time) = (peak.footprint, peak.series);
+        program.mappings =
+            program.footprint.as_mut().map(|peak| std::mem::take(&mut peak.mappings)).unwrap_or_default();
         if let Some(advice) = adviser.map(Adviser::report).transpose().context("cannot learn what the adviser did")? {
             let cost = format!("To advise its memory, faultline {}. That time counts as blocked.", advice.cost());
             measurement.caveats.extend(std::iter::once(cost).chain(advice.caveats()));

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use faultline_job::Footprint;
+use faultline_account::Residency;
 use faultline_report::live::{RunningJob, Stat};
 use faultline_server::api::CacheStatus;
 use faultline_server::{Client, ClientError, JobInfo, JobState, Measure, Next, Stream, Submission};
@@ -183,7 +183,7 @@ impl Run for RemoteRun {
         Some(self.received)
     }
 
-    fn footprint(&self) -> Option<Footprint> {
+    fn footprint(&self) -> Option<Residency> {
         self.job.footprint
     }
 

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use faultline_account::Samples;
-use faultline_job::Footprint;
+use faultline_account::{Residency, Samples};
 
 use super::streams::Streams;
 use super::{Ending, EventStream, Plan, Progress, Reading, SampleStream};
@@ -77,7 +76,7 @@ pub(super) trait Run: Send {
         None
     }
 
-    fn footprint(&self) -> Option<Footprint>;
+    fn footprint(&self) -> Option<Residency>;
 
     /// Called only after the end.
     fn finish(self: Box<Self>) -> Result<Ending>;
@@ -91,7 +90,7 @@ pub(crate) struct Session {
     interval: Duration,
     began: Instant,
     intervals_read: u64,
-    footprint: Option<Footprint>,
+    footprint: Option<Residency>,
     footprint_due: Instant,
     was_interrupted: bool,
     has_ended: bool,
@@ -177,7 +176,7 @@ impl Session {
     }
 
     /// The guest's memory, or all of a program's. It is at most a second old, or more if it is slow to read.
-    pub(crate) fn footprint(&mut self) -> Option<Footprint> {
+    pub(crate) fn footprint(&mut self) -> Option<Residency> {
         let asked = Instant::now();
         if asked >= self.footprint_due {
             self.footprint = self.run.footprint();

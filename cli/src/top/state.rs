@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use faultline_account::{Measurement, Samples};
-use faultline_job::Footprint;
+use faultline_account::{Measurement, Residency, Samples};
 use faultline_server::api::CacheStatus;
 
 use super::history::History;
@@ -43,7 +42,7 @@ pub(super) struct News {
     pub(super) caches: Option<CacheStatus>,
     /// A job's id, and its measurement or why there is none.
     pub(super) reading: Option<(u64, Result<Reading, String>)>,
-    pub(super) footprint: Option<Footprint>,
+    pub(super) footprint: Option<Residency>,
     /// The samples of that job since the news before.
     pub(super) samples: Vec<Samples>,
 }
@@ -87,7 +86,7 @@ pub(super) struct Watched {
     pub(super) latest: Option<Measurement>,
     pub(super) history: History,
     pub(super) hottest: Hottest,
-    pub(super) footprint: Option<Footprint>,
+    pub(super) footprint: Option<Residency>,
     /// Why it cannot be measured.
     pub(super) refusal: Option<String>,
 }
@@ -233,7 +232,7 @@ impl Figures {
 }
 
 impl Watched {
-    fn add(&mut self, reading: Reading, footprint: Option<Footprint>) {
+    fn add(&mut self, reading: Reading, footprint: Option<Residency>) {
         self.footprint = footprint.or(self.footprint);
         let Some(measurement) = reading.measurement else { return };
         self.history.push(&measurement, reading.accesses);

@@ -1,7 +1,7 @@
+use faultline_account::Residency;
 use faultline_account::{
     Basis, Bucket, FaultKind, KindDetail, Measurement, Mode, Probes, Row, Stall, Thread, ThreadRole,
 };
-use faultline_job::Footprint;
 use faultline_server::api::{CacheCounts, CacheStatus};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
@@ -79,7 +79,7 @@ fn daemon_news(seconds: u64) -> News {
         job(9, Stage::Queued, "\x1b[2Jwiped.bin", 0),
     ];
     let reading = Reading { measurement: Some(measurement(seconds)), accesses: Some(accesses(seconds)) };
-    let footprint = Footprint { resident_bytes: 2 << 30, huge_bytes: 3 << 29 };
+    let footprint = Residency { resident_bytes: 2 << 30, huge_bytes: 3 << 29 };
     let long = "faultline_memory::table::linear::Linear::find_or_insert";
     let samples = vec![samples([
         ("run", Mode::User, 50),

@@ -33,6 +33,9 @@ static inline void compute(long rounds) {
     for (volatile long round = 0; round < rounds; round++) {}
 }
 
+/* Stays as it is for long enough to be read, also on a busy machine. */
+static inline void linger(long began_ns) { usleep(400000 + (now_ns() - began_ns) / 500); }
+
 /* Small pages, whatever the host's mode. */
 static inline char *map(long bytes, int flags) {
     char *start = (char *)mmap(NULL, bytes, READ_WRITE, flags, -1, 0);

@@ -87,7 +87,7 @@ macro_rules! causes {
 
 causes! {
     copy_on_write file_faults first_touch fork garbage_collection lock_waits mapping_calls read_ahead read_before_write
-    repeat_faults shared_faults signals
+    repeat_faults shared_faults signals freed_but_held growth huge_padding
 }
 #[cfg(target_arch = "x86_64")]
 causes! { shootdowns }

@@ -6,6 +6,7 @@ mod casebook;
 mod common;
 mod compare;
 mod daemon;
+mod footprint;
 mod inputs;
 mod layout;
 mod live;

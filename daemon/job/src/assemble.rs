@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use crate::outcome::{Cpu, Hex, MappingCalls, Outcome, PurposeUsage, Tier, Tiers};
+use faultline_account::Residency;
 use faultline_mapping::{Thp, smaps};
 use faultline_memory::{PAGE_SIZE, Usage};
 
 use crate::cpu::Done;
 use crate::spending::Spent;
-use crate::{Files, Footprint, Spec};
+use crate::{Files, Spec};
 
 pub(crate) fn gather(spec: &Spec, files: &Files, cpus: &[Done], spent: Spent) -> Outcome {
     let sum = |part: fn(&Done) -> u64| cpus.iter().map(part).fold(0, u64::wrapping_add);
     let (accesses, stores) = (sum(|done| done.totals.accesses), sum(|done| done.totals.stores));
     let usage = cpus.iter().map(|done| done.mappings.as_deref()).collect::<Option<Vec<_>>>().map(|all| all.concat());
-    let footprint = usage.as_deref().map(Footprint::of);
+    let footprint = usage.as_deref().map(crate::handle::guest_residency);
     let spans = || cpus.iter().filter_map(|done| done.span);
     let named = || files.traces.iter().map(|trace| &trace.name).zip(cpus);
     let remarks = named().flat_map(|(name, done)| done.remarks.iter().map(move |remark| format!("{name}: {remark}")));
@@ -80,7 +81,7 @@ fn by_purpose(usage: &[smaps::Usage]) -> Vec<PurposeUsage> {
 }
 
 /// Why a guest that asked for huge pages, and was large enough to gain by them, got none.
-fn denied_huge_pages(thp: Thp, footprint: Footprint) -> Option<String> {
+fn denied_huge_pages(thp: Thp, footprint: Residency) -> Option<String> {
     let asked = matches!(thp, Thp::Madvise | Thp::Collapse);
     if !asked || footprint.huge_bytes > 0 || footprint.resident_bytes < 4 * faultline_host::huge_page_size() as u64 {
         return None;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use crate::JobProfiler;
 use crate::outcome::Tiers;
+use faultline_account::Residency;
 use faultline_mapping::registry::Range;
 use faultline_mapping::{Purpose, smaps};
 use faultline_memory::{Memory, Usage};
@@ -27,23 +28,13 @@ pub struct Progress {
     pub tiers: Tiers,
 }
 
-/// The guest memory that is resident now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Footprint {
-    /// All of it.
-    pub resident_bytes: u64,
-    /// What of that is in huge pages.
-    pub huge_bytes: u64,
-}
-
-impl Footprint {
-    pub(crate) fn of(usage: &[smaps::Usage]) -> Self {
-        let guest = usage.iter().filter(|usage| usage.purpose == Purpose::Guest);
-        guest.fold(Self::default(), |sum, usage| Self {
-            resident_bytes: sum.resident_bytes + usage.resident_bytes,
-            huge_bytes: sum.huge_bytes + usage.huge_bytes,
-        })
-    }
+/// What is resident of the guest's memory.
+pub(crate) fn guest_residency(usage: &[smaps::Usage]) -> Residency {
+    let guest = usage.iter().filter(|usage| usage.purpose == Purpose::Guest);
+    guest.fold(Residency::default(), |sum, usage| Residency {
+        resident_bytes: sum.resident_bytes + usage.resident_bytes,
+        huge_bytes: sum.huge_bytes + usage.huge_bytes,
+    })
 }
 
 /// A job, as other threads see it. Clones stand for the same job.
@@ -126,9 +117,9 @@ impl Handle {
 
     /// The job's guest memory now, or `None` unless it is running. The kernel walks page tables for this, which can
     /// take milliseconds: ask about once a second at most, and not on an asynchronous thread.
-    pub fn footprint(&self) -> Option<Footprint> {
+    pub fn footprint(&self) -> Option<Residency> {
         let ranges: Vec<Range> = self.0.gauges.iter().flat_map(|gauge| gauge.memory().1.clone()).collect();
-        (!ranges.is_empty()).then(|| smaps::usage(&ranges).ok())?.map(|usage| Footprint::of(&usage))
+        (!ranges.is_empty()).then(|| smaps::usage(&ranges).ok())?.map(|usage| guest_residency(&usage))
     }
 
     pub(crate) fn stop_flag(&self) -> &Arc<AtomicBool> {

@@ -21,7 +21,7 @@ pub use error::JobError;
 pub use faultline_account::outcome;
 pub use faultline_replay::Backend;
 pub use files::{Files, Named, Trace};
-pub use handle::{Footprint, Handle, Progress};
+pub use handle::{Handle, Progress};
 pub use job::Job;
 pub use profiler::{JobProfiler, OWN_RULES};
 pub use resources::Resources;

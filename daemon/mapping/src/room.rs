@@ -47,8 +47,8 @@ fn field(path: &str, name: &str) -> Option<u64> {
     read_to_string(path).ok()?.lines().find_map(|line| kib_field(line, name))
 }
 
-/// The bytes in a line like `Rss:  12 kB`, if it starts with `name`.
-pub(crate) fn kib_field(line: &str, name: &str) -> Option<u64> {
+/// The bytes in a line like `MemAvailable:  12 kB`, if it starts with `name`.
+fn kib_field(line: &str, name: &str) -> Option<u64> {
     Some(line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 

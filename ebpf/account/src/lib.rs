@@ -8,7 +8,7 @@ mod bursts;
 mod causes;
 mod event;
 mod faults;
-mod footprint;
+pub mod footprint;
 mod histogram;
 pub mod machine;
 mod measurement;
@@ -24,7 +24,7 @@ pub use bursts::{Bursts, Estimates};
 pub use causes::{Blame, Culprit, FileFaults, LockWaits, Shootdowns};
 pub use event::{Event, EventCounts, EventFilter, EventKind, Region};
 pub use faults::{Basis, FaultKind, Faults, KindDetail};
-pub use footprint::{Footprint, Mapping, MappingPurpose, SmallPageCause};
+pub use footprint::{Footprint, Mapping, MappingPurpose, Residency, SmallPageCause};
 pub use histogram::{Bucket, Histogram};
 pub use measurement::{
     Calls, Counters, Measurement, Probes, Signals, Stall, Stalls, Syscalls, Thread, ThreadRole, VirtualClock, Witness,

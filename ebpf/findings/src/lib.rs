@@ -11,8 +11,9 @@ mod shares;
 #[cfg(test)]
 mod tests;
 
+use faultline_account::footprint::Growth;
 use faultline_account::text::{count, duration};
-use faultline_account::{FaultKind, Probes, Row};
+use faultline_account::{FaultKind, Footprint, Probes, Row};
 use serde::{Deserialize, Serialize};
 
 pub use evidence::Evidence;
@@ -73,6 +74,20 @@ pub fn diagnose(evidence: &Evidence<'_>) -> Diagnosis {
     let (verdict, conclusion) = if findings.is_empty() { conclude(evidence) } else { (Verdict::Causes, String::new()) };
     let notes = notes::of(evidence, verdict, &findings);
     Diagnosis { verdict, findings, conclusion: Some(conclusion).filter(|text| !text.is_empty()), notes }
+}
+
+/// The answer to "why is it so big?", the largest first.
+pub fn of_footprint(footprint: &Footprint, growth: Option<&Growth>) -> Vec<Finding> {
+    let grew = growth.and_then(|growth| causes::growth::of(footprint, growth));
+    let found = [causes::freed_but_held::of(footprint), causes::huge_padding::of(footprint), grew];
+    let mut findings: Vec<_> = found.into_iter().flatten().collect();
+    rank(&mut findings);
+    findings
+}
+
+/// Whether `bytes` of `footprint` are worth a cure.
+fn is_much_memory(bytes: u64, footprint: &Footprint) -> bool {
+    bytes >= 16 << 20 && bytes >= footprint.resident_bytes / 10
 }
 
 fn conclude(evidence: &Evidence<'_>) -> (Verdict, String) {

@@ -8,6 +8,7 @@ mod pages;
 #[cfg(feature = "private-files")]
 pub mod private;
 mod rusage;
+pub mod smaps;
 pub mod thread;
 
 use std::io;

@@ -54,7 +54,12 @@ fn all_quoted(paths: &[PathBuf]) -> String {
 impl Members {
     /// One process that is known to exist, with its descendants.
     pub fn family_of(pid: u32) -> Self {
-        Self(Source::Families(vec![(pid, tasks::start_ticks(pid))]))
+        Self::families_of(&[pid])
+    }
+
+    /// The same for several.
+    pub fn families_of(pids: &[u32]) -> Self {
+        Self(Source::Families(pids.iter().map(|&pid| (pid, tasks::start_ticks(pid))).collect()))
     }
 
     /// These processes, with their descendants.

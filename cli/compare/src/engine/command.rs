@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use faultline_account::text::duration;
 use faultline_mapping::default_memory_limit;
 use faultline_process::advice::{Adviser, Launch, Report};
-use faultline_process::footprint::{FootprintWatch, Peak};
-use faultline_process::{HeldCommand, RunningCommand, cannot_run, shell_status};
+use faultline_process::footprint::{Effort, FootprintWatch, Peak};
+use faultline_process::{HeldCommand, Members, RunningCommand, cannot_run, shell_status};
 
 use super::census::Census;
 use super::host::Totals;
@@ -123,7 +123,10 @@ impl Supervision<'_> {
         // Huge pages can multiply the memory of a sparse mapping by 512. That must not cost the host its other programs.
         let may_swell = self.deadline.is_some() || self.launch.advice.as_ref().is_some_and(|advice| !advice.is_sham);
         let least_room = may_swell.then(|| default_memory_limit() / 8);
-        let memory = measured.first().filter(|_| self.is_watched).map(|&pid| FootprintWatch::start(pid)).transpose()?;
+        let memory = self
+            .is_watched
+            .then(|| FootprintWatch::start(Members::families_of(measured), Effort::light(0.25)))
+            .transpose()?;
         let (start, mut census, mut given_up) = (Instant::now(), Census::default(), None);
         let mut pause = if self.is_watched { Duration::ZERO } else { PAUSES.0 };
         while given_up.is_none() && child.wait_for(pause)?.is_none() && !self.frontend.is_interrupted() {

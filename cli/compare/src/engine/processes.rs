@@ -292,6 +292,7 @@ fn command_run(finished: Finished) -> (Run, Census) {
         fault_count: Some(ended.spent.usage.faults),
         major_fault_count: Some(ended.spent.usage.major_faults),
         huge_bytes: mappings.as_ref().map(|mappings| mappings.values().map(|kind| kind.huge_bytes).sum()),
+        padding_bytes: peak.as_ref().and_then(|peak| peak.footprint.as_ref()?.parts.huge_padding),
         peak_resident_bytes: peak.map(|peak| ended.spent.peak_resident_bytes(peak.resident_bytes)).or(marked_bytes),
         marked_bytes,
         mappings: mappings.unwrap_or_default(),

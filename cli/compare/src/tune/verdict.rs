@@ -187,6 +187,7 @@ impl Search<'_> {
             metric: arm.metric,
             peak_resident_bytes: arm.peak_resident_bytes,
             huge_bytes: arm.huge_bytes,
+            padding_bytes: arm.padding_bytes,
             fault_count: arm.fault_count,
             compaction_stalls: arm.total_of(|run| run.host_compaction_stalls),
             median_ns: arm.median_ns,

@@ -174,6 +174,9 @@ fn timed(comparison: &Comparison, about_thp: bool) -> Sheet<'_> {
         let sampled = |run: &Run| run.huge_bytes.map(|_| run.mappings.values().map(|kind| kind.resident_bytes).sum());
         sheet.row("resident in the warm-up", |arm| arm.memory_of(sampled).map(bytes));
         sheet.row("of that in huge pages", |arm| arm.huge_bytes.map(bytes));
+        if comparison.arms.iter().any(|arm| arm.padding_bytes > Some(0)) {
+            sheet.row("of that never touched, about", |arm| arm.padding_bytes.map(bytes));
+        }
     }
     if about_thp {
         sheet.row("host's fallbacks, in all", |arm| arm.total_of(|run| run.host_fallbacks).map(count));

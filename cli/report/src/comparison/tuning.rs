@@ -137,6 +137,7 @@ fn costs(baseline: &Candidate, best: &Candidate) -> Table {
         counts("page faults", |side| side.fault_count, count),
         counts("peak resident", |side| side.peak_resident_bytes, bytes),
         counts("in huge pages", |side| side.huge_bytes, bytes),
+        counts("of that never touched, about", |side| side.padding_bytes, bytes),
         counts("host's compaction stalls, in all", |side| side.compaction_stalls, count),
     ];
     Table { word_columns: 1, last_word_columns: 0, rows: rows.into_iter().flatten().collect() }

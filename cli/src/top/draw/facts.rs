@@ -1,8 +1,7 @@
 //! Huge pages, the mapping caches or the threads, kinds of fault, stalls, and what measuring costs.
 
 use faultline_account::text::{self, known};
-use faultline_account::{Basis, FaultKind, Faults, Measurement, Row, Stall};
-use faultline_job::Footprint;
+use faultline_account::{Basis, FaultKind, Faults, Measurement, Residency, Row, Stall};
 use faultline_report::account::Work;
 use faultline_server::api::CacheStatus;
 use ratatui::buffer::Buffer;
@@ -43,7 +42,7 @@ pub(super) fn caches_alone(hits: CacheStatus) -> String {
     format!("Cache hits: {}", caches(hits))
 }
 
-fn huge_share(Footprint { resident_bytes, huge_bytes }: Footprint) -> String {
+fn huge_share(Residency { resident_bytes, huge_bytes }: Residency) -> String {
     match resident_bytes {
         0 => "nothing is resident".to_owned(),
         bytes => format!("{} of {}", percent(huge_bytes as f64 / bytes as f64), text::bytes(bytes)),

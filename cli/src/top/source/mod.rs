@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use daemon_jobs::DaemonJobs;
-use faultline_job::Footprint;
+use faultline_account::Residency;
 use faultline_job::outcome::Outcome;
 use one_run::OneRun;
 
@@ -40,6 +40,6 @@ pub(super) fn open(target: &TargetArgs, interval: Duration) -> Result<Box<dyn So
     })
 }
 
-fn footprint_at_end(outcome: &Outcome) -> Option<Footprint> {
-    Some(Footprint { resident_bytes: outcome.resident_bytes?, huge_bytes: outcome.huge_bytes? })
+fn footprint_at_end(outcome: &Outcome) -> Option<Residency> {
+    Some(Residency { resident_bytes: outcome.resident_bytes?, huge_bytes: outcome.huge_bytes? })
 }

@@ -3,8 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use faultline_account::Measurement;
-use faultline_job::Footprint;
+use faultline_account::{Measurement, Residency};
 
 use super::{Source, footprint_at_end};
 use crate::interrupt;
@@ -29,7 +28,7 @@ impl OneRun {
         Self { subject, daemon, title, session: Some(session), ending: None, has_spoken: false }
     }
 
-    fn told(&self, stage: Stage, progress: Progress, reading: Reading, footprint: Option<Footprint>) -> News {
+    fn told(&self, stage: Stage, progress: Progress, reading: Reading, footprint: Option<Residency>) -> News {
         let (id, is_program) = match self.subject.kind {
             Kind::Traces | Kind::Job(_) => (self.subject.job.unwrap_or(1), false),
             Kind::Command(pid) | Kind::Process(pid) => (pid.into(), true),

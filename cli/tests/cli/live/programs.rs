@@ -90,7 +90,7 @@ fn a_command_starts_as_it_would_without_us() {
     // The shell cannot ignore SIGCHLD for us, but `env` can.
     let started = |signals: &str, by: &str| {
         let script = format!(
-            "ulimit -Sn 200; exec env {signals} {by} grep -hE 'SigIgn|SigBlk|open files' /proc/self/status /proc/self/limits absent"
+            "ulimit -Sn 200; exec env {signals} {by} sed -nE '/SigIgn|SigBlk|open files/w /dev/stderr' /proc/self/status /proc/self/limits absent"
         );
         let output =
             std::process::Command::new("sh").args(["-c", &script]).current_dir(scratch.dir()).output().unwrap();

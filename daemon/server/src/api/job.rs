@@ -3,9 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use faultline_account::{Event, EventCounts, Measurement};
+use faultline_account::{Event, EventCounts, Measurement, Residency};
 use faultline_job::outcome::Outcome;
-use faultline_job::{Footprint, Progress, Spec};
+use faultline_job::{Progress, Spec};
 use faultline_profile::ProbeChoice;
 use serde::{Deserialize, Serialize};
 
@@ -160,7 +160,7 @@ pub struct JobInfo {
     /// How far it has got, once it has started.
     pub progress: Option<Progress>,
     /// Its resident guest memory. Only a watch gives it, while the job runs.
-    pub footprint: Option<Footprint>,
+    pub footprint: Option<Residency>,
     /// Why it is not done: for a failed or interrupted job, and one cancelled before it started.
     pub error: Option<String>,
     /// Its result, which is partial if it was stopped.

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use faultline_account::Residency;
+use faultline_job::JobProfiler;
 use faultline_job::outcome::Tiers;
-use faultline_job::{Footprint, JobProfiler};
 use faultline_mapping::observe::{self, Role};
 use faultline_profile::Settings;
 
@@ -29,7 +30,7 @@ pub(super) struct Scrape {
     /// Of running jobs and of named memories.
     tiers: Vec<Tiers>,
     /// Of running jobs.
-    footprints: Vec<Footprint>,
+    footprints: Vec<Residency>,
 }
 
 impl Scrape {
@@ -101,7 +102,7 @@ impl Scrape {
             "The bytes that hold each tier",
             by("tier", sums.map(|(name, tier)| (name, tier.bytes))),
         )?;
-        let footprint = |part: fn(&Footprint) -> u64| only(Some(self.footprints.iter().map(part).sum()));
+        let footprint = |part: fn(&Residency) -> u64| only(Some(self.footprints.iter().map(part).sum()));
         page.gauge("guest_resident_bytes", "Running jobs' resident guest memory", footprint(|job| job.resident_bytes))?;
         page.gauge("guest_huge_bytes", "What of that is in huge pages", footprint(|job| job.huge_bytes))
     }

@@ -5,9 +5,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
-use faultline_account::{Bursts, Measurement, Resident, ResidentProcess, Row};
+use faultline_account::{Bursts, Measurement, Residency, Resident, ResidentProcess, Row};
 use faultline_host::lock;
-use faultline_job::Footprint;
 use tokio::sync::oneshot;
 
 use super::page::seconds;
@@ -17,7 +16,7 @@ use super::{Contribution, Counters, Metrics, Page, Totals, by, only};
 #[derive(Clone, Debug, Default)]
 pub struct ProgramGauges {
     /// Its memory, with its descendants'.
-    pub footprint: Option<Footprint>,
+    pub footprint: Option<Residency>,
     /// The threads that worked in the last interval.
     pub working_threads: u64,
     /// Those that slept nearly throughout it.

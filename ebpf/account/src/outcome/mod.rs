@@ -52,6 +52,10 @@ pub struct Program {
     pub huge_bytes: Option<u64>,
     /// Its mappings at that look.
     pub mappings: Vec<crate::Mapping>,
+    /// The rest of what that look found.
+    pub footprint: Option<crate::Footprint>,
+    /// Its anonymous memory over time.
+    pub anonymous_over_time: crate::footprint::Series,
 }
 
 /// What is known of a daemon's job that was left before its end.

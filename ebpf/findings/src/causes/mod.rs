@@ -4,7 +4,10 @@ mod copy_on_write;
 mod file_faults;
 pub(crate) mod first_touch;
 mod fork;
+pub(crate) mod freed_but_held;
 mod garbage_collection;
+pub(crate) mod growth;
+pub(crate) mod huge_padding;
 mod lock_waits;
 mod mapping_calls;
 mod read_ahead;
@@ -25,7 +28,10 @@ pub(crate) const RULES: &[Rule] = &[
     file_faults::find,
     first_touch::find,
     fork::find,
+    freed_but_held::find,
     garbage_collection::find,
+    growth::find,
+    huge_padding::find,
     lock_waits::find,
     mapping_calls::find,
     read_ahead::find,

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use faultline_account::{Mapping, MappingPurpose, SmallPageCause};
+use faultline_host::smaps::Area;
 use faultline_host::{huge_page_size, page_size, thp_mode};
-use procfs::process::{MemoryMap, VmFlags};
 
 /// The most mappings whose huge bytes are remembered from one look to the next.
 const MOST_REMEMBERED: usize = 4096;
@@ -46,8 +46,8 @@ impl Causes {
     }
 
     /// `None` if half of `mapping` is in huge pages, or it is a file's.
-    pub(super) fn of(&mut self, mapping: &Mapping, area: &MemoryMap, is_disabled: bool) -> Option<SmallPageCause> {
-        let ((start, end), flags, huge) = (area.address, area.extension.vm_flags, huge_page_size() as u64);
+    pub(super) fn of(&mut self, mapping: &Mapping, area: &Area, is_disabled: bool) -> Option<SmallPageCause> {
+        let (start, end, huge) = (area.range.start, area.range.end, huge_page_size() as u64);
         if self.most_huge.len() == MOST_REMEMBERED {
             self.most_huge.clear();
         }
@@ -62,12 +62,14 @@ impl Causes {
         let missing = (mapping.resident_bytes - obtained).div_ceil(2 * huge);
         let [refusals, splits] = self.gained;
         Some(match if is_shared { &self.shared_mode } else { &self.mode }.as_deref() {
-            _ if flags.contains(VmFlags::NH) => SmallPageCause::AdvisedAgainst,
+            _ if area.has("nh") => SmallPageCause::AdvisedAgainst,
             _ if is_disabled => SmallPageCause::Disabled,
             None | Some("never" | "deny") if is_shared => SmallPageCause::SharedMemoryMode,
             None | Some("never") => SmallPageCause::HostMode,
             _ if start.next_multiple_of(huge) + huge > end => SmallPageCause::TooSmall,
-            Some("madvise" | "advise") if !flags.contains(VmFlags::HG) => SmallPageCause::NotAdvised,
+            Some("madvise" | "advise") if !area.has("hg") => SmallPageCause::NotAdvised,
+            // `PR_THP_DISABLE_EXCEPT_ADVISED` shows nowhere else.
+            Some("always") if !area.has("hg") && !area.may_be_huge => SmallPageCause::NotAdvised,
             _ if *most_huge * 2 >= mapping.resident_bytes => SmallPageCause::Split,
             _ if refusals >= missing => SmallPageCause::Refused,
             _ if splits >= missing => SmallPageCause::Split,

@@ -1,34 +1,82 @@
-//! The memory of a process and its descendants, seen from outside. This is the one reader of their smaps.
+//! The memory of some processes, seen from outside. This is its one reader.
 //!
-//! Reading smaps makes the kernel walk the page tables, so a [`FootprintWatch`] polls the cheap totals and reads
-//! smaps only near a peak.
+//! smaps gives every mapping's resident bytes. Inside the anonymous ones, glibc's heaps and the padding of huge pages
+//! are told apart by reading the memory itself. Nothing here stops a process, writes to it or faults a page in.
+//!
+//! [`read`] does all of that once. A [`FootprintWatch`] polls the cheap totals, and reads near a peak as far as its
+//! [`Effort`] allows.
 
 mod cause;
-mod loaded;
+mod census;
+mod contents;
+mod glibc;
+mod mappings;
+mod memory;
+mod owner;
 mod reader;
 mod smaller_sizes;
 mod watch;
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use faultline_account::{Footprint, Mapping, MappingPurpose, SmallPageCause};
-use faultline_host::huge_page_size;
-use procfs::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps, Status, VmFlags};
+use faultline_account::Footprint;
+use procfs::process::Status;
 
 use self::cause::Causes;
-pub use self::loaded::Loaded;
+#[cfg(feature = "fuzz")]
+pub use self::glibc::model::check_walk;
 use self::reader::Reader;
-pub use self::watch::{FootprintWatch, Peak};
+pub use self::watch::{Effort, FootprintWatch, Peak};
+use crate::{Members, tasks};
 
-/// The most mappings that are listed one by one.
-const MOST_LISTED: usize = 32;
-/// The largest guard below a thread's stack.
-const GUARD_BYTES: u64 = 64 << 10;
+/// All that can be known of what `members` hold now. It has no process if they have ended or may not be looked at.
+pub fn read(members: &Members, progress: &Progress) -> Footprint {
+    let reader = Reader::default();
+    census::take(&with_memory(members, &reader), Depth::Full, &mut Causes::since_now(), &reader, progress)
+}
 
-/// What `pid` and its descendants hold now. `None` if they have ended or may not be looked at.
-fn now(pid: u32, reader: &Reader) -> Option<Footprint> {
-    look(&family(pid, reader), &mut Causes::since_now(), reader)
+/// Their anonymous memory now, swap included. It is cheap, and counts a page once for each process that has it.
+pub fn anonymous_bytes(members: &Members) -> Option<u64> {
+    with_memory(members, &Reader::default()).iter().map(Member::anonymous_bytes).reduce(|sum, bytes| sum + bytes)
+}
+
+/// Lets another thread follow a [`read`].
+#[derive(Default)]
+pub struct Progress {
+    read_bytes: AtomicU64,
+    /// What is done at the start and at the end of the present process, and in all.
+    bounds: [AtomicU64; 3],
+}
+
+impl Progress {
+    /// How much is done, and of what total.
+    pub fn so_far(&self) -> (u64, u64) {
+        let [least, most, total] = [0, 1, 2].map(|index| self.bounds[index].load(Relaxed));
+        ((least + self.read_bytes.load(Relaxed)).min(most), total)
+    }
+
+    fn begin_process(&self, bytes: u64, total: u64) {
+        self.read_bytes.store(0, Relaxed);
+        self.bounds[0].store(self.bounds[1].fetch_add(bytes, Relaxed), Relaxed);
+        self.bounds[2].store(total, Relaxed);
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.read_bytes.fetch_add(bytes, Relaxed);
+    }
+}
+
+/// How far a reading goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Depth {
+    /// smaps alone.
+    Mappings,
+    /// A small sample of the huge pages, and the heaps until this thread's CPU clock shows the deadline.
+    Light {
+        deadline_ns: u64,
+    },
+    Full,
 }
 
 /// A process that has memory.
@@ -40,122 +88,25 @@ struct Member {
 }
 
 impl Member {
+    fn of(pid: u32, reader: &Reader) -> Option<Self> {
+        let by_thread = |tid| {
+            let status = reader.status(pid, tid).filter(|status| status.vmrss.is_some())?;
+            Some(Self { pid, tid, status })
+        };
+        by_thread(pid).or_else(|| tasks::threads(pid).ok()?.into_iter().find_map(by_thread))
+    }
+
     fn resident_bytes(&self) -> u64 {
         (self.status.vmrss.unwrap_or(0) + self.status.hugetlbpages.unwrap_or(0)) << 10
     }
-}
 
-fn family(root: u32, reader: &Reader) -> Vec<Member> {
-    let member = |pid, tid| {
-        let status = reader.read::<Status>(pid, tid, "status").filter(|status| status.vmrss.is_some())?;
-        Some(Member { pid, tid, status })
-    };
-    let processes = crate::tasks::family(root).into_iter();
-    processes.filter_map(|(pid, tids)| tids.into_iter().find_map(|tid| member(pid, tid))).collect()
-}
-
-fn look(family: &[Member], causes: &mut Causes, reader: &Reader) -> Option<Footprint> {
-    let mut mappings = Vec::new();
-    causes.refresh();
-    for member in family {
-        let Some(areas) = reader.read::<MemoryMaps>(member.pid, member.tid, "smaps") else { continue };
-        let below = std::iter::once(None).chain(areas.iter().map(Some));
-        for (area, below) in areas.iter().zip(below) {
-            let mut mapping = describe(area, below, member.pid, family.len() > 1);
-            if mapping.resident_bytes >= huge_page_size() as u64 {
-                mapping.smaller_huge_bytes = causes.smaller_sizes.then(|| smaller_sizes::estimate(&mapping)).flatten();
-                mapping.why_small_pages = causes.of(&mapping, area, member.status.thp_enabled == Some(false));
-            }
-            mappings.push(mapping);
-        }
-    }
-    (!mappings.is_empty()).then(|| summarize(mappings))
-}
-
-/// With `is_family`, the mapping gets only its share of the pages that other processes map too.
-fn describe(area: &MemoryMap, below: Option<&MemoryMap>, pid: u32, is_family: bool) -> Mapping {
-    let sum = |keys: &[&str]| keys.iter().filter_map(|key| area.extension.map.get(*key)).sum::<u64>();
-    let (whole, pool) = (sum(&["Rss"]), sum(&["Private_Hugetlb", "Shared_Hugetlb"]));
-    let own = if is_family { sum(&["Pss"]) } else { whole };
-    let huge = sum(&["AnonHugePages", "ShmemPmdMapped", "FilePmdMapped"]);
-    let own_huge = (u128::from(huge) * u128::from(own)).checked_div(whole.into()).unwrap_or(0) as u64;
-    let (purpose, name) = purpose(area, below.filter(|_| whole < 2 * huge_page_size() as u64));
-    let (start, end) = area.address;
-    Mapping {
-        purpose,
-        name,
-        pid: Some(pid),
-        addresses: Some(start..end),
-        count: 1,
-        size_bytes: end - start,
-        resident_bytes: own + pool,
-        huge_bytes: own_huge + pool,
-        ..Mapping::default()
+    fn anonymous_bytes(&self) -> u64 {
+        (self.status.rssanon.unwrap_or(0) + self.status.vmswap.unwrap_or(0)) << 10
     }
 }
 
-/// `below` is the area before this one, if this may be a thread's stack.
-fn purpose(area: &MemoryMap, below: Option<&MemoryMap>) -> (MappingPurpose, Option<String>) {
-    let is_guard = |guard: &MemoryMap| {
-        let (start, end) = guard.address;
-        end == area.address.0 && end - start <= GUARD_BYTES && guard.inode == 0 && guard.perms == MMPermissions::PRIVATE
-    };
-    match &area.pathname {
-        _ if area.extension.vm_flags.contains(VmFlags::HT) => (MappingPurpose::Hugetlb, None),
-        MMapPath::Heap => (MappingPurpose::Heap, None),
-        MMapPath::Stack | MMapPath::TStack(_) => (MappingPurpose::Stack, None),
-        MMapPath::Anonymous if below.is_some_and(is_guard) => (MappingPurpose::Stack, None),
-        MMapPath::Anonymous => (MappingPurpose::Anonymous, None),
-        MMapPath::Vsys(_) => (MappingPurpose::Shared, None),
-        MMapPath::Other(label) => match label.split_once(':') {
-            Some(("anon", name)) => (MappingPurpose::Anonymous, Some(name.to_owned())),
-            Some(("anon_shmem", name)) => (MappingPurpose::Shared, Some(name.to_owned())),
-            _ => (MappingPurpose::File, None),
-        },
-        MMapPath::Path(path) => {
-            let path = path.to_string_lossy();
-            let path = path.trim_end_matches(" (deleted)");
-            match path.strip_prefix("/memfd:") {
-                Some(name) => (MappingPurpose::Memfd, Some(name.to_owned())),
-                None if path == "/dev/zero" && area.perms.contains(MMPermissions::SHARED) => {
-                    (MappingPurpose::Shared, None)
-                }
-                None if path == "/dev/zero" => (MappingPurpose::Anonymous, None),
-                None if path.starts_with("/dev/shm/") => (MappingPurpose::Shared, Some(path.to_owned())),
-                None => (MappingPurpose::File, Some(path.to_owned())),
-            }
-        }
-        // The vDSO and its kin.
-        _ => (MappingPurpose::File, None),
-    }
-}
-
-/// Keeps the largest mappings, and adds the others up by purpose.
-fn summarize(mut mappings: Vec<Mapping>) -> Footprint {
-    let huge = huge_page_size() as u64;
-    mappings.sort_by_key(|mapping| Reverse(mapping.resident_bytes));
-    let listed = mappings.partition_point(|mapping| mapping.resident_bytes >= huge).min(MOST_LISTED);
-    let mut sums = BTreeMap::new();
-    let mut undersized_bytes = 0;
-    for small in mappings.split_off(listed) {
-        let sum = sums.entry(small.purpose).or_insert(Mapping { purpose: small.purpose, ..Mapping::default() });
-        sum.count += 1;
-        sum.size_bytes += small.size_bytes;
-        sum.resident_bytes += small.resident_bytes;
-        sum.huge_bytes += small.huge_bytes;
-        sum.smaller_huge_bytes =
-            sum.smaller_huge_bytes.into_iter().chain(small.smaller_huge_bytes).reduce(|a, b| a + b);
-        if small.purpose == MappingPurpose::Anonymous && small.size_bytes < huge {
-            undersized_bytes += small.resident_bytes;
-        }
-    }
-    if let Some(sum) = sums.get_mut(&MappingPurpose::Anonymous) {
-        let is_most = undersized_bytes >= 2 * huge && undersized_bytes > sum.resident_bytes / 2;
-        sum.why_small_pages = is_most.then_some(SmallPageCause::TooSmall);
-    }
-    mappings.extend(sums.into_values().filter(|sum| sum.resident_bytes > 0));
-    mappings.sort_by_key(|mapping| Reverse(mapping.resident_bytes));
-    Footprint { mappings }
+fn with_memory(members: &Members, reader: &Reader) -> Vec<Member> {
+    members.list().into_iter().filter_map(|pid| Member::of(pid, reader)).collect()
 }
 
 #[cfg(test)]

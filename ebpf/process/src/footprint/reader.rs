@@ -7,11 +7,11 @@
 use std::fs;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use procfs::FromRead;
+use procfs::process::Status;
 
 use faultline_host::own_cpu_ns;
 
-use crate::tasks::{parse, task_folder};
+use crate::tasks::{read_of_thread, task_folder};
 
 #[derive(Default)]
 pub(super) struct Reader {
@@ -19,17 +19,21 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn read<T: FromRead>(&self, pid: u32, tid: u32, name: &str) -> Option<T> {
-        let folder = task_folder(pid, tid);
+    pub(super) fn status(&self, pid: u32, tid: u32) -> Option<Status> {
+        self.during(pid, tid, || read_of_thread(pid, tid, "status"))
+    }
+
+    /// Runs `read`, which reads the memory of thread `tid`.
+    pub(super) fn during<T>(&self, pid: u32, tid: u32, read: impl FnOnce() -> T) -> T {
         // This link goes with the memory, and reading it holds nothing.
-        let program = || fs::read_link(folder.join("exe")).ok();
+        let program = || fs::read_link(task_folder(pid, tid).join("exe")).ok();
         let (before, began_ns) = (program(), own_cpu_ns());
-        let bytes = fs::read(folder.join(name));
+        let result = read();
         let cost_ns = own_cpu_ns() - began_ns;
         if before.is_some() && program() != before {
             self.spared_ns.fetch_add(cost_ns, Ordering::Relaxed);
         }
-        parse(&bytes.ok()?).ok()
+        result
     }
 
     /// The CPU time of the reads during which the memory went. It bounds what its owners were spared.

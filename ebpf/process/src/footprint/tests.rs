@@ -3,18 +3,25 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use faultline_account::{Mapping, MappingPurpose, SmallPageCause};
+use faultline_host::huge_page_size;
+use faultline_host::smaps::{self, Area};
 use memmap2::{Advice, MmapMut};
-use procfs::FromRead;
 
+use super::mappings::{MappingList, describe, purpose};
 use super::*;
 
 const MIB: u64 = 1 << 20;
 
 /// An area of `size` MiB at `start` MiB, as smaps shows it.
-fn area(start: u64, size: u64, name: &str, fields: &str) -> MemoryMap {
+fn area(start: u64, size: u64, name: &str, fields: &str) -> Area {
     let text =
         format!("{:x}-{:x} rw-s 0 00:00 0 {name}\n{}\n", start * MIB, (start + size) * MIB, fields.replace(", ", "\n"));
-    MemoryMaps::from_read(text.as_bytes()).unwrap().0.remove(0)
+    smaps::parse(text.as_bytes()).unwrap().remove(0)
+}
+
+fn own_footprint() -> Footprint {
+    read(&Members::family_of(std::process::id()), &Progress::default())
 }
 
 #[test]
@@ -39,7 +46,7 @@ fn mappings_are_told_apart_by_their_names() {
         ("/SYSV00000000 (deleted)", MappingPurpose::Shared, None),
         ("/lib/a b.so", MappingPurpose::File, Some("/lib/a b.so")),
     ] {
-        assert_eq!(purpose(&area(0, 1, label, "Rss: 4 kB"), None), (expected, name.map(str::to_owned)));
+        assert_eq!(purpose(&area(0, 1, label, "VmFlags: ms"), None), (expected, name.map(str::to_owned)));
     }
 }
 
@@ -52,11 +59,17 @@ fn the_first_obstacle_is_the_cause() {
     let cause = |mode: &str, gained, (start, size), name, flags: &str| {
         let mut causes = Causes::default();
         (causes.mode, causes.shared_mode, causes.gained) = (Some(mode.to_owned()), Some("never".to_owned()), gained);
-        let area = area(start, size, name, &format!("Rss: {} kB, VmFlags: rd {flags}", size << 10));
+        let area = area(
+            start,
+            size,
+            name,
+            &format!("Rss: {} kB, THPeligible: {}, VmFlags: rd {flags}", size << 10, u8::from(flags != "banned")),
+        );
         causes.of(&describe(&area, None, 1, false), &area, false).unwrap()
     };
     let large = (0, 32 * huge);
     assert_eq!(cause("madvise", [0, 0], large, "", ""), NotAdvised);
+    assert_eq!(cause("always", [0, 0], large, "", "banned"), NotAdvised);
     assert_eq!(cause("never", [0, 0], large, "", "hg"), HostMode);
     assert_eq!(cause("always", [0, 0], large, "", "nh"), AdvisedAgainst);
     assert_eq!(cause("always", [0, 0], large, "/memfd:a", "hg"), SharedMemoryMode);
@@ -69,12 +82,15 @@ fn the_first_obstacle_is_the_cause() {
 #[test]
 fn many_mappings_make_a_short_list_with_the_same_total() {
     let sized = |bytes| Mapping { count: 1, size_bytes: bytes, resident_bytes: bytes, ..Mapping::default() };
-    let footprint = summarize([vec![sized(1 << 30); MOST_LISTED], vec![sized(MIB); 5000]].concat());
-    assert_eq!((footprint.mappings.len(), footprint.resident_bytes()), (MOST_LISTED + 1, (32 << 30) + 5000 * MIB));
-    assert_eq!(
-        (footprint.mappings[0].count, footprint.mappings[0].why_small_pages),
-        (5000, Some(SmallPageCause::TooSmall))
-    );
+    let mut list = MappingList::default();
+    [vec![sized(1 << 30); 32], vec![sized(MIB); 5000]]
+        .concat()
+        .into_iter()
+        .for_each(|one| list.add(&Area::default(), one));
+    let mappings = list.summarize();
+    let total: u64 = mappings.iter().map(|mapping| mapping.resident_bytes).sum();
+    assert_eq!((mappings.len(), total), (33, (32 << 30) + 5000 * MIB));
+    assert_eq!((mappings[0].count, mappings[0].why_small_pages), (5000, Some(SmallPageCause::TooSmall)));
 }
 
 fn holding(footprint: &Footprint, memory: &[u8]) -> Mapping {
@@ -91,7 +107,7 @@ fn a_live_process_shows_its_mappings_whatever_their_names() {
     // SAFETY: nothing else has the file.
     let mut shared = unsafe { MmapMut::map_mut(&file) }.unwrap();
     shared.fill(1);
-    let peak = FootprintWatch::start(std::process::id()).unwrap().finish();
+    let peak = FootprintWatch::start(Members::family_of(std::process::id()), Effort::light(0.01)).unwrap().finish();
     let found = holding(&peak.footprint.unwrap(), &shared);
     assert_eq!((found.purpose, found.name.as_deref()), (MappingPurpose::Memfd, Some("not \u{fffd} text")));
     assert_eq!(found.resident_bytes, 8 * MIB);
@@ -106,28 +122,41 @@ fn holder() -> Child {
     child
 }
 
+fn end(child: &mut Child) {
+    child.kill().unwrap();
+    assert!(crate::ExitWatch::of(child.id()).unwrap().comes_within(Duration::from_secs(60)));
+}
+
 #[test]
 fn only_a_read_that_meets_an_exit_counts_as_sparing_it() {
     let (reader, mut child) = (Reader::default(), holder());
-    assert!(now(child.id(), &reader).unwrap().resident_bytes() >= 64 * MIB);
-    child.kill().unwrap();
-    let _ = crate::ExitWatch::of(child.id()).unwrap().comes_within(Duration::from_secs(60));
-    assert_eq!((now(child.id(), &reader), reader.spared_ns()), (None, 0));
+    let pid = child.id();
+    assert!(Member::of(pid, &reader).unwrap().resident_bytes() >= 64 * MIB);
+    assert_eq!(reader.spared_ns(), 0);
+    reader.during(pid, pid, || end(&mut child));
+    let spared_ns = reader.spared_ns();
+    assert!(spared_ns > 0 && Member::of(pid, &reader).is_none());
+    assert_eq!(reader.spared_ns(), spared_ns);
     child.wait().unwrap();
+}
 
-    // Reads follow each other so closely here that most exits meet one.
-    let meets_an_exit = |_| {
-        let mut child = holder();
-        let pid = child.id();
-        std::thread::scope(|scope| {
-            scope.spawn(|| while reader.read::<MemoryMaps>(pid, pid, "smaps").is_some_and(|areas| areas.len() > 0) {});
-            std::thread::sleep(Duration::from_millis(5));
-            child.kill().unwrap();
-        });
-        child.wait().unwrap();
-        reader.spared_ns() > 0
+#[test]
+fn a_heap_whose_process_ends_under_the_walk_is_unknown() {
+    let mut child = holder();
+    let task = tasks::task_folder(child.id(), child.id());
+    let (files, areas) = (memory::Files::open(&task).unwrap(), smaps::read(task.join("smaps")).unwrap());
+    let progress = Progress::default();
+    let memory = memory::Live {
+        files: &files,
+        areas: &areas,
+        divides_shared: false,
+        progress: &progress,
+        deadline_ns: None.into(),
     };
-    assert!((0..500).any(meets_an_exit));
+    assert!(contents::heaps(&memory, None).unwrap().unwrap().tally.in_use >= (64 * MIB) as f64);
+    end(&mut child);
+    assert_eq!(contents::heaps(&memory, None).err(), Some(faultline_account::footprint::Unknown::Ended));
+    child.wait().unwrap();
 }
 
 /// A huge page whose entry was split is to the kernel what a smaller huge page is: one folio behind many entries.
@@ -138,19 +167,16 @@ fn kernel_finds_huge_pages_that_smaps_does_not_show() {
     let mut memory = MmapMut::map_anon(16 * huge).unwrap();
     memory.advise(Advice::HugePage).unwrap();
     memory.fill(1);
-    let whole = holding(&now(std::process::id(), &Reader::default()).unwrap(), &memory);
+    let whole = holding(&own_footprint(), &memory);
     assert!(whole.huge_bytes > 8 * huge as u64, "NOT TESTED: this host gave no huge pages: {whole:?}");
     for offset in (huge / 2..memory.len()).step_by(huge) {
         // SAFETY: the page is the mapping's, and nothing borrows it.
         unsafe { memory.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, 1) }.unwrap();
     }
-    let split = holding(&now(std::process::id(), &Reader::default()).unwrap(), &memory);
+    let split = holding(&own_footprint(), &memory);
     assert!(split.huge_bytes < 4 * huge as u64 && smaller_sizes::estimate(&split) > Some(4 * huge as u64), "{split:?}");
     let mut small = MmapMut::map_anon(16 * huge).unwrap();
     small.advise(Advice::NoHugePage).unwrap();
     small.fill(1);
-    assert_eq!(
-        smaller_sizes::estimate(&holding(&now(std::process::id(), &Reader::default()).unwrap(), &small)),
-        Some(0)
-    );
+    assert_eq!(smaller_sizes::estimate(&holding(&own_footprint(), &small)), Some(0));
 }

@@ -4,26 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// One look at the memory of a process and its descendants. A page that several of them share counts once.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Footprint {
-    /// Each large mapping, and the small ones added up by purpose. The most resident comes first.
-    pub mappings: Vec<Mapping>,
-}
-
-impl Footprint {
-    /// All that is resident.
-    pub fn resident_bytes(&self) -> u64 {
-        self.mappings.iter().map(|mapping| mapping.resident_bytes).sum()
-    }
-
-    /// What of that is in huge pages, of any size.
-    pub fn huge_bytes(&self) -> u64 {
-        self.mappings.iter().map(|mapping| mapping.huge_bytes + mapping.smaller_huge_bytes.unwrap_or(0)).sum()
-    }
-}
-
-/// One mapping, or several small ones of one purpose.
+/// One mapping, all those of one file or segment, or several small ones of one purpose.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mapping {
@@ -45,12 +26,14 @@ pub struct Mapping {
     pub huge_bytes: u64,
     /// An estimate of what is in smaller huge pages. It is made only where the host has such sizes on, and by root.
     pub smaller_huge_bytes: Option<u64>,
+    /// An estimate of what in its full-size anonymous huge pages was never touched.
+    pub padding_bytes: Option<u64>,
     /// Why most of it is in small pages, if it is large enough for that to matter.
     pub why_small_pages: Option<SmallPageCause>,
 }
 
 /// What a program's mapping holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MappingPurpose {
     /// What `brk` gives.
@@ -100,7 +83,7 @@ pub enum SmallPageCause {
     SharedMemoryMode,
     /// No aligned huge page fits in it.
     TooSmall,
-    /// The host gives huge pages only on `MADV_HUGEPAGE`.
+    /// The host, or `PR_THP_DISABLE_EXCEPT_ADVISED`, gives huge pages only on `MADV_HUGEPAGE`.
     NotAdvised,
     /// Inferred: huge pages were split when parts of them were given back.
     Split,
