@@ -13,6 +13,7 @@ use crate::reading::Reading;
 /// A gap is estimated from this many intervals around it, and then stays as it is. So an estimate follows a program
 /// that changes its ways, and takes no more memory after a week.
 const WINDOW: usize = 32;
+const ENOUGH_FAULTS: f64 = 100.0;
 
 /// What a count is taken to be in proportion to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,6 +85,7 @@ struct Totals {
     /// The faults and the CPU time that the hooks would have seen events in, and those that they would not.
     seen: [f64; 2],
     unseen: [f64; 2],
+    is_first: bool,
 }
 
 impl Totals {
@@ -96,7 +98,7 @@ impl Totals {
         let seen_ns = total.cpu_ns.saturating_sub(probe_ns).max(total.cpu_ns / 4) as f64 + early_ns;
         let seen_faults = total.faults.iter().sum::<u64>() + total.populated;
         let unseen = [total.gaps.faults as f64, total.gaps.cpu_ns as f64 - early_ns];
-        Self { figures, seen: [seen_faults as f64, seen_ns], unseen }
+        Self { figures, seen: [seen_faults as f64, seen_ns], unseen, is_first: true }
     }
 
     fn since(&self, earlier: &Self) -> Self {
@@ -110,6 +112,7 @@ impl Totals {
                 .collect(),
             seen: [0, 1].map(|per| (self.seen[per] - earlier.seen[per]).max(0.0)),
             unseen: [0, 1].map(|per| self.unseen[per] - earlier.unseen[per]),
+            is_first: earlier.figures.is_empty(),
         }
     }
 }
@@ -144,6 +147,13 @@ impl Extrapolator {
         }
         self.totals = totals;
         self.window.push_back(interval);
+        // The first burst comes at no random time, and before any memory was seen to be given back. It stands for the
+        // gaps only until later ones can.
+        let later_faults: f64 = self.window.iter().skip(1).map(|interval| interval.seen[0]).sum();
+        if let Some(first) = self.window.front_mut().filter(|first| first.is_first && later_faults >= ENOUGH_FAULTS) {
+            first.seen = [0.0; 2];
+            first.figures.iter_mut().for_each(|(_, value)| *value = 0.0);
+        }
         if self.window.len() > WINDOW {
             self.window.pop_front();
         }

@@ -69,6 +69,12 @@ fn bursts_that_differ_widen_the_error() {
 }
 
 #[test]
+fn the_first_burst_stands_for_the_gaps_only_until_there_is_another() {
+    assert_eq!(repeats(&filled([cycle(10)]).0), 100);
+    assert_eq!(repeats(&filled([cycle(10), cycle(100)]).0), 10 + 100 + 2 * 900);
+}
+
+#[test]
 fn a_change_of_ways_leaves_old_gaps_as_they_were() {
     let repeats_after = |cycles| repeats(&filled((0..cycles).map(|index| cycle(if index < 200 { 0 } else { 100 }))).0);
     assert_eq!(repeats_after(310) - repeats_after(300), 10_000);
