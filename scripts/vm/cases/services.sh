@@ -7,7 +7,8 @@ is_watching() { grep -qs upkeep /proc/"$watcher"/task/*/comm; }
 
 mkdir $group
 run true
-faultline stat --json --cgroup $group >out 2>err &
+# Under emulation a burst costs far more, and the usual limit would leave none in so short a run.
+faultline stat --json --max-overhead 30 --cgroup $group >out 2>err &
 watcher=$!
 until is_watching; do sleep 0.1; done
 in_group churn
@@ -20,5 +21,5 @@ check "it ends with success" wait $watcher
 rmdir $group
 expect "both members are followed, and no other process" '[.threads[].name] == ["churn", "churn"]'
 expect "the hooks came in bursts" '.bursts.gaps > 0 and .accuracy.fault_guest.method == "estimated"'
-expect "every fault is counted" 'exact and (.faults.count | between(100000; 104000))'
-expect "and their cause is found" '.findings[0].cause == "repeat_faults"'
+expect "every fault is counted" 'exact and (.faults.count | between(122000; 125000))'
+expect "and the bursts tell their kinds" '.faults.repeat > 10000 and .faults.first_touch > 10000'

@@ -20,9 +20,9 @@ use crate::reading::{Reading, Readings};
 use crate::tools::Tools;
 use crate::{ProfileError, probed};
 
-/// How often the hooks' counts are taken for the estimates, and a cgroup is listed, if that costs little.
-const CUTS: Duration = Duration::from_millis(250);
-const LISTS: Duration = Duration::from_millis(50);
+/// How often the hooks' counts are taken for the estimates, and a cgroup is listed: at most, and at least.
+const CUTS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(5));
+const LISTS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(200));
 
 pub(super) struct Followed {
     session: Arc<Session>,
@@ -75,10 +75,10 @@ impl Followed {
             ended: Readings::default(),
             whole,
             held,
-            newcomers: members.cgroup().map(|_| (enrolment, Spacing::at_least(LISTS))),
+            newcomers: members.cgroup().map(|_| (enrolment, Spacing::between(LISTS))),
             bursts,
             extrapolator: clock.map(Extrapolator::new),
-            cuts: Spacing::at_least(CUTS),
+            cuts: Spacing::between(CUTS),
         })
     }
 

@@ -151,7 +151,7 @@ impl Target for Process {
                 Threads::Polled(Polled::start(&self.members, held.is_some()).into())
             }
         };
-        let resident = (None, Spacing::at_least(Duration::ZERO));
+        let resident = (None, Spacing::between((Duration::ZERO, Duration::from_secs(5))));
         let state = Mutex::new(State { threads, counters, resident, last: None });
         let meter = Arc::new(ProcessMeter { process: self.clone(), tools, state });
         let (process, kept) = (self.clone(), Arc::downgrade(&meter));

@@ -6,17 +6,17 @@ use faultline_host::own_cpu_ns;
 
 /// The next turn comes after this many times the CPU time of the last.
 const TIME_PER_COST: u32 = 1000;
-const LONGEST: Duration = Duration::from_secs(5);
 
 pub(super) struct Spacing {
     shortest: Duration,
+    longest: Duration,
     due: Instant,
 }
 
 impl Spacing {
     /// The first turn is due at once.
-    pub(super) fn at_least(shortest: Duration) -> Self {
-        Self { shortest, due: Instant::now() }
+    pub(super) fn between((shortest, longest): (Duration, Duration)) -> Self {
+        Self { shortest, longest, due: Instant::now() }
     }
 
     /// Begins a turn, if one is due. It ends when the result is dropped.
@@ -33,6 +33,6 @@ pub(super) struct Turn<'a> {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let paid_for = Duration::from_nanos(own_cpu_ns() - self.began_ns) * TIME_PER_COST;
-        self.spacing.due = Instant::now() + paid_for.clamp(self.spacing.shortest, LONGEST);
+        self.spacing.due = Instant::now() + paid_for.clamp(self.spacing.shortest, self.spacing.longest);
     }
 }

@@ -12,7 +12,7 @@ use super::spacing::Spacing;
 use crate::reading::{OTHERS, Reading};
 
 /// A process that is not our child may be gone by the time that we learn of its end.
-const LOOK: Duration = Duration::from_millis(500);
+const LOOK: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(5));
 /// The CPU time of children that have been waited for comes in hundredths of a second.
 const CPU_SLACK_NS: u64 = 30_000_000;
 
@@ -29,7 +29,7 @@ pub(super) struct Whole {
 impl Whole {
     pub(super) fn of(members: &Members) -> Self {
         let members = (tasks::check_ours().is_ok() && members.cgroup().is_none()).then(|| members.clone());
-        let mut looks = Spacing::at_least(LOOK);
+        let mut looks = Spacing::between(LOOK);
         drop(looks.turn());
         Self { members, first: None, latest: Usage::default(), looks }
     }
