@@ -33,7 +33,16 @@ pub(super) enum Symptom {
 impl Symptom {
     pub(super) fn shows(self, &Patient { program, diagnosis, host, .. }: &Patient) -> bool {
         match self {
-            Self::Repeats => diagnosis.repeat_faults >= NOTABLE_REPEATS.max(diagnosis.fault_count / 20),
+            Self::Repeats => {
+                // Large blocks that are barely touched cost their calls, with few faults.
+                let least = if diagnosis.repeat_faults > diagnosis.fault_count / 2 {
+                    NOTABLE_REPEATS / 5
+                } else {
+                    NOTABLE_REPEATS
+                };
+                diagnosis.repeat_faults >= least.max(diagnosis.fault_count / 20)
+                    || ["repeat_faults", "mapping_calls"].iter().any(|&cause| diagnosis.causes.contains_key(cause))
+            }
             Self::Threads => program.has_threads,
             Self::SmallPages => has_small_pages(diagnosis) && host.thp.ban().is_none(),
             Self::HugePages => diagnosis.huge_bytes >= Some(huge_page_size() as u64),
