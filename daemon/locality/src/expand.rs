@@ -1,26 +1,21 @@
 //! Turns a trace into events.
 //!
-//! A block of a packed trace is planned at its first run: its sites are looked up, and its fetches joined by cache line.
-//! A run then only adds variables to the plan's addresses, and counts once. Other formats go a record at a time, and so
-//! does a run in which the range or a segment ends.
+//! A run of a packed trace's block only adds variables to the addresses in its plan, and counts once. Other formats go a
+//! record at a time, and so does a run in which the range or a segment ends.
 
 use std::ops::Range;
 
 use faultline_mapping::Charge;
-use faultline_trace::packed::{Defined, Kind, Note, Record, Stretch};
+use faultline_trace::packed::{Kind, Note, Record, Stretch};
 use faultline_trace::{Reader, Result, TraceError};
 
-use crate::cache::TLB_WAYS;
 use crate::event::{Batch, Event, NO_SITE, Site, charge_up_to};
 use crate::names::Names;
 use crate::pipeline::Pipeline;
+use crate::plan::{GROUP, MOST_PLANNED, Plan, Plans};
 use crate::wide::with_wide_instructions;
-use crate::{Options, PAGE, RecordCounts, Width};
+use crate::{Options, RecordCounts, Width};
 
-/// Events are written this many at a time, which spares most branches on their count.
-const GROUP: usize = 4;
-/// A block with more events goes a record at a time.
-const MOST_PLANNED: usize = 1024;
 /// A batch has at most this share of the accesses before it, so that a short trace has a timeline too.
 const BATCH_SHARE: u64 = 256;
 const MOST_CHANGES: usize = 1024;
@@ -53,53 +48,6 @@ impl Tally {
     }
 }
 
-/// Events whose addresses are still to have a variable added.
-#[derive(Clone, Copy, Default)]
-struct Group {
-    events: [Event; GROUP],
-    variables: [u32; GROUP],
-}
-
-#[derive(Clone, Copy)]
-struct Plan {
-    first_group: u32,
-    events: u32,
-    first_variable: u32,
-    variables: u32,
-    /// [`Plan::NONE`] has more than any run is allowed.
-    accesses: u32,
-    /// The site that it leaves for what follows.
-    last_site: Site,
-    /// Whether it has data before its first fetch. It is then planned for when no fetch came before it.
-    leads_with_data: bool,
-    is_tried: bool,
-    runs: u64,
-}
-
-impl Plan {
-    const NONE: Self = Self {
-        first_group: 0,
-        events: 0,
-        first_variable: 0,
-        variables: 0,
-        accesses: u32::MAX,
-        last_site: NO_SITE,
-        leads_with_data: false,
-        is_tried: false,
-        runs: 0,
-    };
-}
-
-/// The plans of the known blocks, by their numbers.
-#[derive(Default)]
-struct Plans {
-    generation: u64,
-    plans: Vec<Plan>,
-    groups: Vec<Group>,
-    /// The block, kind, size and site of each planned record.
-    records: Vec<(u32, Kind, u32, Site)>,
-}
-
 pub(crate) struct Expander<'a> {
     pipeline: Pipeline<'a>,
     batch: Batch,
@@ -109,9 +57,6 @@ pub(crate) struct Expander<'a> {
     position: u64,
     range: Range<u64>,
     segment: Option<u64>,
-    line_bytes: u64,
-    /// Whether no model needs the order of fetches and data but for an LRU TLB.
-    joins_across_data: bool,
     site: Site,
     plans: Plans,
     names: Names,
@@ -130,10 +75,8 @@ impl<'a> Expander<'a> {
             position: 0,
             range: options.skip..options.take.map_or(u64::MAX, |take| options.skip.saturating_add(take)),
             segment: options.segment.map(u64::from),
-            line_bytes: options.caches.l1.line_bytes(),
-            joins_across_data: !options.with_sequence && options.page_sizes.is_empty(),
             site: NO_SITE,
-            plans: Plans::default(),
+            plans: Plans::new(options, reader.skips_fetches()),
             names: Names::default(),
             tally: Tally {
                 records: RecordCounts::default(),
@@ -252,7 +195,7 @@ impl<'a> Expander<'a> {
             }
             let next = stretch.numbers.block(0).and_then(|number| Some((number, stretch.blocks.get(number)?)));
             if let Some((number, defined)) = next.filter(|&(number, _)| !self.plans.plans[number].is_tried) {
-                self.plan(number, defined);
+                self.plans.add(number, defined, &mut self.names);
                 continue;
             }
             let Some((_, block, variables)) = stretch.next_run() else { return };
@@ -299,97 +242,8 @@ impl<'a> Expander<'a> {
         self.position += u64::from(allowed - left);
     }
 
-    #[cold]
-    fn plan(&mut self, number: usize, Defined { block, first_variable, accesses }: &Defined) {
-        self.plans.plans[number].is_tried = true;
-        let steps = block.steps();
-        if steps.is_empty() || steps.iter().any(|step| step.kind == Kind::Fetch && step.address.variable != 0) {
-            return;
-        }
-        let (mut events, mut site): (Vec<(Event, u32)>, _) = (Vec::new(), NO_SITE);
-        for step in steps {
-            let record = Record { kind: step.kind, address: step.address.offset, size: step.size.into() };
-            if step.kind == Kind::Fetch {
-                site = self.names.site(record.address);
-            }
-            self.plans.records.push((number as u32, step.kind, step.size, site));
-            let event = Event::new(record, record.accesses(), site);
-            match (step.kind, usize::from(step.address.variable)) {
-                (Kind::Fetch, _) if self.accesses_of(record) == 0 => {}
-                (Kind::Fetch, _) if event.is_within(PAGE) => self.add_fetch(record, site, &mut events),
-                (_, 0) => events.push((event, 0)),
-                (_, variable) => events.push((event, (first_variable + variable - 1) as u32)),
-            }
-        }
-        if events.len() > MOST_PLANNED {
-            return;
-        } else if self.joins_across_data {
-            self.join_across_data(&mut events);
-        }
-        self.plans.plans[number] = Plan {
-            first_group: self.plans.groups.len() as u32,
-            events: events.len() as u32,
-            first_variable: *first_variable as u32,
-            variables: block.variables() as u32,
-            accesses: *accesses as u32,
-            last_site: site,
-            leads_with_data: steps[0].kind != Kind::Fetch,
-            is_tried: true,
-            runs: 0,
-        };
-        self.plans.groups.extend(events.chunks(GROUP).map(|events| {
-            let mut group = Group::default();
-            (0..).zip(events).for_each(|(lane, &planned)| (group.events[lane], group.variables[lane]) = planned);
-            group
-        }));
-    }
-
-    /// Adds a fetch that lies in one page, as an event for each line. It joins one that ends where it starts.
-    fn add_fetch(&self, Record { kind, mut address, mut size }: Record, site: Site, events: &mut Vec<(Event, u32)>) {
-        let mut accesses = Record { kind, address, size }.accesses();
-        while size > 0 {
-            let part = size.min(self.line_bytes - address % self.line_bytes);
-            match events.last_mut().filter(|(before, _)| self.leads_to(*before, address)) {
-                Some((before, _)) => before.extend(part, accesses),
-                None => events.push((Event::new(Record { kind, address, size: part }, accesses, site), 0)),
-            }
-            (address, size, accesses) = (address.wrapping_add(part), size - part, 0);
-        }
-    }
-
-    /// Whether `before` is a fetch that ends at `address`, and in its line.
-    fn leads_to(&self, before: Event, address: u64) -> bool {
-        let goes_on = before.address.wrapping_add(u64::from(before.reach) + 1) == address;
-        before.is_fetch() && before.is_within(self.line_bytes) && goes_on && !address.is_multiple_of(self.line_bytes)
-    }
-
-    /// Joins fetches of one line despite the data between them, where another fetch from their page follows soon.
-    ///
-    /// No count changes. The cache for code sees no data. In the TLB, too few pages come in between for that of the code
-    /// to be replaced, and the fetch that follows puts it in its right place again.
-    fn join_across_data(&self, events: &mut Vec<(Event, u32)>) {
-        let fetches: Vec<usize> = (0..events.len()).filter(|&index| events[index].0.is_fetch()).collect();
-        let Some((&first, later)) = fetches.split_first() else { return };
-        let (mut kept, mut is_joined) = (first, vec![false; events.len()]);
-        for pair in later.windows(2) {
-            let (fetch, next) = (events[pair[0]].0, events[pair[1]].0);
-            let is_followed = next.address / PAGE == fetch.address / PAGE && pair[1] - kept <= TLB_WAYS as usize;
-            if is_followed && fetch.is_within(self.line_bytes) && self.leads_to(events[kept].0, fetch.address) {
-                events[kept].0.extend(u64::from(fetch.reach) + 1, fetch.accesses());
-                is_joined[pair[0]] = true;
-            } else {
-                kept = pair[0];
-            }
-        }
-        let mut is_joined = is_joined.into_iter();
-        events.retain(|_| is_joined.next() == Some(false));
-    }
-
     /// Counts what the plans have run, and forgets them.
     fn retire_plans(&mut self) {
-        let Plans { plans, records, .. } = std::mem::take(&mut self.plans);
-        for (number, kind, size, site) in records {
-            self.tally.add(kind, size.into(), site, plans[number as usize].runs);
-        }
+        self.plans.retire(|kind, size, site, runs| self.tally.add(kind, size, site, runs));
     }
 }

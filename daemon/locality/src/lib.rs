@@ -11,6 +11,7 @@ mod inspection;
 mod models;
 mod names;
 mod pipeline;
+mod plan;
 mod tables;
 mod wide;
 
