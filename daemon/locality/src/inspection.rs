@@ -151,8 +151,13 @@ impl Costs {
         self.misses(level) * [1, 10, 3][level as usize]
     }
 
+    /// The weight of all its misses.
+    pub fn whole_weight(&self) -> u64 {
+        Level::ALL.map(|level| self.weight(level)).iter().sum()
+    }
+
     pub(crate) fn rank(&self) -> impl Ord + use<> {
-        std::cmp::Reverse((Level::ALL.map(|level| self.weight(level)).iter().sum::<u64>(), self.accesses))
+        std::cmp::Reverse((self.whole_weight(), self.accesses))
     }
 }
 

@@ -4,7 +4,7 @@ use faultline_account::names::short_name;
 use faultline_account::text::{bytes, count, quantity};
 use faultline_locality::{CodeLocation, Inspection, Level, Object, ObjectKind};
 
-use super::share;
+use super::{share, sized_name};
 use crate::document::Block;
 
 /// With fewer than one TLB miss in so many accesses, they take about a hundredth of a program's time or less.
@@ -59,13 +59,12 @@ fn blame(found: &Inspection, level: Level) -> (String, &Object) {
 }
 
 fn described(object: &Object) -> String {
-    let (name, size) = (short_name(&object.name), bytes(object.bytes));
     match object.kind {
-        ObjectKind::Static => format!("`{name}` ({size}, static)"),
-        ObjectKind::Unknown => format!("{name} ({size} touched)"),
-        ObjectKind::Code => format!("{name} ({size}, code)"),
-        ObjectKind::Stack => format!("the {name}"),
-        _ => format!("{name} ({size})"),
+        ObjectKind::Static => format!("`{}` ({}, static)", short_name(&object.name), bytes(object.bytes)),
+        ObjectKind::Stack | ObjectKind::Heap | ObjectKind::Code | ObjectKind::Section => {
+            format!("the {}", sized_name(object))
+        }
+        _ => sized_name(object),
     }
 }
 

@@ -5,8 +5,9 @@ mod export;
 mod page;
 mod tables;
 
-use faultline_account::text::{bytes, count};
-use faultline_locality::{Inspection, PAGE};
+use faultline_account::names::short_name;
+use faultline_account::text::{bytes, count, counted};
+use faultline_locality::{Inspection, Object, ObjectKind, PAGE};
 
 pub use self::export::Export;
 use crate::document::{self, Block};
@@ -24,22 +25,21 @@ pub struct InspectionView<'a> {
 impl InspectionView<'_> {
     /// For a terminal.
     pub fn text(&self, colour: bool) -> String {
-        let heading = Block::Heading(format!("{}  {}", self.name, self.summary()));
+        let heading = Block::Heading(format!("{}  {}", self.name, self.summary("  ")));
         let blocks = [heading].into_iter().chain(answer::answer(self.found)).chain(self.tables());
         document::text(&blocks.collect::<Vec<_>>(), colour)
     }
 
-    fn summary(&self) -> String {
+    fn summary(&self, separator: &str) -> String {
         let found = self.found;
-        format!(
-            "{}  {} accesses  {} pages ({}), {} written{}",
-            found.format,
-            count(found.accesses),
-            count(found.pages),
-            bytes(found.pages * PAGE),
-            count(found.pages_written),
-            if found.partial { "  PARTIAL: stopped before the end" } else { "" }
-        )
+        let pages = format!("{} ({})", counted(found.pages, "page"), bytes(found.pages * PAGE));
+        let mut parts = vec![
+            found.format.to_string(),
+            format!("{} accesses", count(found.accesses)),
+            format!("{pages}, {} written", count(found.pages_written)),
+        ];
+        parts.extend(found.partial.then(|| "PARTIAL: stopped before the end".to_owned()));
+        parts.join(separator)
     }
 
     fn tables(&self) -> Vec<Block> {
@@ -57,6 +57,16 @@ impl InspectionView<'_> {
         }
         blocks.extend((self.found.accesses > 0).then(|| answer::method(self.found)));
         blocks
+    }
+}
+
+/// An object's name, with its size where that is not mostly addresses held in reserve.
+fn sized_name(object: &Object) -> String {
+    let (name, size) = (short_name(&object.name), bytes(object.bytes));
+    match object.kind {
+        ObjectKind::Stack | ObjectKind::Heap if object.allocated_at.is_none() => name,
+        ObjectKind::Unknown => format!("{name} ({size} touched)"),
+        _ => format!("{name} ({size})"),
     }
 }
 

@@ -20,7 +20,7 @@ const MISSES: [Lane; 4] = [
 impl InspectionView<'_> {
     /// One file that needs no network.
     pub fn html(&self) -> String {
-        let mut blocks = vec![Block::Paragraph(self.summary())];
+        let mut blocks = vec![Block::Paragraph(self.summary(", "))];
         blocks.extend(answer::answer(self.found));
         blocks.extend((!self.found.remarks.is_empty()).then(|| Block::Notes(self.found.remarks.clone())));
         if self.found.accesses > 0 {

@@ -4,10 +4,12 @@ use faultline_account::names::{short_name, short_path};
 use faultline_account::text::{bytes, count, percent, quantity};
 use faultline_locality::{Bucket, CacheCounts, CodeCosts, Costs, Inspection, PageSize, Segment};
 
-use super::share;
+use super::{share, sized_name};
 use crate::document::{Block, Table};
 
 const COSTS: [&str; 6] = ["accesses", "first touches", "L1 misses", "LL misses", "TLB misses", "if huge"];
+/// A row with less than one part in so many of the misses waits for `-v`.
+const NEGLIGIBLE: u64 = 200;
 const BAR_WIDTH: f64 = 24.0;
 
 fn table<'a>(header: impl IntoIterator<Item = &'a str>, words: [usize; 2], rows: Vec<Vec<String>>) -> Block {
@@ -25,12 +27,14 @@ fn costs_row(costs: Costs, name: String) -> Vec<String> {
 /// The costliest objects, functions and lines.
 pub(super) fn costs(found: &Inspection, is_verbose: bool) -> Vec<Block> {
     let (rows, fewer_rows) = if is_verbose { (15, 15) } else { (5, 3) };
+    let matters = |costs: Costs| is_verbose || costs.whole_weight() * NEGLIGIBLE >= found.total.whole_weight();
     let of_code = |title, code: &[CodeCosts], rows, name: &dyn Fn(&CodeCosts) -> String| {
-        let rows: Vec<_> = code.iter().take(rows).map(|row| costs_row(row.costs, name(row))).collect();
+        let shown = code.iter().take(rows).filter(|row| matters(row.costs));
+        let rows: Vec<_> = shown.map(|row| costs_row(row.costs, name(row))).collect();
         (!rows.is_empty()).then(|| table(COSTS.into_iter().chain([title]), [0, 1], rows))
     };
-    let objects = found.objects.iter().take(rows);
-    let objects = objects.map(|it| costs_row(it.costs, format!("{} ({})", short_name(&it.name), bytes(it.bytes))));
+    let objects = found.objects.iter().take(rows).filter(|object| matters(object.costs));
+    let objects = objects.map(|object| costs_row(object.costs, sized_name(object)));
     let objects = [costs_row(found.total, "all".to_owned())].into_iter().chain(objects).collect();
     let mut blocks = vec![Block::Section("Data"), table(COSTS.into_iter().chain(["object"]), [0, 1], objects)];
     blocks.extend(huge_pages(found, rows).filter(|_| is_verbose));

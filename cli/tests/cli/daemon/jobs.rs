@@ -32,6 +32,18 @@ fn wait_prints_what_the_command_itself_would_have() {
 }
 
 #[test]
+fn a_trace_that_is_cut_off_gives_a_partial_result() {
+    let scratch = Scratch::new();
+    scratch.ok("gen exec -n 100k --size 1M -o t.bin");
+    scratch.ok("convert t.bin -o t.flt");
+    scratch.write("cut.flt", std::fs::read(scratch.path("t.flt")).unwrap().split_last().unwrap().1);
+    let daemon = Daemon::start(&scratch, "");
+    let outcome = daemon.run(job(&scratch, "cut.flt")).outcome.unwrap();
+    assert!(outcome.partial && outcome.cut_off && (1..100_000).contains(&outcome.accesses));
+    assert!(scratch.fails(1, "wait 1 --socket d.sock").contains("the results are partial"));
+}
+
+#[test]
 fn the_queue_is_bounded_and_keeps_its_order() {
     let scratch = Scratch::new();
     let (daemon, trace) = (Daemon::start(&scratch, "--jobs 1 --queue 2"), Known::small(&scratch));

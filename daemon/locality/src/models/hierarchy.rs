@@ -175,6 +175,7 @@ impl Hierarchy {
         while period(&self.total, self.accesses_per_moment) > MOST_MOMENTS {
             self.accesses_per_moment *= 2;
             self.timeline.dedup_by_key(|moment| period(moment, self.accesses_per_moment));
+            self.timeline.retain(|moment| period(moment, self.accesses_per_moment) > 0);
         }
         let last = self.timeline.last().copied().unwrap_or_default();
         if period(&self.total, self.accesses_per_moment) > period(&last, self.accesses_per_moment) {
