@@ -157,11 +157,13 @@ impl Table {
     }
 }
 
-/// Takes out the middle of a `cell` that is longer than `width`. The end of a name says the most.
+/// Takes out the middle of a `cell` that is longer than `width`. The end of a name says the most, but of a chain of
+/// callers the start does.
 fn elide(cell: &mut String, width: usize) {
     let characters: Vec<char> = cell.chars().collect();
     if characters.len() > width {
-        let (head, tail) = (NARROWEST_WORDS / 3, width - NARROWEST_WORDS / 3 - 1);
+        let head = if cell.trim_start().starts_with('←') { width - 1 } else { NARROWEST_WORDS / 3 };
+        let tail = width - head - 1;
         *cell = characters[..head].iter().chain(&['…']).chain(&characters[characters.len() - tail..]).collect();
     }
 }

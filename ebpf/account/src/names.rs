@@ -21,6 +21,10 @@ pub fn file_name(path: &str) -> &str {
 
 /// `function` without long generic arguments: `std::_Hashtable<…>::find`.
 pub fn short_name(function: &str) -> String {
+    // Python's extension modules have the platform in their file names.
+    if let Some((module, _)) = function.split_once(".cpython-") {
+        return format!("{module}…]");
+    }
     let shorten = |part: &str| match part.split_once('<') {
         // Rust's `<Type as Trait>` is a name and no argument.
         Some((name, arguments))
@@ -61,10 +65,6 @@ pub fn bare_name(function: &str) -> &str {
 
 /// The end of a name, where several must fit on a line: `Table::find` of `a::b::Table::find`.
 pub fn last_names(function: &str) -> String {
-    // Python's extension modules have the platform in their file names.
-    if let Some((module, _)) = function.split_once(".cpython-") {
-        return format!("{module}…]");
-    }
     let parts = parts(function.rsplit(".<locals>.").next().unwrap_or(function));
     let wanted = 2 + function.matches("{closure").count();
     short_name(&parts[parts.len().saturating_sub(wanted)..].join("::"))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use faultline_account::{Account, Row};
 use serde::Serialize;
 
-use crate::{CodePlace, TimeRange};
+use crate::{CodePlace, SliceDelta, TimeRange};
 
 /// A stretch grows while its slices cost this many times the mean.
 const ABOVE_MEAN: f64 = 1.25;
@@ -26,7 +26,7 @@ pub struct Moment {
     pub to_ns: u64,
     /// The page faults in it.
     pub faults: Option<u64>,
-    /// The time in faults and mapping calls, summed over the threads. It is unknown without the probes.
+    /// The time in faults, mapping calls and waits for their lock, summed over the threads. It is unknown without the probes.
     pub lost_ns: Option<u64>,
     /// The line whose faults cost most in it.
     pub at: Option<CodePlace>,
@@ -38,11 +38,8 @@ impl TimeRange<'_> {
         let deltas = self.deltas();
         let is_timed = lost_ns(&self.measurement.account).is_some();
         let cost = |ns: Option<u64>, faults: Option<u64>| if is_timed { ns } else { faults }.unwrap_or(0) as f64;
-        let slices: Vec<(f64, f64)> = (deltas.iter())
-            .map(|delta| {
-                (cost(lost_ns(&delta.account), delta.faults), (delta.range_ns.end - delta.range_ns.start) as f64)
-            })
-            .collect();
+        let slices: Vec<_> =
+            deltas.iter().map(|delta| (cost(lost_ns(&delta.account), delta.faults), own_ns(delta))).collect();
         let moment = |spike: Range<usize>| {
             let (from_ns, to_ns) = (deltas[spike.start].range_ns.start, deltas[spike.end - 1].range_ns.end);
             let range = self.recording.range(from_ns..to_ns).ok()?;
@@ -59,8 +56,15 @@ impl TimeRange<'_> {
     }
 }
 
+/// A slice's length, less the part in which it waited for a CPU. Getting one at last is no spike.
+fn own_ns(SliceDelta { range_ns, account, .. }: &SliceDelta<'_>) -> f64 {
+    let [waited, asleep] = [Row::Runqueue, Row::Blocked].map(|row| account.get(&row).unwrap_or(0) as f64);
+    let (wall, awake) = ((range_ns.end - range_ns.start) as f64, (account.total_ns() as f64 - asleep).max(1.0));
+    wall - wall.min(awake) * waited / awake
+}
+
 fn lost_ns(account: &Account) -> Option<u64> {
-    let rows = [Row::FaultTrace, Row::FaultGuest, Row::FaultOther, Row::Mmap, Row::Munmap, Row::Madvise];
+    let rows = [Row::FaultTrace, Row::FaultGuest, Row::FaultOther, Row::Mmap, Row::Munmap, Row::Madvise, Row::LockWait];
     rows.iter().filter_map(|row| account.get(row)).reduce(u64::saturating_add)
 }
 

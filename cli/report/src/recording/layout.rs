@@ -14,6 +14,7 @@ use faultline_recording::model::KeptEvent;
 /// What is listed under a function or a rule. The JSON has more.
 const MOST_INLINED: usize = 8;
 const MOST_CHAINS: usize = 3;
+const LEAST_CHAIN_PART: u64 = 50;
 const FUNCTIONS_WITH_CALLERS: usize = 5;
 const FUNCTIONS_PER_RULE: usize = 5;
 const BAR_WIDTH: f64 = 40.0;
@@ -136,7 +137,9 @@ impl Report<'_> {
                     chain.samples,
                 );
             }
-            let chains = chains.top(rows.min(MOST_CHAINS), |chain, samples| [self.share(samples), format!(" {chain}")]);
+            let chains = chains.top(rows.min(MOST_CHAINS), |chain, samples| (chain, samples)).into_iter();
+            let chains = chains.filter(|(_, samples)| samples * LEAST_CHAIN_PART >= function.own_samples());
+            let chains = chains.map(|(chain, samples)| [self.share(samples), format!(" {chain}")]);
             std::iter::once([self.share(function.own_samples()), names.get(function.function)]).chain(chains)
         });
         section("Callers", ["own", "function ← caller"], 1, callers)

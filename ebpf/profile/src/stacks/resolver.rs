@@ -176,8 +176,10 @@ impl Resolver {
         let depths = rule.iter_mut().map(|rule| &mut rule.depth).chain(site.iter_mut().map(|site| &mut site.depth));
         depths.for_each(|depth| *depth += frames.len() as u32);
         frames.extend(named.frames().map(|frame| batch.frame(frame)));
-        if frames.is_empty() {
-            frames.push(batch.frame(&Frame { function: "[unknown]".to_owned(), ..Frame::default() }));
+        if places.is_empty() {
+            // In the kernel that is mostly an exec or an exit, which has let go of the program's memory.
+            let function = if frames.is_empty() { "[unknown]" } else { "[no user stack]" }.to_owned();
+            frames.push(batch.frame(&Frame { function, ..Frame::default() }));
         }
         batch.samples.stacks.push(Stack { frames, mode, phase, rule, site });
         batch.samples.stacks.len() as u32 - 1

@@ -274,6 +274,20 @@ fn a_spike_of_faults_is_a_worst_moment_and_a_steady_run_has_none() {
 }
 
 #[test]
+fn getting_a_cpu_after_a_long_wait_is_no_worst_moment() {
+    let at = |ms: u64| {
+        let worked_ms = ms.min(400) / 10 + ms.saturating_sub(400);
+        let mut measurement = Measurement { span_ns: ms * MS, ..measurement(worked_ms) };
+        measurement.account.add(Row::Runqueue, (ms - worked_ms) * MS);
+        measurement
+    };
+    let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
+    (10..=500).step_by(10).for_each(|ms| recorder.measure(&at(ms), None).unwrap());
+    let report = report(&recorder.finish(Ending { measurement: at(500), ..ending(500) }).unwrap());
+    assert_eq!(report["worst_moments"], json!([]));
+}
+
+#[test]
 fn the_virtual_clock_never_runs_backwards_and_slices_add_up() {
     let mut recorder = Recorder::new(Vec::new(), provenance()).unwrap();
     // The estimates are revised downwards in the third slice.
