@@ -96,12 +96,18 @@ fn show(recording: &Recording, view: u8, from_ns: u64, span_ns: u64) {
         out
     };
     match view % 8 {
-        0 => plain(Report::of(&range, sort, 12).text([Detail::Brief, Detail::All][usize::from(view / 32 % 2)], 60, false)),
+        0 => plain(Report::of(&range, sort, 12).text(
+            [Detail::Brief, Detail::All][usize::from(view / 32 % 2)],
+            60,
+            false,
+        )),
         1 => drop(serde_json::to_vec(&Report::of(&range, sort, usize::MAX)).unwrap()),
         2 => assert!(!page(&range, sort, 12).unwrap().contains("<x-hostile")),
         3 => drop(exported(Export::Pprof)),
         4 => plain(String::from_utf8(exported(Export::Folded)).unwrap()),
-        5 => [Export::Chrome, Export::Firefox].into_iter().for_each(|format| drop(serde_json::from_slice::<Value>(&exported(format)).unwrap())),
+        5 => [Export::Chrome, Export::Firefox]
+            .into_iter()
+            .for_each(|format| drop(serde_json::from_slice::<Value>(&exported(format)).unwrap())),
         6 => plain(Difference::between(("a", &SOUND), ("b", recording), 10.0).text(false)),
         _ => plain(Difference::between(("a", recording), ("b", &SOUND), 10.0).text(false)),
     }

@@ -1,4 +1,5 @@
 // Keeps a page legible at any width: no number is cut in two, no label leaves its chart, and code can be copied.
+/* global element */
 
 // A figure that the edge or the first column cuts would read as another number, so it is hidden until it is whole.
 function markCutColumns(box, hint) {

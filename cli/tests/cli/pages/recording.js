@@ -20,7 +20,7 @@ report(() => {
     return document.getElementById("flame-note").textContent;
   };
   const firstFound = (text) => note(text).split(" ").slice(0, 2).join(" ");
-  seen.pasted = ["  ↳ find (inlined)", "st…ipt> emu.c:20", " ← step;<\/script> ← main"].map(firstFound);
+  seen.pasted = ["  ↳ find (inlined)", "st…ipt> emu.c:20", " ← step;\x3c/script> ← main"].map(firstFound);
   press(flame, "Escape", "Home", "ArrowDown", "ArrowDown", "ArrowDown", "Home", "Enter");
   seen.saysHidden = note("clear").includes("hidden") && !note("find").includes("hidden");
   document.getElementById("unzoom").click();
