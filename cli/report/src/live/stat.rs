@@ -29,7 +29,7 @@ impl From<RunResult> for Stat {
         match result {
             RunResult::Replay(outcome) => Self { outcome: Some(*outcome), ..Self::default() },
             RunResult::RunningJob(job) => Self { job: Some(job), ..Self::default() },
-            RunResult::Program(program) => Self { program: Some(program), ..Self::default() },
+            RunResult::Program(program) => Self { program: Some(*program), ..Self::default() },
         }
     }
 }
@@ -38,7 +38,11 @@ impl Stat {
     /// All but the measurement.
     pub fn result(&self) -> Option<RunResult> {
         let replay = self.outcome.clone().map(|outcome| RunResult::Replay(Box::new(outcome)));
-        replay.or(self.job.clone().map(RunResult::RunningJob)).or(self.program.clone().map(RunResult::Program))
+        replay.or(self.job.clone().map(RunResult::RunningJob)).or(self
+            .program
+            .clone()
+            .map(Box::new)
+            .map(RunResult::Program))
     }
 
     /// The accesses, if it was a replay.

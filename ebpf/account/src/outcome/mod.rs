@@ -16,7 +16,7 @@ pub enum RunResult {
     /// A replay that goes on in the daemon.
     RunningJob(RunningJob),
     /// A command or process.
-    Program(Program),
+    Program(Box<Program>),
 }
 
 impl RunResult {
