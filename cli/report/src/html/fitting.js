@@ -24,12 +24,15 @@ for (const box of document.querySelectorAll(".scroll")) {
   addEventListener("DOMContentLoaded", box.onscroll);
 }
 
-// Shortens a lane's name from the front, moves ticks inside the chart, and thins out those that would overlap.
+// A lane's label keeps its first clause and the end of its name. Ticks move inside the chart, and none overlap.
 function fitLabels(plot) {
   const { left: start, right: edge } = plot.getBoundingClientRect();
   for (const name of plot.querySelectorAll("tspan.strong")) {
-    name.textContent = name.dataset.whole ??= name.textContent;
-    while (name.parentNode.getBoundingClientRect().right > edge && name.textContent.length > 8) name.textContent = `…${name.textContent.slice(2)}`;
+    const figure = name.nextSibling;
+    for (const part of [name, figure]) part.textContent = part.dataset.whole ??= part.textContent;
+    const isLong = () => name.parentNode.getBoundingClientRect().right > edge;
+    if (isLong()) figure.textContent = figure.textContent.split(";")[0];
+    while (isLong() && name.textContent.length > 8) name.textContent = `…${name.textContent.slice(2)}`;
   }
   let taken = -Infinity;
   for (const tick of plot.querySelectorAll("svg > text")) {

@@ -8,8 +8,9 @@ use faultline_symbols::{PythonCode, PythonStack, Scripts};
 
 /// The kernel times a sample and runs its program within one interrupt, in either order.
 const SAMPLE_SKEW_NS: u64 = 200_000;
-/// How long frames wait for their stack, and how long code outlasts its slot.
-const PATIENCE_NS: u64 = 200_000_000;
+/// How long frames wait for their stack, and how long code outlasts its slot. The first calls of a running process
+/// stay in their ring for as long as it takes to read the kernel's symbols.
+const PATIENCE_NS: u64 = 10_000_000_000;
 /// At most this many records are taken at a time, so that a program that never pauses cannot keep the sampler here.
 const MOST_TAKEN: usize = 1 << 14;
 
@@ -39,7 +40,6 @@ impl PythonFrames {
     /// Takes what the probes have written.
     pub(super) fn refill(&mut self) {
         let Some(reader) = &mut self.reader else { return };
-        // All that came before the last reading has been delivered since.
         let old_ns = std::mem::replace(&mut self.read_ns, faultline_host::now_ns()).saturating_sub(PATIENCE_NS);
         self.waiting.retain(|&(_, _, time_ns), _| time_ns >= old_ns);
         self.displaced.extract_if(|_, time_ns| *time_ns < old_ns).for_each(|(id, _)| self.scripts.remove(id));
