@@ -2,6 +2,7 @@
 //!
 //! Each note must be true of this run, and each command must be able to give an answer on this host.
 
+use faultline_account::footprint::Unknown;
 use faultline_account::text::{bytes, printable, shell_word};
 use faultline_account::{Group, Probes, Row, SmallPageCause, ThreadRole};
 
@@ -14,6 +15,8 @@ const CROWDED: f64 = 0.25;
 const SLEEPY: f64 = 0.5;
 /// Far more than a TLB covers in small pages.
 const BEYOND_THE_TLB: u64 = 64 << 20;
+/// From this size, memory that was not read is worth a look.
+const LARGE_HEAP: u64 = 256 << 20;
 /// A longer command line is not repeated.
 const LONGEST_TARGET: usize = 48;
 
@@ -64,7 +67,19 @@ pub(crate) fn of(evidence: &Evidence<'_>, verdict: Verdict, findings: &[Finding]
         _ if evidence.is_program() => notes.extend(leading_row(evidence).into_iter().chain(tlb(evidence))),
         _ => notes.extend(leading_row(evidence)),
     }
+    if findings.is_empty() {
+        notes.extend(unread_heap(evidence));
+    }
     notes
+}
+
+/// A heap that was too large to read beside the measuring may still be mostly freed.
+fn unread_heap(evidence: &Evidence<'_>) -> Option<Note> {
+    let footprint = evidence.program?.footprint.as_ref()?;
+    let size = footprint.parts.other_anonymous;
+    let text = || format!("Its {} of anonymous memory went unread. To see what holds that:", bytes(size));
+    (footprint.why_unknown == Some(Unknown::Skipped) && size >= LARGE_HEAP)
+        .then(|| with(text(), format!("footprint {}", target(evidence))))
 }
 
 fn waiting(evidence: &Evidence<'_>) -> Option<Note> {

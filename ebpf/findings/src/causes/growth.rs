@@ -45,11 +45,12 @@ pub(crate) fn of(footprint: &Footprint, growth: &Growth) -> Option<Finding> {
     let trend = growth.series.trend().filter(is_notable)?;
     let (part, _) = growth.parts.named().into_iter().max_by_key(|(_, bytes)| *bytes)?;
     let chief = growth.processes.first().filter(|first| growth.processes.len() > 1 && first.bytes > growth.bytes / 2);
-    let process = chief.map(|process| format!(", of process {} ({})", process.pid, process.name)).unwrap_or_default();
+    let process =
+        chief.map(|process| format!(", and the process {} ({})", process.pid, process.name)).unwrap_or_default();
     let cure = match growth.parts.heap_freed.is_some_and(|freed| freed > growth.bytes / 2) {
         true => "It is freed, but glibc does not reuse it. Call malloc_trim(0) from a timer.".to_owned(),
         false => format!("{LEAK} faultline record, and then report, names the code that holds it."),
     };
-    let summary = format!("{} Most of that is in \"{part}\"{process}.", summary(trend));
+    let summary = format!("{} The part that grew most is \"{part}\"{process}.", summary(trend));
     Some(Finding::of_size(Cause::Growth, trend.bytes, footprint.resident_bytes, summary, cure))
 }

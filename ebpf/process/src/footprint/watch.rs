@@ -14,19 +14,19 @@ use super::{Causes, Depth, Member, Progress, Reader, census, with_memory};
 use crate::Members;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
-/// The CPU time that polls may take in a short run.
+/// The CPU time that a short run may cost: in polls, in reads of smaps, and in walks of heaps.
 const POLLING_ALLOWANCE_NS: u64 = 20_000_000;
-/// The same for reads of a command, and for the last read of a process that runs on.
-const READING_ALLOWANCE_NS: u64 = 130_000_000;
+const READING_ALLOWANCE_NS: u64 = 40_000_000;
+const WALKING_ALLOWANCE_NS: u64 = 160_000_000;
 /// A light watch leaves less anonymous memory than this unread.
 const LEAST_READ_BYTES: u64 = 16 << 20;
 
 /// How much a watch may cost, and so how much it learns.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Effort {
-    /// Of one core's time, beyond the allowances. Half is for polls, and half for reads.
+    /// Of one core's time, beyond the allowances. Polls, reads and walks get a third each.
     share: f64,
-    reading_allowance_ns: u64,
+    has_allowances: bool,
     is_thorough: bool,
     /// Memory is read again when it has grown by this factor, or when the run has.
     step: f64,
@@ -36,17 +36,23 @@ pub struct Effort {
 impl Effort {
     /// For when the footprint is all that is wanted. It may take a core.
     pub const THOROUGH: Self =
-        Self { is_thorough: true, step: 1.1, longest_pause: Duration::from_millis(20), ..Self::light(2.0) };
+        Self { is_thorough: true, step: 1.1, longest_pause: Duration::from_millis(20), ..Self::light(3.0) };
 
     /// For beside another measurement of a command. It takes `share` of one core, and reads a heap only if that fits.
     pub const fn light(share: f64) -> Self {
         let (share, longest_pause) = (share.max(1e-4), Duration::from_millis(250));
-        Self { share, reading_allowance_ns: READING_ALLOWANCE_NS, is_thorough: false, step: 2.0, longest_pause }
+        Self {
+            share,
+            has_allowances: true,
+            is_thorough: false,
+            step: if share < 0.1 { 2.0 } else { 1.25 },
+            longest_pause,
+        }
     }
 
-    /// The same for a live service, which gets no allowance for reads until the watch ends.
+    /// The same for a live service, which gets no allowance for reads or walks until the watch ends.
     pub const fn attached(share: f64) -> Self {
-        Self { reading_allowance_ns: 0, ..Self::light(share) }
+        Self { has_allowances: false, ..Self::light(share) }
     }
 }
 
@@ -117,11 +123,17 @@ struct Watcher<'a> {
     /// The polled total at the poll before, and at the fullest read.
     polled_bytes: u64,
     read_bytes: u64,
-    read_at: Duration,
-    /// Whether that read was allowed to walk heaps.
-    has_walked: bool,
-    /// The CPU time of all reads.
-    reading_ns: u64,
+    /// The total when it last grew by 1%, and when that was.
+    grown: (u64, Duration),
+    /// The reads that left the heaps alone, and the others.
+    reads: Spending,
+    walks: Spending,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Spending {
+    cpu_ns: u64,
+    last_at: Duration,
 }
 
 impl<'a> Watcher<'a> {
@@ -136,9 +148,9 @@ impl<'a> Watcher<'a> {
             old_mark_bytes: high_water_mark(&with_memory(members, reader)),
             polled_bytes: 0,
             read_bytes: 0,
-            read_at: Duration::ZERO,
-            has_walked: false,
-            reading_ns: 0,
+            grown: (0, Duration::ZERO),
+            reads: Spending::default(),
+            walks: Spending::default(),
         }
     }
 
@@ -146,9 +158,9 @@ impl<'a> Watcher<'a> {
         let mut pause = SHORTEST_PAUSE;
         while finished.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             self.poll(false);
-            let unpaid_ns = own_cpu_ns().saturating_sub(POLLING_ALLOWANCE_NS + self.reading_ns);
+            let unpaid_ns = own_cpu_ns().saturating_sub(POLLING_ALLOWANCE_NS + self.reads.cpu_ns + self.walks.cpu_ns);
             let (paid_for, elapsed) =
-                (Duration::from_nanos(unpaid_ns).div_f64(self.effort.share / 2.0), self.began.elapsed());
+                (Duration::from_nanos(unpaid_ns).div_f64(self.effort.share / 3.0), self.began.elapsed());
             pause =
                 (elapsed / 16).clamp(SHORTEST_PAUSE, self.effort.longest_pause).max(paid_for.saturating_sub(elapsed));
         }
@@ -165,32 +177,17 @@ impl<'a> Watcher<'a> {
         };
         self.peak.series.push(now.as_nanos() as u64, anonymous_bytes);
         let bytes: u64 = members.iter().map(Member::resident_bytes).sum();
-        let is_growing = bytes > std::mem::replace(&mut self.polled_bytes, bytes) + bytes / 100;
-        let wait = if self.has_walked { self.effort.step } else { Effort::THOROUGH.step };
-        let is_due = match is_growing {
-            true => bytes as f64 > self.effort.step * self.read_bytes as f64,
-            // Blocks can be freed, and pages turn huge or small, while the total stands still.
-            false => bytes > self.read_bytes + bytes / 100 || now > self.read_at.mul_f64(wait),
-        };
-        let budget_ns = if is_last { READING_ALLOWANCE_NS } else { self.budget_ns() };
-        if !is_near(bytes, self.read_bytes) || !(is_last || is_due) || budget_ns == 0 {
-            return;
-        }
+        let Some((walks, walk_ns)) = self.plan(bytes, now, is_last) else { return };
         let began_ns = own_cpu_ns();
-        // A heap that is still filling is not worth the allowance.
-        let may_walk = is_last || (!is_growing && bytes <= self.read_bytes + bytes / 100);
         let depth = match (self.effort.is_thorough, anonymous_bytes >= LEAST_READ_BYTES) {
-            // A long walk would miss the peak.
-            (true, true) if is_growing && !is_last => {
-                Depth::Light { deadline_ns: began_ns + 10_000_000 + now.as_nanos() as u64 / 10 }
-            }
-            (true, _) => Depth::Full,
-            (false, true) => Depth::Light { deadline_ns: began_ns + if may_walk { budget_ns } else { 0 } },
-            (false, false) => Depth::Light { deadline_ns: 0 },
+            (true, is_large) if walks || !is_large => Depth::Full,
+            // While it grows, a long walk would miss the peak.
+            (true, _) => Depth::Light { deadline_ns: began_ns + 10_000_000 + now.as_nanos() as u64 / 10 },
+            (false, is_large) => Depth::Light { deadline_ns: if walks && is_large { began_ns + walk_ns } else { 0 } },
         };
         let footprint = census::take(&members, depth, &mut self.causes, self.reader, &Progress::default());
-        self.reading_ns += own_cpu_ns() - began_ns;
-        (self.read_at, self.has_walked) = (now, may_walk);
+        let spending = if walks { &mut self.walks } else { &mut self.reads };
+        *spending = Spending { cpu_ns: spending.cpu_ns + own_cpu_ns() - began_ns, last_at: now };
         let fullest_bytes = self.peak.footprint.as_ref().map_or(0, |fullest| fullest.resident_bytes);
         if !footprint.processes.is_empty() && is_near(footprint.resident_bytes, fullest_bytes) {
             self.read_bytes = self.read_bytes.max(bytes);
@@ -201,10 +198,36 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// What the next read may cost: two thirds of what is left, so that a heap which is too large leaves something for later.
-    fn budget_ns(&self) -> u64 {
-        let earned_ns = self.began.elapsed().mul_f64(self.effort.share / 2.0).as_nanos() as u64;
-        (self.effort.reading_allowance_ns + earned_ns).saturating_sub(self.reading_ns) * 2 / 3
+    /// If a total of `bytes` is to be read now: whether with a walk of the heaps, and the CPU time for that.
+    fn plan(&mut self, bytes: u64, now: Duration, is_last: bool) -> Option<(bool, u64)> {
+        let exceeds = |earlier: u64, factor: f64| bytes as f64 > earlier as f64 * factor;
+        let is_growing = exceeds(std::mem::replace(&mut self.polled_bytes, bytes), 1.01);
+        if exceeds(self.grown.0, 1.01) {
+            self.grown = (bytes, now);
+        }
+        if !is_near(bytes, self.read_bytes) {
+            return None;
+        }
+        let Effort { share, has_allowances, is_thorough, step, .. } = self.effort;
+        let left_ns = |allowance_ns: u64, spending: Spending| {
+            let earned_ns = now.mul_f64(share / 3.0).as_nanos() as u64;
+            (earned_ns + if has_allowances { allowance_ns } else { 0 }).saturating_sub(spending.cpu_ns)
+        };
+        // Half, so that a heap which is too large leaves something for when it has been freed.
+        let walk_ns = if is_last { WALKING_ALLOWANCE_NS } else { left_ns(WALKING_ALLOWANCE_NS, self.walks) / 2 };
+        let is_settled = if is_thorough { !is_growing } else { now > self.grown.1.mul_f64(1.1) };
+        // Blocks can be freed, and pages turn huge or small, while the total stands still.
+        let is_stale = now > self.walks.last_at.mul_f64(step) || self.walks.last_at < self.grown.1;
+        let walks = is_last || (is_settled && is_stale && walk_ns > 0);
+        let can_afford = left_ns(READING_ALLOWANCE_NS, self.reads) > 0;
+        let least_growth = if is_growing {
+            step
+        } else if can_afford {
+            1.01
+        } else {
+            step.min(1.25)
+        };
+        (walks || exceeds(self.read_bytes, least_growth)).then_some((walks, walk_ns))
     }
 }
 

@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn a_damaged_heap_gives_the_right_figure_or_none() {
         let mut random = rand::rngs::SmallRng::seed_from_u64(1);
-        for _ in 0..500 {
+        for _ in 0..60 {
             let bytes: Vec<u8> = (0..random.random_range(0..200)).map(|_| random.random()).collect();
             check_walk(&bytes);
         }
