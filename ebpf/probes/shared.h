@@ -436,6 +436,8 @@ struct fl_thread {
 	__u32 tid;
 	__u8 name[16];
 	__u64 task;
+	/* With the address of the task, this tells it from a later one. */
+	__u64 birth_ns;
 	__u64 start_ns;
 	__u64 end_ns;
 

@@ -34,9 +34,18 @@ static __always_inline void identify(struct fl_thread *thread, struct task_struc
 
 	if (!control)
 		return;
+	thread->birth_ns = BPF_CORE_READ(task, start_time);
 	thread->tid = visible_id(task, control->pid_level);
 	thread->pid = visible_id(BPF_CORE_READ(task, group_leader), control->pid_level);
 	bpf_core_read(thread->name, sizeof(thread->name), &task->comm);
+}
+
+/* Whether the thread's task has been freed unseen, and its memory has another use. */
+static __always_inline bool is_gone(const struct fl_thread *thread)
+{
+	struct task_struct *task = (struct task_struct *)thread->task;
+
+	return BPF_CORE_READ(task, start_time) != thread->birth_ns;
 }
 
 /* Starts the thread's account now, or at the task's birth if `from_birth` and the session is older. */
@@ -102,7 +111,8 @@ __noinline int fl_end_thread(struct fl_thread *thread)
 	if (!hint || bpf_map_delete_elem(&fl_tasks, &key))
 		return 0;
 	__sync_fetch_and_add(&hint->tasks, -1);
-	thread->usage = usage_of(task);
+	if (!is_gone(thread))
+		thread->usage = usage_of(task);
 	if (thread->gaps.since_ns) {
 		/* Nothing has seen its last switch, which came once its exit had run. */
 		__u64 last_ns = thread->gaps.exit_ns + thread->usage.cpu_ns - thread->gaps.exit_cpu_ns, now_ns = bpf_ktime_get_ns();
@@ -220,6 +230,10 @@ static long sweep_slot(__u32 slot, __u32 *session_index)
 	/* Once it has ended, the task may be another's. */
 	if (FRESH(thread->state) != FL_STATE_LIVE)
 		return 0;
+	if (thread->gaps.exit_ns && is_gone(thread)) {
+		fl_end_thread(thread);
+		return 0;
+	}
 	thread->usage = usage;
 	if (session->is_paused && !thread->gaps.since_ns)
 		FRESH(thread->gaps.since_ns) = bpf_ktime_get_ns();
@@ -259,8 +273,12 @@ int fl_fork(struct raw_context *context)
 	struct fl_thread *parent = running(), *child;
 	struct fl_session *session = parent ? element(&fl_sessions, parent->session) : NULL;
 	struct fl_control *control = element(&fl_control, 0);
+	struct fl_thread *stale = enrolled((__u64)task);
 	__u64 flags = context->args[1];
 
+	/* The kernel does not report every task that it frees. Whoever's this one is, it must not inherit a slot. */
+	if (stale)
+		fl_end_thread(stale);
 	if (!session || !control)
 		return 0;
 	if (!(flags & CLONE_THREAD)) {
@@ -325,14 +343,15 @@ int fl_exit(void)
 		return 0;
 	close_tail(thread);
 	thread->gaps.exit_ns = bpf_ktime_get_ns();
-	thread->gaps.exit_cpu_ns = bpf_get_current_task_btf()->se.sum_exec_runtime;
+	thread->usage = usage_of((struct task_struct *)thread->task);
+	thread->gaps.exit_cpu_ns = thread->usage.cpu_ns;
 	/* The name that the thread gave itself. */
 	bpf_get_current_comm(thread->name, sizeof(thread->name));
 	fl_enter_kernel(thread, FL_ROW_MUNMAP);
 	return 0;
 }
 
-/* A thread ends at its last switch. This makes sure that no stranger ever inherits its address and so its slot. */
+/* A thread ends at its last switch, which no hook sees between bursts. */
 SEC("raw_tp/sched_process_free")
 int fl_free(struct raw_context *context)
 {

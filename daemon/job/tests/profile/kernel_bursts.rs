@@ -51,7 +51,7 @@ impl Drop for Service {
 }
 
 fn watch(members: Members, max_overhead: Option<f64>) -> Attachment {
-    let settings = Settings { probes: Ebpf, max_overhead, frequency_hz: Some(4999), ..Settings::default() };
+    let settings = Settings { probes: Ebpf, max_overhead, frequency_hz: Some(1999), ..Settings::default() };
     Profiler::for_running(members).unwrap().attach(&settings).unwrap()
 }
 
