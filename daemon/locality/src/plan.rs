@@ -81,7 +81,7 @@ impl Plans {
     pub(crate) fn add(
         &mut self,
         number: usize,
-        Defined { block, first_variable, accesses }: &Defined,
+        Defined { block, first_variable, accesses, .. }: &Defined,
         names: &mut Names,
     ) {
         self.plans[number].is_tried = true;

@@ -35,10 +35,6 @@ pub(super) struct Op {
 
 impl Op {
     fn new(piece: Piece, ordinal: u32, first_variable: usize) -> Self {
-        let index = |operand: Operand| match operand.variable {
-            0 => 0,
-            variable => (first_variable + usize::from(variable) - 1) as u32,
-        };
         let (action, value) = match piece.value {
             None => (Action::Load, Operand::default()),
             Some(Value::Given(value)) => (Action::Store, value),
@@ -48,8 +44,8 @@ impl Op {
             address_offset: piece.address.offset,
             value_offset: value.offset,
             width: Width::new(piece.width).expect("a piece has a valid width"),
-            address_variable: index(piece.address),
-            value_variable: index(value),
+            address_variable: piece.address.index_from(first_variable),
+            value_variable: value.index_from(first_variable),
             ordinal,
             action,
             shift: piece.shift,

@@ -37,6 +37,11 @@ impl Operand {
     pub fn of(self, variables: &[u64]) -> u64 {
         usize::from(self.variable).checked_sub(1).map_or(0, |index| variables[index]).wrapping_add(self.offset)
     }
+
+    /// Where its variable is among those of all blocks, if its block's start at `first_variable`. The first is for none.
+    pub fn index_from(self, first_variable: usize) -> u32 {
+        usize::from(self.variable).checked_sub(1).map_or(0, |index| (first_variable + index) as u32)
+    }
 }
 
 /// What a store writes.

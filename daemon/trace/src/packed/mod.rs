@@ -9,6 +9,7 @@
 mod block;
 mod chunk;
 mod encoder;
+mod expand;
 mod finder;
 mod note;
 mod numbers;

@@ -31,7 +31,7 @@ pub(super) fn is_available() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("lzcnt") && is_x86_feature_detected!("popcnt")
 }
 
-/// Reads whole numbers until one is longer than eight bytes or fewer bytes are left. Gives the bytes and the numbers
+/// Reads whole numbers until one is longer than ten bytes or too few bytes are left. Gives the bytes and the numbers
 /// that it read.
 #[target_feature(enable = "avx2,lzcnt,popcnt")]
 pub(super) fn read(bytes: &[u8], out: &mut [[u8; 8]]) -> (usize, usize) {
@@ -40,7 +40,10 @@ pub(super) fn read(bytes: &[u8], out: &mut [[u8; 8]]) -> (usize, usize) {
         let word = u64::from_le_bytes(eight);
         let ends = !word & CONTINUES;
         if ends == 0 {
-            break;
+            let Some((number, length)) = long_number(&bytes[used..]) else { break };
+            lanes[0] = number.to_le_bytes();
+            (used, count) = (used + length, count + 1);
+            continue;
         }
         let copies = _mm256_set1_epi64x(word.cast_signed());
         let shuffles: [__m256i; 2] = bytemuck::cast(SHUFFLES.0[_mm256_movemask_epi8(copies) as u8 as usize]);
@@ -50,6 +53,20 @@ pub(super) fn read(bytes: &[u8], out: &mut [[u8; 8]]) -> (usize, usize) {
         count += ends.count_ones() as usize;
     }
     (used, count)
+}
+
+/// The number that starts `bytes` and has more than eight of them, as a random word has, and its length.
+#[inline(always)]
+fn long_number(bytes: &[u8]) -> Option<(u64, usize)> {
+    let &[low @ .., ninth, tenth] = bytes.first_chunk::<10>()?;
+    let has_tenth = ninth >> 7;
+    // Joins the digits by halves.
+    let low = u64::from_le_bytes(low);
+    let low = low & 0x007f_007f_007f_007f | (low & 0x7f00_7f00_7f00_7f00) >> 1;
+    let low = low & 0x0000_3fff_0000_3fff | (low & 0x3fff_0000_3fff_0000) >> 2;
+    let low = low & 0x0fff_ffff | (low & 0x0fff_ffff_0000_0000) >> 4;
+    let number = low | u64::from(ninth & 0x7f) << 56 | u64::from(tenth & has_tenth) << 63;
+    (ninth & tenth < 0x80).then_some((number, 9 + usize::from(has_tenth)))
 }
 
 /// Deals 7-bit digits to four lanes, and joins those of each lane: into 14 bits, 28, and then 56.

@@ -1,10 +1,13 @@
 //! Reads a packed trace as runs of blocks. The `fast` replay takes them as they are, and all else as records.
 
+use std::sync::OnceLock;
+
 use bytemuck::{Pod, Zeroable};
 use faultline_mapping::Mapper;
 
 use super::block::{Block, BlockStep, MAX_DESCRIPTION, MAX_VARIABLES, MAX_WEIGHT, Value, accesses_in};
 use super::chunk::FORGETS;
+use super::expand::{self, Template};
 use super::note::Note;
 use super::numbers::unzigzag;
 use super::unpacker::{CUT_OFF, Notice, SKIPPED, Unpacker};
@@ -32,6 +35,8 @@ pub struct Defined {
     pub first_variable: usize,
     /// Its accesses, without fetches if those are skipped.
     pub accesses: u64,
+    /// Made when it first has to give raw records.
+    templates: OnceLock<Box<[Template]>>,
 }
 
 /// The numbers of some runs: for each, a block's number and then one for each of its variables.
@@ -111,7 +116,7 @@ impl Stretch<'_> {
     #[inline(always)]
     pub fn next_run(&mut self) -> Option<(usize, &Block, &[u64])> {
         let number = self.numbers.block(0)?;
-        let Defined { block, first_variable, accesses } = self.blocks.get(number)?;
+        let Defined { block, first_variable, accesses, .. } = self.blocks.get(number)?;
         self.numbers.pass(self.variables, *first_variable, block.variables()).then(|| {
             self.position = self.position.wrapping_add(*accesses);
             (number, block, &self.variables[*first_variable..])
@@ -304,7 +309,7 @@ impl Runs {
         let first_variable = LANES * self.variables.len();
         self.variables.resize(self.variables.len() + block.variables().div_ceil(LANES).max(1), Lanes::default());
         let accesses = block.accesses - if self.options.skip_fetches { block.fetch_accesses } else { 0 };
-        self.blocks.push(Defined { block, first_variable, accesses });
+        self.blocks.push(Defined { block, first_variable, accesses, templates: OnceLock::new() });
         Ok(())
     }
 }
@@ -315,8 +320,14 @@ impl Decoder for Runs {
             let (mut bytes, skips_fetches) = (Vec::new(), stretch.skips_fetches);
             loop {
                 let mut position = stretch.position;
-                let Some((_, block, variables)) = stretch.next_run() else { return Ok(()) };
-                for step in block.steps() {
+                let Some((number, ..)) = stretch.next_run() else { return Ok(()) };
+                let Defined { block, first_variable, templates, .. } = &stretch.blocks[number];
+                let is_done = sink.wants_raw() && {
+                    let templates = templates.get_or_init(|| expand::templates(block, *first_variable, skips_fetches));
+                    sink.push_raw(templates.len(), |out| expand::expand(templates, stretch.variables, position, out))
+                };
+                let variables = &stretch.variables[*first_variable..];
+                for step in block.steps().iter().take_while(|_| !is_done) {
                     push(step, variables, position, &mut bytes, sink)?;
                     if step.kind != Kind::Fetch || !skips_fetches {
                         position = position.wrapping_add(accesses_in(step.size.into()));

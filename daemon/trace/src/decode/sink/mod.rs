@@ -223,6 +223,24 @@ impl Sink {
         Ok(())
     }
 
+    /// Whether records become raw ones here, and do not stay uncut.
+    pub(crate) fn wants_raw(&self) -> bool {
+        self.uncut.is_none()
+    }
+
+    /// Has `write` put `count` raw records in room for as many of the longest. It gives their length, or `None` to
+    /// add nothing. Says whether they were added.
+    #[inline(always)]
+    pub(crate) fn push_raw(&mut self, count: usize, write: impl FnOnce(&mut [u8]) -> Option<usize>) -> bool {
+        let needed = self.filled + count * MAX_RECORD;
+        if self.bytes.len() < needed {
+            self.grow(needed);
+        }
+        let Some(len) = write(&mut self.bytes[self.filled..]) else { return false };
+        (self.filled, self.position, self.has_records) = (self.filled + len, self.position + count as u64, true);
+        true
+    }
+
     #[inline(never)]
     fn keep(&mut self, record: Record, value: Option<&[u8]>) {
         self.uncut.get_or_insert_default().push((record, value.is_some()));
