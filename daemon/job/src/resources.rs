@@ -6,6 +6,7 @@ use std::sync::Arc;
 use faultline_mapping::{Budget, CacheMode, Caches, Mapper};
 use faultline_memory::engine::FirstPages;
 use faultline_memory::{Error, Memory, Options, Snapshot};
+use faultline_replay::Backend;
 
 use crate::{JobError, Named, Spec};
 
@@ -80,6 +81,8 @@ impl<'a> Supply<'a> {
         }
         (options.hasher, options.thp, options.prefault) = (self.spec.hasher, self.spec.thp, self.spec.prefault);
         (options.resident_bytes, options.spill) = (self.spec.resident.map(|bytes| bytes / self.cpus), spill);
+        // These backends are there to show what the table of pages costs.
+        options.dense_regions = !matches!(self.spec.backend, Backend::Map | Backend::LastPage);
         match snapshot {
             Some(snapshot) => Memory::restore(snapshot, options),
             None => Memory::with_options(options),

@@ -219,15 +219,17 @@ fn a_large_kept_memory_stands_at_the_access_that_failed() {
     let whole = encoded(&uniform_guest());
     let past_end = encoded(&[Access::load(u64::MAX, 2)]);
     let sweep: Vec<_> = (16_000..60_000).map(|page| Access::store(page << 12, 1, 1)).collect();
-    for (rest, max_memory) in [
-        (vec![3; 40], None),
-        (vec![1, 8, 0], None),
-        ([&past_end[..], &whole].concat(), None),
-        (encoded(&sweep), Some(201 << 20)),
-    ] {
-        let [binned, plain] = in_order(&[&whole[..], &rest].concat(), max_memory);
+    for rest in [vec![3; 40], vec![1, 8, 0], [&past_end[..], &whole].concat()] {
+        let [binned, plain] = in_order(&[&whole[..], &rest].concat(), None);
         assert_eq!(binned, plain);
     }
+    // Dense regions need no table, so the same budget may last longer with them.
+    let all = [uniform_guest(), sweep].concat();
+    let [(failed, digest), (plain_failed, _)] = in_order(&encoded(&all), Some(201 << 20))
+        .map(|(error, digest)| (error.trim_matches(|c: char| !c.is_ascii_digit()).parse::<usize>().unwrap(), digest));
+    assert!(failed >= plain_failed, "{failed} and {plain_failed}");
+    let plainly = Spec { backend: Backend::Map, digest: true, ..Spec::default() };
+    assert_eq!(digest, results(&run(&plainly, files(&[&encoded(&all[..failed - 1])])).unwrap()).1);
 }
 
 #[test]

@@ -122,6 +122,13 @@ impl Block {
         if range.is_empty() { Ok(()) } else { self.spare.memory.advise(range, Advice::PopulateWrite) }
     }
 
+    /// Asks for huge pages in `range` from now on, and says whether the host gives such. It is for an
+    /// [uncached](Mapper::uncached) block, since advice stays with a mapping.
+    pub fn ask_for_huge_pages(&self, range: Range<usize>) -> bool {
+        let mode = faultline_host::thp_mode(faultline_host::huge_page_size(), "enabled");
+        self.spare.memory.advise(range, Advice::Huge).is_ok() && mode.is_some_and(|(mode, _)| mode != "never")
+    }
+
     /// Asks the kernel to make `range` huge pages now. At least one page of each must have been written.
     pub fn collapse(&self, range: Range<usize>) -> std::io::Result<()> {
         self.spare.memory.advise(range, Advice::Collapse)

@@ -39,7 +39,7 @@ impl Budget {
     }
 
     fn own_limit(&self) -> u64 {
-        *self.0.limit.get_or_init(crate::default_memory_limit)
+        *self.0.limit.get_or_init(crate::room::recent_memory_limit)
     }
 
     /// The tightest limit of this budget and those around it.

@@ -2,6 +2,10 @@
 
 use std::fs::read_to_string;
 use std::path::Path;
+use std::sync::Mutex;
+
+/// How long one reading of the limits serves new budgets.
+const RECENT_NS: u64 = 100_000_000;
 
 /// The memory that a replay may take by default: seven eighths of what is available now, to the machine and to the
 /// process's cgroup. Unlimited where neither can be read.
@@ -12,6 +16,14 @@ pub fn default_memory_limit() -> u64 {
     let machine = field("/proc/meminfo", "MemAvailable:");
     let cgroup = read_to_string("/proc/self/cgroup").ok().and_then(|own| cgroup_room(&own, "/sys/fs/cgroup".as_ref()));
     machine.into_iter().chain(cgroup).min().map_or(u64::MAX, |room| room / 8 * 7)
+}
+
+/// [`default_memory_limit`] as of a moment ago. Reading it takes several times as long as a tiny guest lives.
+pub(crate) fn recent_memory_limit() -> u64 {
+    static LAST: Mutex<Option<(u64, u64)>> = Mutex::new(None);
+    let (mut last, now_ns) = (faultline_host::lock(&LAST), faultline_host::now_ns());
+    last.take_if(|(read_ns, _)| now_ns - *read_ns > RECENT_NS);
+    last.get_or_insert_with(|| (now_ns, default_memory_limit())).1
 }
 
 /// The least room under any memory limit from the process's cgroup up to the root, in either cgroup version.

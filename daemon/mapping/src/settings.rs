@@ -1,10 +1,8 @@
 //! The choices that a caller makes about a mapping.
 
-use serde::{Deserialize, Serialize};
-
 /// What a mapping holds. Faults are charged by it, and caches keep purposes apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Purpose {
     /// The guest's pages.
@@ -39,8 +37,8 @@ impl Purpose {
 }
 
 /// What to ask of the kernel about transparent huge pages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Thp {
     /// Ask for them, with `MADV_HUGEPAGE`.
@@ -55,8 +53,8 @@ pub enum Thp {
 }
 
 /// Which caches keep freed blocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum CacheMode {
     /// The whale cache, with the region cache behind it.

@@ -1,18 +1,23 @@
 //! What an emulator's author would compare the memory with: a flat mapping under an interpreter, and copying pages for
-//! a reset. Then the cost of a small memory. `scripts/bench` runs it.
+//! a reset. Then what tracking, rights and a start cost, the size of sparse guests, and another project's emulator.
+//! `scripts/bench library` runs it. Arguments pick the parts.
 //!
 //! The arms of a row run in turn, round after round. Each ratio is the median of the rounds' own.
 
 #[path = "../examples/emulator/cpu.rs"]
 mod cpu;
+#[path = "../tests/memory/embive_adapter.rs"]
+mod embive_adapter;
 
 use std::hint::black_box;
 use std::time::Instant;
 
+use embive::interpreter::memory::SliceMemory;
 use faultline_mapping::{Block, Purpose, smaps};
 use faultline_memory::{Error, Mapper, Memory, Options, PAGE_SIZE, Rights, Thp};
 
 use crate::cpu::{Bus, Stop};
+use crate::embive_adapter::Adapter;
 
 const ROUNDS: usize = 9;
 const PAGE: u64 = PAGE_SIZE as u64;
@@ -201,7 +206,7 @@ fn on_16_pages(are_same: bool, mut run: impl FnMut([u64; 16])) -> impl FnMut() -
 
 fn resetting() {
     println!(
-        "\n| Pages | Copying 16 | A store to each, and a reset | 4 stores | 16 stores |\n| --- | --- | --- | --- | --- |"
+        "| Pages | Copying 16 | A store to each, and a reset | 4 stores | 16 stores |\n| --- | --- | --- | --- | --- |"
     );
     for (name, are_same) in [("the same each time", true), ("others each time", false)] {
         let [mut live, mut saved] =
@@ -247,10 +252,123 @@ fn starting_small() {
     let memories: Vec<Memory> = (0..MEMORIES).map(make).collect();
     let kib = (resident_bytes() - before) / 1024.0 / memories.len() as f64;
     println!("A memory that holds one word: {kib:.0} KiB resident, made in {:.1} µs\n", median(seconds) * 1e6);
+
+    println!("| A guest's whole life | No window | A window of 4 MiB | Of 1 GiB |\n| --- | --- | --- | --- |");
+    for pages in [4, 40] {
+        let life = |window_bytes: u64| {
+            move || {
+                for _ in 0..200 {
+                    // Code and data at the bottom, and a stack at the top.
+                    let mut memory = loaded(memory(window_bytes), (pages - 2) * PAGE);
+                    memory.store(CODE + window_bytes.max(4 << 20) - 8, 1u64).expect("a store");
+                }
+                0
+            }
+        };
+        print_row(&format!("{pages} pages"), 200, &mut [&mut life(0), &mut life(4 << 20), &mut life(1 << 30)]);
+    }
+}
+
+/// A prover's segments of a million random accesses to 256 MiB, which meet nearly every page.
+fn tracking() {
+    const BYTES: u64 = 256 << 20;
+    println!("| Segments | Untracked, an access | Tracked |\n| --- | --- | --- |");
+    for (name, window_bytes, loads) in
+        [("stores, window", PAGE + BYTES, false), ("stores", 0, false), ("loads and stores", 0, true)]
+    {
+        let segment = |is_tracked: bool| {
+            let (mut memory, mut state) = (loaded(memory(window_bytes), BYTES), 1u64);
+            is_tracked.then(|| memory.track_pages());
+            move || {
+                let mut sum = 0u64;
+                for turn in 0..TURNS {
+                    state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                    let address = DATA + (state >> 20) % BYTES / 8 * 8;
+                    match loads && turn % 2 == 0 {
+                        true => sum ^= memory.load::<u64>(address).expect("a load"),
+                        false => memory.store(address, state).expect("a store"),
+                    }
+                }
+                black_box(memory.take_dirty_pages().chain(memory.take_read_pages()).sum::<u64>());
+                sum
+            }
+        };
+        print_row(name, TURNS, &mut [&mut segment(false), &mut segment(true)]);
+    }
+}
+
+/// Takes the right to write from every other page of a window, in a scattered order.
+fn protecting() {
+    const CALLS: u64 = 64_000;
+    println!("| `protect` | A call, up to 1,000 pages | 16,000 | 64,000 |\n| --- | --- | --- | --- |");
+    let up_to = |pages: u64| {
+        move || {
+            for _ in 0..CALLS / pages {
+                let mut memory = memory(1 << 30);
+                for at in (0..pages).map(|index| CODE + index * 7919 % pages * 2 * PAGE) {
+                    memory.protect(at..at + PAGE, Rights::READ | Rights::EXECUTE).expect("rights");
+                }
+            }
+            0
+        }
+    };
+    print_row("in a window", CALLS, &mut [&mut up_to(1000), &mut up_to(16_000), &mut up_to(64_000)]);
+}
+
+/// What the kernel holds for 256 MiB of written pages, which fill their regions in turn.
+fn sizes() {
+    const PAGES: u64 = 1 << 16;
+    println!("| Pages in a region | Resident, without dense regions | With |\n| --- | --- | --- |");
+    for each in [1, 256, 272, 512] {
+        let [without, with] = [false, true].map(|dense_regions| {
+            let mut options = Options::default();
+            options.dense_regions = dense_regions;
+            let mut memory = Memory::with_options(options).expect("a memory");
+            let pages = (0..each).flat_map(|page| (0..PAGES / each).map(move |region| 512 * region + page));
+            pages.for_each(|page| memory.store(page * PAGE, 1u8).expect("a store"));
+            smaps::usage(&memory.ranges()).expect("smaps").iter().map(|usage| usage.resident_bytes).sum::<u64>() as f64
+        });
+        println!("| {each} | {:.0} MiB | {:.2}x |", without / f64::from(1 << 20), with / without);
+    }
+}
+
+/// Those of embive's test programs that can run again in the same memory.
+fn racing_embive() {
+    const RUNS: u64 = 200;
+    fn arm(mut memories: Vec<impl embive::interpreter::memory::Memory>) -> impl FnMut() -> u64 {
+        move || {
+            for memory in &mut memories {
+                (0..RUNS).for_each(|_| assert_eq!(embive_adapter::run(memory), Some(0)));
+            }
+            0
+        }
+    }
+    let passes_again = |ram: &Vec<u8>| {
+        let mut ram = ram.clone();
+        (0..2).all(|_| embive_adapter::run(&mut SliceMemory::new(&[], &mut ram)) == Some(0))
+    };
+    let mut rams: Vec<_> = embive_adapter::programs().into_iter().map(|(_, ram)| ram).filter(passes_again).collect();
+    let [mut paged, mut window] =
+        [false, true].map(|has_window| arm(rams.iter().map(|ram| Adapter::new(ram, has_window)).collect()));
+    let (name, runs) = (format!("{} programs", rams.len()), RUNS * rams.len() as u64);
+    let mut own = arm(rams.iter_mut().map(|ram| SliceMemory::new(&[], ram)).collect());
+    println!("| embive | Its own slice, a run | Window | No window |\n| --- | --- | --- | --- |");
+    print_row(&name, runs, &mut [&mut own, &mut window, &mut paged]);
 }
 
 fn main() {
-    starting_small();
-    interpreting();
-    resetting();
+    let parts: [(&str, fn()); 7] = [
+        ("start", starting_small),
+        ("interpret", interpreting),
+        ("reset", resetting),
+        ("track", tracking),
+        ("protect", protecting),
+        ("size", sizes),
+        ("embive", racing_embive),
+    ];
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    for (_, part) in parts.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name)) {
+        part();
+        println!();
+    }
 }

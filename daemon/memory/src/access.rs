@@ -1,20 +1,21 @@
-//! What an access does when the window and the TLB miss: it checks the rights, finds the page, tells the checkpoint
-//! and fills the TLB.
+//! What an access does when the window and the TLB miss: it checks the rights, finds the page, tells the tracking
+//! and the checkpoint, and fills the TLB.
 
 use std::ops::Range;
 
-use crate::page::{self, Page, PageBytes, ZEROS};
+use crate::page::{self, Page, PageBytes, REGION_BYTES, ZEROS};
 use crate::pages::Pages;
-use crate::port::{load_word, store_word, word_in};
+use crate::port::{load_word, store_exactly, word_in};
+use crate::table::Home;
 use crate::tlb::LAST_WORD;
 use crate::width::Width;
 use crate::{Error, Operation};
 
 impl Pages {
-    /// Whether an access needs more than its page's frame: a right, or a note in the checkpoint.
+    /// Whether an access needs more than its page's frame: a right, or a note of it.
     #[inline(always)]
     pub(crate) fn is_guarded(&self) -> bool {
-        !self.rights.allows_everything() || self.checkpoint.is_some()
+        !self.rights.allows_everything() || self.checkpoint.is_some() || self.tracking.is_some()
     }
 
     /// The bytes of `page`, which allows `operation`.
@@ -24,9 +25,32 @@ impl Pages {
             return Ok(bytes);
         }
         self.tlb.misses += 1;
-        let bytes = self.readable(page)?;
-        self.tlb.fill(operation, page, bytes);
+        let home = self.written_home(page);
+        let bytes = home.map_or_else(|| self.readable(page), |home| Ok(home.frame))?;
+        if self.tracking.is_some() {
+            // Making room for the note moves no page that has a frame.
+            self.track(operation, page)?;
+        } else {
+            self.window.offer(operation, page, &self.rights);
+        }
+        self.open(operation, page, bytes, home);
         Ok(bytes)
+    }
+
+    #[inline(always)]
+    fn written_home(&self, page: Page) -> Option<Home> {
+        self.home(page).filter(|home| home.is_written())
+    }
+
+    /// Lets `operation` hit `page`, which has these `bytes` and perhaps a `home`.
+    #[inline(always)]
+    fn open(&mut self, operation: Operation, page: Page, bytes: *const PageBytes, home: Option<Home>) {
+        self.tlb.fill(operation, page, bytes);
+        if let Some(home) = home {
+            home.open(operation);
+            let regions = || self.regions.len() + self.window.len().div_ceil(REGION_BYTES) as u64;
+            self.tlb.regions.fill(page, home, regions, &self.mapper);
+        }
     }
 
     /// The frame of `page`, which allows stores, to write the bytes `inside` it. See [`Pages::writable`] for `None`.
@@ -41,15 +65,20 @@ impl Pages {
             return Ok(Some(bytes));
         }
         self.tlb.misses += 1;
+        self.track(Operation::Store, page)?;
         if self.checkpoint.is_some()
             && let Some(frame) = self.note_store(page, inside)?
         {
             return Ok(Some(frame));
         }
+        if let Some(home) = self.written_home(page) {
+            self.open(Operation::Store, page, home.frame, Some(home));
+            return Ok(Some(home.frame));
+        }
         let frame = self.writable(page, only_zeros)?;
-        if let Some(frame) = frame {
-            self.tlb.fill(Operation::Store, page, frame);
-            self.window.set_open(page.range(), true);
+        match frame {
+            Some(frame) => self.open(Operation::Store, page, frame, self.written_home(page)),
+            None => self.tlb.fill_zeroed(page),
         }
         Ok(frame)
     }
@@ -76,6 +105,17 @@ impl Pages {
         Ok(())
     }
 
+    pub(crate) fn fill(&mut self, address: u64, len: usize, byte: u8) -> Result<(), Error> {
+        self.rights.check(Operation::Store, address, len)?;
+        for (page, inside, _) in page::pieces(address, len) {
+            if let Some(frame) = self.page_to_write(page, inside.clone(), byte == 0)? {
+                // SAFETY: as in `write`.
+                (unsafe { &mut *frame })[inside].fill(byte);
+            }
+        }
+        Ok(())
+    }
+
     #[cold]
     #[inline(never)]
     pub(crate) fn load_slowly(&mut self, operation: Operation, address: u64, width: Width) -> Result<u64, Error> {
@@ -92,6 +132,9 @@ impl Pages {
     #[cold]
     #[inline(never)]
     pub(crate) fn store_slowly(&mut self, address: u64, width: Width, value: u64) -> Result<(), Error> {
+        if self.tlb.absorbs(address, width.low(value)) {
+            return Ok(());
+        }
         let offset = page::offset_of(address);
         if offset > LAST_WORD {
             return self.store_at_border(address, &value.to_le_bytes()[..width.bytes()]);
@@ -99,7 +142,7 @@ impl Pages {
         self.rights.check(Operation::Store, address, 1)?;
         if let Some(bytes) = self.page_to_write(Page::of(address), offset..offset + 8, width.low(value) == 0)? {
             // SAFETY: the page was just made writable, and the word lies in it.
-            unsafe { store_word(word_in(bytes, address), width, value) };
+            unsafe { store_exactly(word_in(bytes, address), width, value) };
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
-//! The frames that hold uncompressed pages, packed in blocks that double in size.
+//! The frames that hold uncompressed pages, packed in blocks that double in size. They are handed out singly, or a
+//! region's worth at a time.
 //!
 //! The budget is charged an extent at a time, since one touch can make a whole huge page resident.
 
 use faultline_mapping::{Block, Charge, FaultAhead, MapError, Mapper, Purpose, Thp};
 
-use crate::page::{PAGE_SIZE, PageBytes};
+use crate::page::{PAGE_SIZE, PageBytes, REGION_BYTES, REGION_PAGES};
 use crate::storage::Storage;
 
 const LARGEST_BLOCK: usize = 32 << 20;
@@ -46,7 +47,23 @@ pub(crate) struct Arena {
     ahead: Option<FaultAhead>,
     /// Freed frames, zeroed.
     free: Vec<*mut PageBytes>,
+    /// The first frame of each region's worth that is free, and zeroed.
+    free_regions: Vec<*mut PageBytes>,
     _heap_frame: Option<Storage>,
+}
+
+/// Regions' worths of frames that are being emptied, each by its first frame, in ascending order.
+pub(crate) struct Emptied(Vec<*mut PageBytes>);
+
+impl Emptied {
+    pub(crate) fn contains(&self, frame: *mut PageBytes) -> bool {
+        self.0.binary_search(&first_in_region(frame)).is_ok()
+    }
+}
+
+/// Blocks start on a huge page's border, and so on a region's.
+fn first_in_region(frame: *mut PageBytes) -> *mut PageBytes {
+    frame.map_addr(|address| address - address % REGION_BYTES)
 }
 
 impl Arena {
@@ -72,6 +89,7 @@ impl Arena {
             may_fault_ahead: false,
             ahead: None,
             free: heap_frame.iter().map(|frame| frame.as_raw().cast()).collect(),
+            free_regions: Vec::new(),
             _heap_frame: heap_frame,
         })
     }
@@ -87,12 +105,81 @@ impl Arena {
         if let Some(frame) = self.free.pop() {
             return Ok(frame);
         }
-        if self.used == self.charged {
+        let Some(first) = self.free_regions.pop() else { return self.take_fresh(PAGE_SIZE) };
+        self.free.extend((1..REGION_PAGES as usize).rev().map(|place| first.wrapping_add(place)));
+        Ok(first)
+    }
+
+    /// The first of a region's worth of zeroed frames, which lie side by side.
+    pub(crate) fn allocate_region(&mut self) -> Result<*mut PageBytes, MapError> {
+        if let Some(first) = self.free_regions.pop() {
+            return Ok(first);
+        }
+        // What is left up to the next border serves single pages.
+        let starts_small = |arena: &Self| arena.starts_small && arena.blocks.is_empty();
+        while starts_small(self) || !(self.used.is_multiple_of(REGION_BYTES) || self.is_block_full()) {
+            let frame = self.take_fresh(PAGE_SIZE)?;
+            self.free.push(frame);
+        }
+        self.take_fresh(REGION_BYTES)
+    }
+
+    fn is_block_full(&self) -> bool {
+        self.blocks.last().is_none_or(|block| self.used == block.size())
+    }
+
+    /// The next `bytes`, which are a page, or a region's worth from a border.
+    #[inline]
+    fn take_fresh(&mut self, bytes: usize) -> Result<*mut PageBytes, MapError> {
+        while self.charged - self.used < bytes {
             self.extend()?;
         }
         let frame = self.blocks[self.blocks.len() - 1].as_raw().wrapping_add(self.used);
-        self.used += PAGE_SIZE;
+        self.used += bytes;
         Ok(frame.cast())
+    }
+
+    /// Whether the next frame would take more of the budget.
+    #[inline]
+    pub(crate) fn is_used_up(&self) -> bool {
+        self.free.is_empty() && self.free_regions.is_empty() && self.used == self.charged
+    }
+
+    /// If no region's worth is free and at least `fewest` single frames are, picks the regions' worths that have the
+    /// most of those. Their free frames are handed out no more, and the others suffice for the pages in them.
+    pub(crate) fn set_aside(&mut self, fewest: usize) -> Option<Emptied> {
+        if !self.free_regions.is_empty() || self.free.len() < fewest.max(2 * REGION_PAGES as usize) {
+            return None;
+        }
+        // Only what was handed out whole can come free whole. That leaves out the heap's frame and a small block.
+        let last = self.blocks.len() - 1;
+        let handed_out = self.blocks.iter().enumerate().map(|(index, block)| {
+            let bytes = if index == last { self.used } else { block.size() };
+            block.as_raw().addr()..block.as_raw().addr() + (bytes - bytes % REGION_BYTES)
+        });
+        let handed_out: Vec<_> = handed_out.collect();
+        self.free.sort_unstable();
+        let groups = self.free.chunk_by(|&a, &b| first_in_region(a) == first_in_region(b));
+        let groups = groups.filter(|group| handed_out.iter().any(|range| range.contains(&group[0].addr())));
+        let mut groups: Vec<_> = groups.map(|group| (group.len(), first_in_region(group[0]))).collect();
+        groups.sort_unstable();
+        let emptiest = groups.iter().rev().take(self.free.len() / REGION_PAGES as usize);
+        let mut emptied = Emptied(emptiest.map(|&(_, first)| first).collect());
+        emptied.0.sort_unstable();
+        self.free.retain(|&frame| !emptied.contains(frame));
+        Some(emptied)
+    }
+
+    /// # Safety
+    /// All of the frames hold zeros, and nothing will use them until they are allocated again.
+    pub(crate) unsafe fn free_regions(&mut self, emptied: Emptied) {
+        self.free_regions.extend(emptied.0);
+    }
+
+    /// # Safety
+    /// As for [`Arena::free`], and `frame` holds zeros.
+    pub(crate) unsafe fn free_zeroed(&mut self, frame: *mut PageBytes) {
+        self.free.push(frame);
     }
 
     /// # Safety

@@ -11,8 +11,9 @@ use std::ptr::null_mut;
 
 use crate::Error;
 use crate::page::{self, Page};
+use crate::pages::Pages;
 use crate::port::{Cached, Port, load_word, store_word};
-use crate::table::{Entry, Table};
+use crate::table::Entry;
 use crate::tlb::{LAST_WORD, prefetch};
 use crate::width::Width;
 
@@ -37,10 +38,10 @@ pub struct Access {
 /// The first three passes: points each of `words`, which are null, at the first byte of its access and prefetches it.
 /// It stays null if the page has no frame that is ready, or no whole word fits in it there.
 #[inline(always)]
-fn find_words(table: &Table, accesses: &[Access], words: &mut [*mut [u8; 8]]) {
+fn find_words(pages: &Pages, accesses: &[Access], words: &mut [*mut [u8; 8]]) {
     let found = &mut [0; BATCH][..accesses.len()];
     found.iter_mut().zip(accesses).for_each(|(page, access)| *page = Page::of(access.address).0);
-    table.get_many(found);
+    pages.get_many(found);
     for ((word, &entry), access) in words.iter_mut().zip(&*found).zip(accesses) {
         let offset = page::offset_of(access.address);
         let Some(frame) = Entry(entry).ready().filter(|frame| !frame.is_null() && offset <= LAST_WORD) else {
@@ -72,7 +73,7 @@ impl Cached<'_> {
     #[inline(always)]
     pub fn run_batch(&mut self, accesses: &mut [Access]) -> Result<(), (usize, Error)> {
         let words = &mut [null_mut(); BATCH][..accesses.len()];
-        find_words(&self.pages.table, accesses, words);
+        find_words(self.pages, accesses, words);
         if self.pages.is_guarded() {
             // Each access must pass the TLB, and gains only the prefetch.
             words.fill(null_mut());
@@ -82,10 +83,10 @@ impl Cached<'_> {
             let word = words[index];
             let Access { address, value, width, store, .. } = accesses[index];
             accesses[index].value = if word.is_null() {
-                let evictions = self.pages.evictions();
+                let moves = self.pages.moves;
                 let done =
                     if store { self.store(address, width, value).map(|()| 0) } else { self.load(address, width) };
-                if self.pages.evictions() != evictions {
+                if self.pages.moves != moves {
                     words.fill(null_mut());
                 }
                 done.map_err(|error| (index, error))?

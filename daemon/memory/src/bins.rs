@@ -7,23 +7,25 @@
 //! A run has three passes. The first finds the frames that exist, and the last does the accesses: both go bin by bin on
 //! any thread. Between them, one thread makes the missing pages. Only that can fail, and no byte has changed by then, so
 //! a failure leaves an exact prefix of the accesses.
+//!
+//! While the guest grows, a pass before those finds the regions that the run will fill. They become dense at once, so
+//! their pages need not move later, and the first pass can make them on any thread.
 
 use std::hint::select_unpredictable;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
 use bytemuck::{Pod, Zeroable};
-use faultline_mapping::{Block, Charge, Purpose};
+use faultline_mapping::{Block, Charge, Purpose, observe};
 
 use crate::batch::{Access, BATCH};
-use crate::page::{self, PAGE_SIZE, Page, PageBytes, ZEROS};
+use crate::dense::{Moves, PageBits};
+use crate::page::{self, ALL_PAGES, PAGE_SIZE, Page, PageBytes, ZEROS};
 use crate::pages::{self, Pages, State};
-use crate::table::{Entry, Table};
+use crate::table::Entry;
 use crate::tlb::{LAST_WORD, prefetch};
 use crate::{Error, Memory};
 
 const BINS: usize = 256;
-/// Addresses that differ only in this many low bits share a bin.
-const REGION_BITS: u32 = 21;
 /// The parts of a bin are kept in chunks of one batch each. All come from one block, so a bin may take any share.
 const CHUNK: usize = BATCH;
 /// A word is asked for again this many parts before its own. In a long burst of prefetches, not every one arrives.
@@ -32,6 +34,10 @@ const FETCH_AGAIN: usize = 24;
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 /// What a chunk is charged: its parts, and their places in the lists of those that found no frame.
 const CHUNK_CHARGE: u64 = (CHUNK * (size_of::<Part>() + size_of::<u32>())) as u64;
+/// The regions of one bin whose coming pages are counted. A bin with more has lone pages, or a guest of 32 GiB.
+const FORESEEN_REGIONS: usize = 64;
+/// The guest is growing while more than one part in this many makes a page.
+const PARTS_PER_NEW_PAGE: u64 = 64;
 /// The most that a new page takes: its frame and its share of the table, which may be doubling.
 const NEW_PAGE_BYTES: u64 = PAGE_SIZE as u64 + 256;
 
@@ -95,6 +101,12 @@ impl Part {
         self.tag & 0b111_000
     }
 
+    /// Whether it loads, or stores only zeros.
+    #[inline(always)]
+    fn writes_no_bit(self) -> bool {
+        (self.operand << self.skipped_bits()) & self.masks().written == 0
+    }
+
     #[inline(always)]
     fn point_into(&mut self, bytes: *const PageBytes) {
         self.address = (bytes.expose_provenance() + page::offset_of(self.address)) as u64;
@@ -123,6 +135,10 @@ struct Bin {
     end: u32,
     /// The indexes of the parts that found no frame, in order.
     missing: Vec<u32>,
+    /// The regions that it stores to, each with those pages.
+    coming: Vec<(u64, PageBits)>,
+    /// The pages of dense regions that the first pass made, each with the ordinal of its first store.
+    begun: Vec<(Page, u32)>,
     /// The addresses of the frames that were made for it, and have not been touched.
     new_frames: Vec<usize>,
     /// How often its pages were looked up in the table.
@@ -134,12 +150,11 @@ struct Bin {
 #[derive(Clone, Copy)]
 struct Shared<'a> {
     parts: *mut Part,
-    table: &'a Table,
-    has_snapshot: bool,
+    pages: &'a Pages,
 }
 
-// SAFETY: a pass only looks pages up in the table, which reads its slots and its hasher. It reaches parts only through
-// `Bin::parts`, and no two bins have the same chunk.
+// SAFETY: a pass only looks pages up, and sets the flags of its bin's own regions. It reaches parts only through
+// `Bin::parts`, and no two bins have the same chunk or region.
 unsafe impl Sync for Shared<'_> {}
 
 /// The table's entries for the pages that a bin met lately. A bin has few pages, so this stays in the core's cache.
@@ -161,7 +176,7 @@ impl Recent {
 
     /// The word of the entry of each part's page, or 0. Meanwhile it prefetches the chunk at `next`.
     #[inline(always)]
-    fn look_up(&mut self, table: &Table, parts: &[Part], next: *const Part) -> [u64; CHUNK] {
+    fn look_up(&mut self, pages: &Pages, parts: &[Part], next: *const Part) -> [u64; CHUNK] {
         let (mut entries, mut unknown, mut keys, mut count) = ([0; CHUNK], [0; CHUNK], [0; CHUNK], 0);
         for (index, (part, entry)) in parts.iter().zip(&mut entries).enumerate() {
             prefetch(next.wrapping_add(index).cast());
@@ -170,7 +185,7 @@ impl Recent {
             (*entry, unknown[count % CHUNK], keys[count % CHUNK]) = (known_entry, index, page);
             count += usize::from(known != page);
         }
-        table.get_many(&mut keys[..count]);
+        pages.get_many(&mut keys[..count]);
         self.misses += count as u64;
         for (&index, &entry) in unknown[..count].iter().zip(&keys) {
             let page = Page::of(parts[index].address).0;
@@ -198,6 +213,52 @@ impl Bin {
         self.chunks.iter().copied().zip(self.chunks.iter().skip(1).chain(self.chunks.last()).copied())
     }
 
+    /// Notes the pages that get anything but zeros, unless they lie in too many regions.
+    fn foresee(&mut self, shared: &Shared<'_>) {
+        const SLOTS: usize = 4 * FORESEEN_REGIONS;
+        let (mut slots, mut taken) = ([(u64::MAX, PageBits::default()); SLOTS], 0);
+        for (first, next) in self.chunks_and_next() {
+            // SAFETY: this thread has the bin, and takes one chunk at a time.
+            for (index, part) in unsafe { self.parts(shared.parts, first) }.iter().enumerate() {
+                prefetch(shared.parts.wrapping_add(next as usize + index).cast());
+                let page = Page::of(part.address);
+                // The bits above these picked the bin.
+                let mut slot = (page.region().wrapping_mul(GOLDEN) >> 48) as usize % SLOTS;
+                while slots[slot].0 != page.region() {
+                    if slots[slot].0 != u64::MAX {
+                        slot = (slot + 1) % SLOTS;
+                    } else if taken < FORESEEN_REGIONS {
+                        (slots[slot].0, taken) = (page.region(), taken + 1);
+                    } else {
+                        return;
+                    }
+                }
+                let place = page.place_in_region();
+                slots[slot].1[place / 64] |= u64::from(!part.writes_no_bit()) << (place % 64);
+            }
+        }
+        // A region with only a few coming pages is left to the usual rule, which costs less.
+        let are_many = |bits: &PageBits| bits.iter().map(|word| word.count_ones()).sum::<u32>() >= 64;
+        self.coming = slots.into_iter().filter(|(_, bits)| are_many(bits)).collect();
+    }
+
+    /// Serves the missing parts that lie in dense regions, where a new page takes only a flag.
+    fn begin_dense_pages(&mut self, shared: &Shared<'_>) {
+        self.missing.retain(|&index| {
+            // SAFETY: the part is this bin's.
+            let part = unsafe { &mut *shared.parts.add(index as usize) };
+            let page = Page::of(part.address);
+            let Some(home) = shared.pages.regions.home(page) else { return true };
+            if !home.is_written() && part.is_store() {
+                home.set_written(true);
+                self.begun.push((page, part.ordinal()));
+                self.new_frames.push(home.frame.expose_provenance());
+            }
+            part.point_into(if home.is_written() { home.frame } else { &ZEROS });
+            false
+        });
+    }
+
     /// The first pass: points each part into its frame, or lists it as missing.
     fn find_frames(&mut self, shared: &Shared<'_>) {
         let (mut any_store, mut all_missing) = (false, Vec::new());
@@ -205,7 +266,7 @@ impl Bin {
         for (first, next) in self.chunks_and_next() {
             // SAFETY: this thread has the bin, and takes one chunk at a time.
             let parts = unsafe { self.parts(shared.parts, first) };
-            let entries = recent.look_up(shared.table, parts, shared.parts.wrapping_add(next as usize));
+            let entries = recent.look_up(shared.pages, parts, shared.parts.wrapping_add(next as usize));
             let (mut missing, mut count) = ([0; CHUNK], 0);
             for ((part, &entry), index) in parts.iter_mut().zip(&entries).zip(first..) {
                 let is_missing = Entry(entry).ready().is_none_or(|frame| frame.is_null());
@@ -218,7 +279,12 @@ impl Bin {
             all_missing.extend_from_slice(&missing[..count]);
         }
         (self.missing, self.look_ups) = (all_missing, recent.misses);
-        if !any_store && !shared.has_snapshot {
+        if shared.pages.snapshot.is_some() {
+            return;
+        }
+        if any_store && shared.pages.regions.len() > 0 {
+            self.begin_dense_pages(shared);
+        } else if !any_store {
             // All are loads from pages that stay unwritten.
             // SAFETY: the parts are this bin's.
             self.missing.drain(..).for_each(|index| unsafe { &mut *shared.parts.add(index as usize) }.cancel());
@@ -282,6 +348,8 @@ pub struct Bins {
     most_parts: usize,
     /// The chunks in use.
     chunks: usize,
+    /// Whether the last run made many pages, or there was none.
+    is_growing: bool,
 }
 
 impl Bins {
@@ -291,9 +359,9 @@ impl Bins {
     pub const STEP: usize = 8192;
 
     /// Whether the order of accesses to different pages makes no difference to `memory`. With tiers it decides which
-    /// page leaves next. Rights and checkpoints are seen to only by the TLB's slow path.
+    /// page leaves next. Rights and checkpoints are seen to only by the TLB's slow path, and so is the window.
     pub fn suit(memory: &Memory) -> bool {
-        memory.pages.tiers.is_none() && !memory.pages.is_guarded()
+        memory.pages.tiers.is_none() && !memory.pages.is_guarded() && memory.pages.window.len() == 0
     }
 
     /// Bins that can come to hold `most_accesses`, and hold none until [`Bins::allow`]. They are charged to the budget
@@ -309,6 +377,7 @@ impl Bins {
             parts: 0,
             most_parts: 0,
             chunks: 0,
+            is_growing: true,
         })
     }
 
@@ -378,7 +447,7 @@ impl Bins {
 
     #[inline(always)]
     fn push(&mut self, part: Part) {
-        let bin = ((part.address >> REGION_BITS).wrapping_mul(GOLDEN) >> (64 - BINS.ilog2())) as usize;
+        let bin = (Page::of(part.address).region().wrapping_mul(GOLDEN) >> (64 - BINS.ilog2())) as usize;
         let mut index = self.next[bin];
         if (index as usize).is_multiple_of(CHUNK) {
             index = self.begin_chunk(bin);
@@ -408,17 +477,24 @@ impl Bins {
         // Taken out, so that a panic leaves no part behind to be used again.
         let mut bins = std::mem::take(&mut self.bins);
         bins.iter_mut().zip(std::mem::replace(&mut *self.next, [0; BINS])).for_each(|(bin, end)| bin.end = end);
-        (self.chunks, self.parts) = (0, 0);
+        let count = std::mem::take(&mut self.parts) as u64;
+        self.chunks = 0;
         let (pages, parts) = (&mut memory.pages, self.block.as_raw().cast::<Part>());
 
-        let shared = Shared { parts, table: &pages.table, has_snapshot: pages.snapshot.is_some() };
+        if self.is_growing && pages.density.is_enabled {
+            let shared = Shared { parts, pages };
+            workers.for_each(&mut bins, |bin| bin.foresee(&shared), || ());
+            let coming = bins.iter_mut().flat_map(|bin| std::mem::take(&mut bin.coming));
+            promote(pages, coming.map(|(region, bits)| (region, Some(bits))), workers);
+        }
+        let shared = Shared { parts, pages };
         workers.for_each(&mut bins, |bin| bin.find_frames(&shared), || ());
         let before = pages.resident;
         let failure = make_pages(pages, &mut bins, bytemuck::cast_slice_mut(&mut self.block));
-        let shared = Shared { parts, table: &pages.table, has_snapshot: pages.snapshot.is_some() };
+        let shared = Shared { parts, pages };
         let first = || failure.is_none().then(meanwhile).unwrap_or_default();
-        // SAFETY: the passes above have pointed each part into its page or cancelled it, and without tiers no page has
-        // moved since. A page's parts are all in one bin.
+        // SAFETY: the passes above have pointed each part into its page or cancelled it, and no page has moved
+        // since. A page's parts are all in one bin.
         workers.for_each(&mut bins, |bin| unsafe { bin.access(&shared) }, first);
 
         let sum = bins.iter().map(|bin| bin.sum).fold(0, u64::wrapping_add);
@@ -428,8 +504,19 @@ impl Bins {
             (bin.missing, bin.new_frames) = (Vec::new(), Vec::new());
         }
         self.bins = bins;
-        Ran { sum, new_pages: pages.resident - before, look_ups, failure }
+        let mut postponed = std::mem::take(&mut pages.density.postponed);
+        postponed.sort_unstable();
+        postponed.dedup();
+        promote(pages, postponed.into_iter().map(|region| (region, None)), workers);
+        let new_pages = pages.resident - before;
+        self.is_growing = new_pages * PARTS_PER_NEW_PAGE > count;
+        Ran { sum, new_pages, look_ups, failure }
     }
+}
+
+/// [`Pages::promote`], with the workers sharing the copies and the faults.
+fn promote(pages: &mut Pages, regions: impl Iterator<Item = (u64, Option<PageBits>)>, workers: &mut impl Workers) {
+    pages.promote(regions, |moves| workers.for_each(moves, Moves::run, || ()));
 }
 
 /// The second pass: finds or makes the page of each missing part. Gives the earliest access whose page could not be
@@ -438,8 +525,19 @@ fn make_pages(pages: &mut Pages, bins: &mut [Bin], parts: &mut [Part]) -> Option
     let mut failure: Option<(u32, Error)> = None;
     // Each page that a store changed the state of, with that store's ordinal and the state before.
     let mut begun = Vec::new();
-    // The thread that runs a bin takes the faults of its frames.
-    pages.defers_touch = true;
+    for bin in bins.iter_mut() {
+        for ((page, ordinal), &frame) in std::mem::take(&mut bin.begun).into_iter().zip(&bin.new_frames) {
+            observe::page_placed(page.address(), frame);
+            begun.push((page, ordinal, if pages.zeros.remove(page) { State::Zero } else { State::Unwritten }));
+        }
+    }
+    if !begun.is_empty() {
+        pages.resident += begun.len() as u64;
+        pages.regions.written += begun.len() as u64;
+        // It may still have them as unwritten.
+        pages.tlb.invalidate_range(ALL_PAGES);
+    }
+    pages.is_binning = true;
     for bin in bins.iter_mut() {
         for indexes in bin.missing.chunks(BATCH) {
             let entries = &mut [0; BATCH][..indexes.len()];
@@ -456,7 +554,7 @@ fn make_pages(pages: &mut Pages, bins: &mut [Bin], parts: &mut [Part]) -> Option
             }
         }
     }
-    pages.defers_touch = false;
+    pages.is_binning = false;
     let (failed, _) = failure.as_ref()?;
     for bin in bins {
         bin.new_frames.clear();
@@ -486,7 +584,7 @@ fn place(
         return Ok(());
     }
     let before = pages.state(page)?;
-    let frame = pages.writable(page, (part.operand << part.skipped_bits()) & part.masks().written == 0)?;
+    let frame = pages.writable(page, part.writes_no_bit())?;
     if before != State::Held {
         begun.push((page, part.ordinal(), before));
         new_frames.extend(frame.map(<*mut PageBytes>::expose_provenance));

@@ -11,12 +11,12 @@ use std::ops::Range;
 
 use faultline_mapping::{Charge, MapError, Mapper, Thp};
 
-use crate::Error;
 use crate::page::{ALL_PAGES, Page, PageBytes};
 use crate::pages::{Pages, State};
 use crate::rights::RightsMap;
 use crate::table::Linear;
 use crate::tlb::LAST_WORD;
+use crate::{Error, Operation};
 
 /// The stores to a page that are undone one by one. This many cost about as much as copying the page.
 const MOST_WORDS: usize = 4;
@@ -108,7 +108,7 @@ impl Pages {
         self.noted().rights = None;
         for place in 0..self.noted().changes.len() {
             let page = self.noted().changes[place].page;
-            self.close(page);
+            self.close(Operation::Store, page);
             if self.has_copy(page) {
                 self.discard(page.copy());
                 self.noted().copies -= 1;
@@ -132,6 +132,7 @@ impl Pages {
 
     #[inline]
     fn undo(&mut self, change: &Change) -> Result<(), Error> {
+        self.track(Operation::Store, change.page)?;
         if change.before != State::Held {
             return self.revert(change.page, change.before);
         }
@@ -141,7 +142,7 @@ impl Pages {
             change.undo_words(bytes);
             return Ok(());
         }
-        self.close(change.page);
+        self.close(Operation::Store, change.page);
         self.copy_out(change.page.copy(), bytes)
     }
 

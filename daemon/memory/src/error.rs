@@ -2,7 +2,7 @@
 
 use faultline_mapping::MapError;
 
-use crate::{Operation, Rights, SnapshotError};
+use crate::{Operation, Rights};
 
 /// Why an access failed. The memory keeps all that it held, and can be used further.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +54,7 @@ pub enum Error {
     #[error("cannot use the spill file: {0}")]
     Spill(std::io::Error),
     /// The snapshot behind the memory is damaged, or one could not be written.
+    #[cfg(feature = "snapshots")]
     #[error(transparent)]
-    Snapshot(#[from] SnapshotError),
+    Snapshot(#[from] crate::SnapshotError),
 }

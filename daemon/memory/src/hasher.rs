@@ -2,23 +2,25 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use serde::{Deserialize, Serialize};
-
 /// The hash function of the page table.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Hasher {
     /// A seeded folded multiply, in a table made for page numbers. No stride makes it slow.
     #[default]
     Fold,
     /// The Rust compiler's hasher, in a SwissTable.
+    #[cfg(feature = "hashers")]
     Fx,
     /// aHash, in a SwissTable.
+    #[cfg(feature = "hashers")]
     Ahash,
     /// The page number itself, in a SwissTable. Strided pages collide, and make it very slow.
+    #[cfg(feature = "hashers")]
     Nohash,
     /// SipHash 1-3, Rust's default, in a SwissTable.
+    #[cfg(feature = "hashers")]
     Sip,
 }
 
@@ -39,38 +41,6 @@ impl Fold {
     }
 }
 
-/// The hashers that come from libraries.
-#[derive(Debug)]
-pub(crate) enum Library {
-    Fx,
-    Ahash(ahash::RandomState),
-    Nohash,
-    Sip(RandomState),
-}
-
-impl Library {
-    /// `None` for [`Hasher::Fold`].
-    pub(crate) fn new(hasher: Hasher) -> Option<Self> {
-        match hasher {
-            Hasher::Fold => None,
-            Hasher::Fx => Some(Self::Fx),
-            Hasher::Ahash => Some(Self::Ahash(ahash::RandomState::with_seeds(seed(), seed(), seed(), seed()))),
-            Hasher::Nohash => Some(Self::Nohash),
-            Hasher::Sip => Some(Self::Sip(RandomState::new())),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn hash(&self, key: u64) -> u64 {
-        match self {
-            Self::Fx => rustc_hash::FxBuildHasher.hash_one(key),
-            Self::Ahash(state) => state.hash_one(key),
-            Self::Nohash => nohash_hasher::BuildNoHashHasher::<u64>::default().hash_one(key),
-            Self::Sip(state) => state.hash_one(key),
-        }
-    }
-}
-
-fn seed() -> u64 {
+pub(crate) fn seed() -> u64 {
     RandomState::new().hash_one(0)
 }

@@ -14,42 +14,60 @@
 //! # Ok::<(), faultline_memory::Error>(())
 //! ```
 //!
-//! A software TLB sits in front of a hash table of pages, which are packed in a huge-page arena. What is not used costs
-//! next to nothing:
+//! A software TLB sits in front of a hash table of pages, which are packed in a huge-page arena. Where 2 MiB prove
+//! dense, they become one frame and need no table. What is not used costs next to nothing:
 //!
 //! | To | Use |
 //! | --- | --- |
-//! | Reach dense RAM as fast as a flat mapping | [`Options::window`] |
+//! | Keep RAM in one mapping, for a JIT | [`Options::window`], [`Memory::raw_window`] |
 //! | Fault on unmapped or forbidden pages, and hook devices | [`Memory::protect`], [`Memory::unmap`], [`Memory::fetch`] |
-//! | Undo a run, or list what it wrote | [`Memory::checkpoint`], [`Memory::reset`], [`Memory::dirty_pages`] |
+//! | Undo a run | [`Memory::checkpoint`], [`Memory::reset`] |
+//! | List the pages that a run wrote and read | [`Memory::track_pages`] |
 //! | Hash the pages | [`Memory::for_each_page`], [`Memory::page`] |
 //! | Compress cold pages, or move them to disk | [`Options::resident_bytes`], [`Options::spill`] |
 //! | Start many memories from one file, used in place | [`Snapshot`] |
+//!
+//! The last two are the default features `tiers` and `snapshots`. The others are `hashers`, for the libraries'
+//! [`Hasher`]s, and `serde`, for the enums among the options.
 
+#![cfg_attr(
+    not(all(feature = "tiers", feature = "snapshots")),
+    allow(dead_code, unused_imports, clippy::needless_question_mark, reason = "these serve the absent features")
+)]
+
+mod absent;
 mod access;
 mod arena;
 mod batch;
 mod bins;
 mod checkpoint;
+mod dense;
 mod error;
 mod hasher;
 mod memory;
 mod options;
 mod page;
+mod page_set;
 mod pages;
 mod port;
 mod protect;
 mod rights;
+#[cfg(feature = "snapshots")]
 mod snapshot;
 mod storage;
 mod table;
+#[cfg(feature = "tiers")]
 mod tier;
 mod tlb;
+mod tracking;
 mod usage;
 mod width;
 mod window;
-mod zero_map;
 
+#[cfg(not(feature = "snapshots"))]
+use absent::snapshot;
+#[cfg(not(feature = "tiers"))]
+use absent::tier;
 pub use error::Error;
 pub use faultline_mapping::{Budget, MapError, Mapper, Thp};
 pub use hasher::Hasher;
@@ -57,9 +75,11 @@ pub use memory::Memory;
 pub use options::Options;
 pub use page::PAGE_SIZE;
 pub use rights::{Operation, Rights};
+#[cfg(feature = "snapshots")]
 pub use snapshot::{RestoreMode, Snapshot, SnapshotError};
 pub use usage::Usage;
 pub use width::Word;
+pub use window::RawWindow;
 
 /// What faultline's own replay loops need beyond the supported API. It may change in any release.
 #[doc(hidden)]

@@ -1,18 +1,15 @@
 //! The supported API.
 
-use std::io::Write;
 use std::ops::RangeBounds;
-use std::path::Path;
-use std::sync::Arc;
 
-use faultline_host::private;
 use faultline_mapping::registry::Range;
 
 use crate::page::{self, PAGE_SIZE, Page, ZEROS};
 use crate::pages::Pages;
-use crate::snapshot::Writer;
+use crate::port::{load_word, store_exactly};
+use crate::table::Home;
 use crate::width::Width;
-use crate::{Error, Operation, Options, RestoreMode, Rights, Snapshot, SnapshotError, Usage, Word};
+use crate::{Error, Operation, Options, RawWindow, Rights, Usage, Word};
 
 /// 2^64 bytes that read as zero until they are written.
 ///
@@ -37,23 +34,6 @@ impl Memory {
     pub fn with_options(options: Options) -> Result<Self, Error> {
         Ok(Self { pages: Pages::new(options)? })
     }
-
-    /// A memory that starts as `snapshot`, with its rights. Writes go to copies, so many memories can share one
-    /// snapshot. Pages that lie in the [window](Options::window) are copied at once.
-    pub fn restore(snapshot: Arc<Snapshot>, options: Options) -> Result<Self, Error> {
-        let mut pages = Pages::new(options)?;
-        if snapshot.mode() == RestoreMode::Owned {
-            snapshot.for_each(|page, bytes| pages.write(page.address(), bytes))?;
-            snapshot.check_unchanged()?;
-        } else {
-            pages.snapshot = Some(snapshot.clone());
-            for page in snapshot.numbers_in(pages.window.pages())? {
-                pages.frame_to_write(page)?;
-            }
-        }
-        pages.replace_rights(snapshot.rights().clone());
-        Ok(Self { pages })
-    }
 }
 
 /// The guest's accesses. One that its pages' [`Rights`] refuse changes nothing, even if only its last byte is refused.
@@ -61,20 +41,25 @@ impl Memory {
     /// The `u8`, `u16`, `u32` or `u64` at `address`.
     #[inline(always)]
     pub fn load<W: Word>(&mut self, address: u64) -> Result<W, Error> {
-        self.read_word(Operation::Load, address)
+        let found = self.pages.window.loads.find(address).or_else(|| self.find(Operation::Load, address));
+        self.read_word(Operation::Load, address, found)
     }
 
     /// Like [`Memory::load`], for an instruction: it needs [`Rights::EXECUTE`], and not [`Rights::READ`].
     #[inline(always)]
     pub fn fetch<W: Word>(&mut self, address: u64) -> Result<W, Error> {
-        self.read_word(Operation::Fetch, address)
+        let found = self.pages.tlb.code.find(address).or_else(|| {
+            std::hint::cold_path();
+            self.find_other_code(address)
+        });
+        self.read_word(Operation::Fetch, address, found)
     }
 
     /// Writes a `u8`, `u16`, `u32` or `u64` at `address`. If it fails, no byte has changed.
     #[inline(always)]
     pub fn store<W: Word>(&mut self, address: u64, value: W) -> Result<(), Error> {
         match self.find::<W>(Operation::Store, address) {
-            // SAFETY: the window and the TLB give only bytes that are writable.
+            // SAFETY: the TLB gives only bytes that are writable.
             Some(word) => unsafe { word.write_unaligned(value.little_endian()) },
             None => self.store_missing(address, const { Width::of(size_of::<W>()) }, value.into())?,
         }
@@ -91,15 +76,34 @@ impl Memory {
         self.after_a_miss().write(address, bytes)
     }
 
-    #[inline(always)]
-    fn find<W>(&self, operation: Operation, address: u64) -> Option<*mut W> {
-        let Pages { window, tlb, .. } = &self.pages;
-        window.find(operation, address).or_else(|| tlb.get(operation, address).find(address))
+    /// Sets the `len` bytes from `address` on to `byte`, as [`Memory::write`] would. Zeros take no frame for an
+    /// unwritten page.
+    pub fn fill(&mut self, address: u64, len: usize, byte: u8) -> Result<(), Error> {
+        self.after_a_miss().fill(address, len, byte)
     }
 
     #[inline(always)]
-    fn read_word<W: Word>(&mut self, operation: Operation, address: u64) -> Result<W, Error> {
-        Ok(match self.find::<W>(operation, address) {
+    fn find<W>(&self, operation: Operation, address: u64) -> Option<*mut W> {
+        let tlb = &self.pages.tlb;
+        let in_region = tlb.regions.find(Home::open_to(operation), address).map(|(word, _)| word);
+        in_region.or_else(|| tlb.get(operation, address).find(address))
+    }
+
+    /// Like [`Memory::find`] for a fetch that has left the latest code. What it finds is then the latest.
+    #[inline(never)]
+    fn find_other_code<W>(&mut self, address: u64) -> Option<*mut W> {
+        let Pages { window, tlb, .. } = &mut self.pages;
+        let line = tlb.get(Operation::Fetch, address);
+        let in_window = window.fetches.find(address).map(|word| (word, window.fetches));
+        let (word, span) = in_window.or_else(|| Some((line.find(address)?, line.span())))?;
+        tlb.code = span;
+        Some(word)
+    }
+
+    /// Reads the word that was `found`, or else takes the slow way.
+    #[inline(always)]
+    fn read_word<W: Word>(&mut self, operation: Operation, address: u64, found: Option<*mut W>) -> Result<W, Error> {
+        Ok(match found {
             // SAFETY: the window and the TLB give only bytes that are readable.
             Some(word) => unsafe { word.read_unaligned() }.little_endian(),
             None => W::narrow(self.load_missing(operation, address, const { Width::of(size_of::<W>()) })?),
@@ -108,19 +112,38 @@ impl Memory {
 
     #[inline]
     fn after_a_miss(&mut self) -> &mut Pages {
-        self.pages.tlb.grow_for(self.pages.uncompressed());
+        self.pages.tlb.fit(self.pages.needing_lines());
         &mut self.pages
     }
 
     #[cold]
     #[inline(never)]
     fn load_missing(&mut self, operation: Operation, address: u64, width: Width) -> Result<u64, Error> {
+        match self.pages.find_armed(operation, address) {
+            // SAFETY: an armed page is readable.
+            Some(word) => Ok(unsafe { load_word(word, width) }),
+            None => self.load_slowly(operation, address, width),
+        }
+    }
+
+    #[inline(never)]
+    fn load_slowly(&mut self, operation: Operation, address: u64, width: Width) -> Result<u64, Error> {
         self.after_a_miss().load_slowly(operation, address, width)
     }
 
     #[cold]
     #[inline(never)]
     fn store_missing(&mut self, address: u64, width: Width, value: u64) -> Result<(), Error> {
+        let Some(word) = self.pages.find_armed(Operation::Store, address) else {
+            return self.store_slowly(address, width, value);
+        };
+        // SAFETY: a page that is armed for stores is writable.
+        unsafe { store_exactly(word, width, value) };
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn store_slowly(&mut self, address: u64, width: Width, value: u64) -> Result<(), Error> {
         self.after_a_miss().store_slowly(address, width, value)
     }
 }
@@ -195,15 +218,43 @@ impl Memory {
     }
 }
 
+/// Tracking, for a prover that commits to the pages of each segment. It copies no page.
+///
+/// ```
+/// let mut memory = faultline_memory::Memory::new()?;
+/// memory.track_pages();
+/// memory.store(0x5ffe, 7u32)?;
+/// memory.load::<u8>(0x9000)?;
+/// assert!(memory.take_dirty_pages().eq([0x5000, 0x6000]));
+/// assert!(memory.take_read_pages().eq([0x9000]));
+/// assert_eq!(memory.take_dirty_pages().len(), 0);
+/// # Ok::<(), faultline_memory::Error>(())
+/// ```
+impl Memory {
+    /// Starts to note the pages that are changed and those that are read. A second call does nothing.
+    pub fn track_pages(&mut self) {
+        self.pages.start_tracking();
+    }
+
+    /// The first address of each page that may have changed since the last call, or since [`Memory::track_pages`], in
+    /// ascending order: by a store, [`Memory::page_mut`], [`Memory::unmap`] or [`Memory::reset`].
+    pub fn take_dirty_pages(&mut self) -> impl ExactSizeIterator<Item = u64> + use<> {
+        self.pages.take_tracked(&[Operation::Store]).into_iter()
+    }
+
+    /// Likewise for the pages that a load, a fetch or [`Memory::read`] reached, written or not.
+    pub fn take_read_pages(&mut self) -> impl ExactSizeIterator<Item = u64> + use<> {
+        self.pages.take_tracked(&[Operation::Load, Operation::Fetch]).into_iter()
+    }
+}
+
 /// The host's view, for a loader, a debugger or a commitment. Rights do not limit it.
 impl Memory {
     /// Lends the page of `address`. An unwritten or unmapped one reads as zeros.
     pub fn page(&mut self, address: u64) -> Result<&[u8; PAGE_SIZE], Error> {
-        let (page, pages) = (Page::of(address), &mut self.pages);
-        let bytes = pages.readable(page)?;
-        if let Some(snapshot) = pages.snapshot.as_ref().filter(|snapshot| snapshot.maps(bytes)) {
-            let copy = pages.lent.get_or_insert_with(|| Box::new(ZEROS));
-            snapshot.find(page, copy)?.ok_or(SnapshotError::Changed)?;
+        let bytes = self.pages.readable(Page::of(address))?;
+        #[cfg(feature = "snapshots")]
+        if let Some(copy) = self.pages.copy_if_mapped(Page::of(address), bytes)? {
             return Ok(copy);
         }
         // SAFETY: the page was just found, and lies in no file. It stays as it is while `self` is borrowed.
@@ -214,6 +265,7 @@ impl Memory {
     pub fn page_mut(&mut self, address: u64) -> Result<&mut [u8; PAGE_SIZE], Error> {
         self.rights(address).ok_or(Error::Unmapped { address, operation: Operation::Store })?;
         let page = Page::of(address);
+        self.pages.track(Operation::Store, page)?;
         if self.pages.checkpoint.is_some() {
             self.pages.note_store(page, 0..PAGE_SIZE)?;
         }
@@ -243,27 +295,17 @@ impl Memory {
         Ok(sum)
     }
 
-    /// Writes the bytes and rights as a [`Snapshot`] file at `path`, and gives the number of pages in it.
+    /// The host's pointers to the [window](Options::window), if there is one. They stay the same until the memory is
+    /// dropped, also if it moves.
     ///
-    /// Only its owner can read the file. It appears whole or not at all, and may replace a snapshot that is in use.
-    pub fn save_file(&self, path: impl AsRef<Path>) -> Result<u64, Error> {
-        let draft = private::draft(&private::behind_links(path.as_ref())).map_err(SnapshotError::Write)?;
-        let pages = self.save(draft.as_file())?;
-        draft.commit().map_err(SnapshotError::Write)?;
-        Ok(pages)
-    }
-
-    /// Like [`Memory::save_file`], front to back into a stream. Who may read that is for the caller to see to.
-    pub fn save(&self, out: impl Write) -> Result<u64, Error> {
-        let mut writer = Writer::new(out, &self.pages.rights)?;
-        self.pages.for_each(true, |page, bytes| Ok(writer.add(page, bytes)?))?;
-        Ok(writer.finish()?)
-    }
-
-    /// Fails if the mapped snapshot behind this memory was cut short or overwritten in place after it was opened.
-    /// Its pages are checked only when first reached, so ask this before trusting what was read since.
-    pub fn check_snapshot(&self) -> Result<(), Error> {
-        self.pages.check_snapshot()
+    /// # Safety
+    /// - Use them only while no method of the memory runs and no page is lent.
+    /// - Any byte may be read, and is the guest's. Such a read obeys no right and is not tracked.
+    /// - Write only to a page whose flags have [`RawWindow::MAY_STORE`]. Otherwise call [`Memory::store`], which sets
+    ///   the flag once no more is to be noted. Rights, checkpoints and tracking then hold for such writes too.
+    /// - Any call of a method may clear flags. Never write to them.
+    pub unsafe fn raw_window(&mut self) -> Option<RawWindow> {
+        self.pages.window.as_raw()
     }
 
     /// Where the pages are now.

@@ -1,6 +1,5 @@
 //! How a memory is set up.
 
-use std::fs::File;
 use std::ops::Range;
 
 use faultline_mapping::{Mapper, Thp};
@@ -31,10 +30,15 @@ pub struct Options {
     /// Whether to populate the arena ahead of use.
     pub prefault: bool,
     /// The most bytes of uncompressed pages. Beyond it, cold pages are compressed. At least two pages are kept.
+    #[cfg(feature = "tiers")]
     pub resident_bytes: Option<u64>,
     /// An empty file, open for reading and writing, that takes the compressed pages for which the budget has no
     /// room. With it, uncompressed pages get at most half of the budget.
-    pub spill: Option<File>,
+    #[cfg(feature = "tiers")]
+    pub spill: Option<std::fs::File>,
+    /// Whether an aligned 2 MiB that is more than half written becomes one frame, which is faster to reach and at most
+    /// doubles what those pages take. On by default. A memory with tiers has no such regions.
+    pub dense_regions: bool,
     /// The whole pages of the guest's dense RAM, if it has any. They lie side by side in one host mapping, where a load
     /// or fetch takes one comparison. All of the window is charged to the budget at once, and its pages are never
     /// compressed. Empty by default.
@@ -52,8 +56,11 @@ impl Options {
             hasher: Hasher::default(),
             thp: Thp::default(),
             prefault: false,
+            #[cfg(feature = "tiers")]
             resident_bytes: None,
+            #[cfg(feature = "tiers")]
             spill: None,
+            dense_regions: true,
             window: 0..0,
             first_pages: FirstPages::Heap,
         }

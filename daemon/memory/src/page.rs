@@ -9,6 +9,10 @@ pub const PAGE_SIZE: usize = 4096;
 
 pub(crate) type PageBytes = [u8; PAGE_SIZE];
 
+/// A region is this many pages from a multiple of that number: 2 MiB.
+pub(crate) const REGION_PAGES: u64 = 512;
+pub(crate) const REGION_BYTES: usize = REGION_PAGES as usize * PAGE_SIZE;
+
 /// What every unwritten page reads as.
 pub(crate) static ZEROS: PageBytes = [0; PAGE_SIZE];
 
@@ -30,10 +34,25 @@ impl Page {
         self.0 << PAGE_SIZE.ilog2()
     }
 
-    /// The range of just this page's number.
+    /// The number of its region.
     #[inline(always)]
-    pub(crate) fn range(self) -> Range<u64> {
-        self.0..self.0 + 1
+    pub(crate) fn region(self) -> u64 {
+        self.0 / REGION_PAGES
+    }
+
+    #[inline(always)]
+    pub(crate) fn place_in_region(self) -> usize {
+        (self.0 % REGION_PAGES) as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn first_of(region: u64) -> Self {
+        Self(region * REGION_PAGES)
+    }
+
+    #[inline]
+    pub(crate) fn all_of(region: u64) -> impl Iterator<Item = Self> {
+        (region * REGION_PAGES..(region + 1) * REGION_PAGES).map(Self)
     }
 
     /// Where a checkpoint keeps its copy of this page. It has the same address, and never enters the TLB.

@@ -38,6 +38,23 @@ pub(crate) unsafe fn store_word(word: *mut [u8; 8], width: Width, value: u64) {
     unsafe { word.write(width.merge(u64::from_le_bytes(word.read()), value).to_le_bytes()) }
 }
 
+/// Like [`store_word`], but with a branch on the width in place of a read, which would wait for a cache miss.
+///
+/// # Safety
+/// `word` is writable.
+#[inline(always)]
+pub(crate) unsafe fn store_exactly(word: *mut [u8; 8], width: Width, value: u64) {
+    // SAFETY: the caller's promise. A byte array needs no alignment.
+    unsafe {
+        match width.bytes() {
+            8 => word.write(value.to_le_bytes()),
+            4 => word.cast::<[u8; 4]>().write((value as u32).to_le_bytes()),
+            2 => word.cast::<[u8; 2]>().write((value as u16).to_le_bytes()),
+            _ => word.cast::<u8>().write(value as u8),
+        }
+    }
+}
+
 #[inline(always)]
 pub(crate) fn word_in(bytes: *const PageBytes, address: u64) -> *mut [u8; 8] {
     bytes.cast_mut().wrapping_byte_add(page::offset_of(address)).cast()
@@ -114,12 +131,16 @@ impl<'a> Cached<'a> {
         self.line(Operation::Load, address).find(address).map(|word| unsafe { load_word(word, width) })
     }
 
-    /// Does the store if the TLB holds its page for writing, and says whether it did.
+    /// Does the store if the TLB holds its page for writing or it changes nothing, and says whether it did.
     #[inline(always)]
     pub fn store_if_cached(&mut self, address: u64, width: Width, value: u64) -> bool {
-        let word = self.line(Operation::Store, address).find(address);
+        let Some(word) = self.line(Operation::Store, address).find(address) else {
+            std::hint::cold_path();
+            return self.pages.tlb.absorbs(address, width.low(value));
+        };
         // SAFETY: the TLB's invariant.
-        word.map(|word| unsafe { store_word(word, width, value) }).is_some()
+        unsafe { store_word(word, width, value) };
+        true
     }
 
     #[inline(always)]

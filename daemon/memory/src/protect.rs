@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::page::{ALL_PAGES, PAGE_SIZE, Page};
 use crate::pages::{Pages, State};
 use crate::rights::RightsMap;
-use crate::{Error, Rights};
+use crate::{Error, Operation, Rights};
 
 impl Pages {
     /// Gives the pages with these numbers `rights`, or with `None` marks them as unmapped.
@@ -27,8 +27,14 @@ impl Pages {
 
     /// Makes the window and the TLB obey the rights, of which the pages in `losing` have just lost some.
     fn follow_rights(&mut self, losing: Vec<Range<u64>>) {
-        self.window.follow(&self.rights);
-        losing.into_iter().for_each(|pages| self.invalidate_range(pages));
+        for pages in losing {
+            for operation in [Operation::Load, Operation::Fetch] {
+                if !self.rights.allows(operation, Page(pages.start)) {
+                    self.window.withdraw(operation, pages.clone());
+                }
+            }
+            self.invalidate_range(pages);
+        }
     }
 
     pub(crate) fn unmap(&mut self, pages: Range<u64>) -> Result<(), Error> {
@@ -36,6 +42,7 @@ impl Pages {
             if self.state(page)? == State::Unwritten {
                 continue;
             }
+            self.track(Operation::Store, page)?;
             if self.checkpoint.is_some() {
                 self.note_store(page, 0..PAGE_SIZE)?;
             }
@@ -51,7 +58,7 @@ impl Pages {
         if pages.end - pages.start <= self.usage().touched_bytes() / PAGE_SIZE as u64 {
             return Ok(pages.map(Page).collect());
         }
-        let own = self.table.iter().map(|(page, _)| page).chain(self.zeros.iter());
+        let own = self.entries().map(|(page, _)| page).chain(self.zeros.iter());
         let mut found: Vec<Page> = own.filter(|page| pages.contains(&page.0)).collect();
         if let Some(snapshot) = &self.snapshot {
             found.extend(snapshot.numbers_in(pages)?);

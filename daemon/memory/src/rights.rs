@@ -1,7 +1,8 @@
 //! What a guest may do with each page.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::{BitOr, Range};
+use std::ops::{BitOr, Range, RangeBounds};
 
 use crate::Error;
 use crate::page::{ALL_PAGES, Page};
@@ -90,13 +91,10 @@ impl fmt::Debug for Rights {
     }
 }
 
-/// From this page up to the next border, pages have these rights, or are unmapped.
-pub(crate) type Border = (Page, Option<Rights>);
-
-/// The rights of every page, as the ascending borders at which they change. Pages before the first have all rights,
-/// so a memory that never sets any has no border.
+/// The rights of every page, by the borders at which they change. Pages before the first have all rights, so a memory
+/// that never sets any has no border.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct RightsMap(pub(crate) Vec<Border>);
+pub(crate) struct RightsMap(pub(crate) BTreeMap<Page, Option<Rights>>);
 
 impl RightsMap {
     #[inline]
@@ -104,40 +102,47 @@ impl RightsMap {
         self.0.is_empty()
     }
 
-    /// The rights that hold up to the border with this index.
-    fn before(&self, index: usize) -> Option<Rights> {
-        index.checked_sub(1).map_or(Some(Rights::ALL), |index| self.0[index].1)
-    }
-
-    /// The index of the first border after the page with this number.
-    fn index_after(&self, page: u64) -> usize {
-        self.0.partition_point(|(border, _)| border.0 <= page)
+    /// The rights from the last border in `pages` on.
+    fn after(&self, pages: impl RangeBounds<Page>) -> Option<Rights> {
+        self.0.range(pages).next_back().map_or(Some(Rights::ALL), |(_, &rights)| rights)
     }
 
     pub(crate) fn get(&self, page: Page) -> Option<Rights> {
-        self.before(self.index_after(page.0))
+        self.after(..=page)
+    }
+
+    pub(crate) fn allows(&self, operation: Operation, page: Page) -> bool {
+        self.get(page).is_some_and(|rights| rights.contains(operation.needs()))
     }
 
     pub(crate) fn set(&mut self, pages: Range<u64>, rights: Option<Rights>) {
         if pages.is_empty() {
             return;
         }
-        let (first, end) = (self.0.partition_point(|(border, _)| border.0 < pages.start), self.index_after(pages.end));
-        let (below, above) = (self.before(first), self.before(end));
-        let opening = (rights != below).then_some((Page(pages.start), rights));
-        let closing = (rights != above && pages.end < ALL_PAGES.end).then_some((Page(pages.end), above));
-        self.0.splice(first..end, opening.into_iter().chain(closing));
+        let (start, end) = (Page(pages.start), Page(pages.end));
+        let (below, above) = (self.after(..start), self.get(end));
+        self.0.extract_if(start..=end, |_, _| true).for_each(drop);
+        self.0.extend((rights != below).then_some((start, rights)));
+        self.0.extend((rights != above && pages.end < ALL_PAGES.end).then_some((end, above)));
     }
 
     /// Cuts `pages` into runs of equal rights.
     pub(crate) fn runs(&self, pages: Range<u64>) -> impl Iterator<Item = (Range<u64>, Option<Rights>)> {
-        let (mut start, mut index) = (pages.start, self.index_after(pages.start));
+        let (mut start, mut rights) = (pages.start, self.get(Page(pages.start)));
+        let mut borders = self.0.range(Page(pages.start + 1)..);
         std::iter::from_fn(move || {
-            let end = self.0.get(index).map_or(pages.end, |(border, _)| border.0.min(pages.end));
-            let run = (start < end).then(|| (start..end, self.before(index)));
-            (start, index) = (end, index + 1);
+            let next = borders.next();
+            let end = next.map_or(pages.end, |(border, _)| border.0.min(pages.end));
+            let run = (start < end).then_some((start..end, rights));
+            (start, rights) = (end, next.and_then(|(_, &rights)| rights));
             run
         })
+    }
+
+    /// The run of equal rights in which `page` lies.
+    pub(crate) fn run_around(&self, page: Page) -> Range<u64> {
+        let start = self.0.range(..=page).next_back().map_or(0, |(border, _)| border.0);
+        start..self.0.range(Page(page.0 + 1)..).next().map_or(ALL_PAGES.end, |(border, _)| border.0)
     }
 
     /// The runs of `pages` that would lose a right if they were given `new` ones.
@@ -155,6 +160,9 @@ impl RightsMap {
     }
 
     fn check_runs(&self, operation: Operation, first: u64, last: u64) -> Result<(), Error> {
+        if Page::of(first) == Page::of(last) && self.allows(operation, Page::of(first)) {
+            return Ok(());
+        }
         self.runs(Page::of(first).0..Page::of(last).0 + 1).try_for_each(|(run, rights)| {
             let address = Page(run.start).address().max(first);
             match rights {
@@ -163,18 +171,5 @@ impl RightsMap {
                 None => Err(Error::Unmapped { address, operation }),
             }
         })
-    }
-
-    /// The longest stretch of `pages` that allows `operation`.
-    pub(crate) fn longest_allowing(&self, operation: Operation, pages: Range<u64>) -> Range<u64> {
-        let (mut longest, mut start) = (0..0, pages.start);
-        for (run, rights) in self.runs(pages) {
-            if !rights.is_some_and(|rights| rights.contains(operation.needs())) {
-                start = run.end;
-            } else if run.end - start > longest.end - longest.start {
-                longest = start..run.end;
-            }
-        }
-        longest
     }
 }

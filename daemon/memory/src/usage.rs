@@ -8,6 +8,8 @@ use crate::PAGE_SIZE;
 pub struct Usage {
     /// Uncompressed pages in the arena.
     pub resident_pages: u64,
+    /// The [dense regions](crate::Options::dense_regions). Each takes 2 MiB, and its written pages count as resident.
+    pub dense_regions: u64,
     /// Written pages in the [window](crate::Options::window).
     pub window_pages: u64,
     /// Pages that were written but hold only zeros. Each is one bit.

@@ -23,7 +23,11 @@ const ACCESSES_PER_PAGE: u64 = 8;
 /// Bins are mapped this many times as large as they need to be, so that a growing guest seldom outgrows them.
 const GROWTH: usize = 4;
 /// A window is kept to about this many new pages, since the replay cannot be stopped while it takes their faults.
-const NEW_PAGES: u64 = 128 << 10;
+const NEW_PAGES: u64 = 512 << 10;
+/// While more than one access in this many makes a page, a window is at least so long. The guest will soon be much
+/// larger, and the regions that fill within one window become dense with no page to move.
+const GROWING_FROM: u64 = 8;
+const GROWING_ACCESSES: u64 = 1 << 20;
 /// Fewer accesses do not repay waking the helpers.
 const SHARED_FROM_ACCESSES: u64 = if cfg!(miri) { 0 } else { 8192 };
 /// With more accesses than this for each page that they met, the fused loop may do better again.
@@ -85,15 +89,15 @@ pub(crate) struct Binned {
     window: Option<Backlog>,
     /// An empty window, into which this thread deals while the helpers run the other.
     next: Option<Backlog>,
-    /// The accesses that would meet [`NEW_PAGES`] at the last window's rate.
-    longest: u64,
+    /// The accesses for each new page in the last window.
+    accesses_per_new_page: u64,
     /// Whether the last window met so many pages that the next is best binned too.
     is_scattered: bool,
 }
 
 impl Binned {
     pub(crate) fn new(helpers: usize) -> Self {
-        Self { helpers, pool: None, window: None, next: None, longest: NEW_PAGES, is_scattered: false }
+        Self { helpers, pool: None, window: None, next: None, accesses_per_new_page: 2, is_scattered: false }
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -113,7 +117,9 @@ impl Binned {
     fn next_length(&self, memory: &Memory) -> usize {
         let usage = memory.usage();
         let pages = usage.resident_pages + usage.snapshot_pages;
-        let wanted = (ACCESSES_PER_PAGE * pages).min(self.longest).min(Bins::MOST_ACCESSES as u64);
+        let least = if self.accesses_per_new_page < GROWING_FROM { GROWING_ACCESSES } else { 0 };
+        let most = (NEW_PAGES * self.accesses_per_new_page).min(Bins::MOST_ACCESSES as u64);
+        let wanted = (ACCESSES_PER_PAGE * pages).max(least).min(most);
         let accesses = wanted.min(Bins::affordable(memory).saturating_sub(self.waiting())) as usize;
         if pages >= FROM_PAGES && Bins::suit(memory) { accesses } else { 0 }
     }
@@ -189,7 +195,7 @@ impl Binned {
         }
         totals.accesses += accesses;
         totals.stores += stores;
-        self.longest = NEW_PAGES * accesses / ran.new_pages.max(1);
+        self.accesses_per_new_page = accesses.div_ceil(ran.new_pages.max(1));
         self.is_scattered = ran.look_ups * MOST_PER_LOOK_UP > accesses;
         if self.next.as_ref().is_some_and(|next| next.accesses > 0) {
             swap(&mut self.window, &mut self.next);
@@ -275,14 +281,61 @@ mod tests {
         }
     }
 
+    /// Loads and stores all over the first `pages` of two regions, and a few on lone pages beside them.
+    fn filling(pages: u64) -> Vec<Access> {
+        let access = |index: u64| {
+            let bits = (index + pages).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+            let page = if index % 50 == 49 { (9 + index) << 9 } else { (index / 3 % 2) << 9 | (index / 6 * 7 % pages) };
+            let address = page << 12 | bits >> 52;
+            if bits >> 40 & 3 == 0 {
+                Access::load(address, 8)
+            } else {
+                Access::store(address, 8, bits * (index % 5).min(1))
+            }
+        };
+        (0..6 * pages).map(access).collect()
+    }
+
+    #[test]
+    fn regions_become_dense_before_and_between_runs_with_the_same_results() {
+        let file = tempfile::tempfile().unwrap();
+        let mut first = Memory::new().unwrap();
+        in_order(&filling(20), &mut first, &mut Totals::default());
+        first.save(&file).unwrap();
+        let snapshot = Arc::new(Snapshot::open(file).unwrap());
+        let restored = || Memory::restore(snapshot.clone(), Options::default()).unwrap();
+        let pairs = [[Memory::new().unwrap(), Memory::new().unwrap()], [restored(), restored()]];
+        for [mut expected, mut found] in pairs.into_iter().take(if cfg!(miri) { 1 } else { 2 }) {
+            let [mut expected_totals, mut totals] = [Totals::default(); 2];
+            for (pages, dense) in [(100, 0), (320, 2), (400, 2)] {
+                in_order(&filling(pages), &mut expected, &mut expected_totals);
+                assert!(dealt(&filling(pages), 1, &mut found, &mut totals).flush(&mut found, &mut totals).is_ok());
+                assert_eq!((totals, found.usage().dense_regions), (expected_totals, dense), "{pages} pages");
+            }
+            assert_eq!(state(&found), state(&expected));
+        }
+    }
+
     #[test]
     fn a_budget_that_another_spends_meanwhile_leaves_an_exact_prefix() {
-        let (accesses, budget) = (accesses(40), Budget::new("the test's limit", 1 << 30));
+        assert_exact_prefix(&accesses(40), 10);
+        if !cfg!(miri) {
+            // Pages of dense regions are begun before a lone one fails.
+            let lone = (0..2000).map(|index| Access::store((99 + index) << 30, 1, 1));
+            let mixed = filling(500).into_iter().step_by(2).zip(lone).flat_map(<[Access; 2]>::from);
+            let later = filling(512).into_iter().filter(|access| access.address >> 12 & 511 >= 500);
+            assert_exact_prefix(&filling(300).into_iter().chain(mixed).chain(later).collect::<Vec<_>>(), 1800);
+        }
+    }
+
+    /// The budget is spent after the `first` accesses, while the others wait.
+    fn assert_exact_prefix(accesses: &[Access], first: usize) {
+        let budget = Budget::new("the test's limit", 1 << 30);
         let mut options = Options::default();
         options.mapper = options.mapper.with_budget(budget.clone());
         let (mut memory, mut totals) = (Memory::with_options(options).unwrap(), Totals::default());
-        in_order(&accesses[..10], &mut memory, &mut totals);
-        let mut binned = dealt(&accesses[10..], 1, &mut memory, &mut totals);
+        in_order(&accesses[..first], &mut memory, &mut totals);
+        let mut binned = dealt(&accesses[first..], 1, &mut memory, &mut totals);
         let mut other = budget.empty_charge();
         other.grow(budget.available()).unwrap();
         assert!(matches!(binned.flush(&mut memory, &mut totals), Err(Halt::Memory(_))));

@@ -52,7 +52,7 @@ fn encoded(accesses: &[Access]) -> Vec<u8> {
     bytes
 }
 
-/// With `buffer` the trace is read in several steps, and without it is mapped.
+/// With `buffer` the trace is read in several steps.
 fn replay(trace: &[u8], backend: Backend, buffer: Option<u64>, memory: &mut Memory) -> Result<u64, ReplayError> {
     let file: File = tempfile::tempfile().unwrap();
     file.write_all_at(trace, 0).unwrap();

@@ -18,7 +18,7 @@ use std::io::{BufWriter, Write};
 use super::SnapshotError;
 use crate::Rights;
 use crate::page::{ALL_PAGES, PAGE_SIZE, Page, PageBytes, ZEROS};
-use crate::rights::{Border, RightsMap};
+use crate::rights::RightsMap;
 
 pub(super) const MAGIC: [u8; 8] = *b"FLTSNAP\0";
 /// The bytes of the header that are in use.
@@ -57,8 +57,8 @@ pub(super) fn version(borders: u64) -> u32 {
     if borders == 0 { 1 } else { 2 }
 }
 
-/// The border at `position`, if it is sound.
-pub(super) fn border(sealed: Sealed, position: u64) -> Option<Border> {
+/// The border at `position`, if it is sound: its page, and the rights from there on.
+pub(super) fn border(sealed: Sealed, position: u64) -> Option<(Page, Option<Rights>)> {
     let (page, bits) = unseal(sealed, position).filter(|(page, _)| ALL_PAGES.contains(page))?;
     Some((Page(page), if bits == UNMAPPED { None } else { Some(Rights::from_bits(bits)?) }))
 }
@@ -66,12 +66,13 @@ pub(super) fn border(sealed: Sealed, position: u64) -> Option<Border> {
 /// Writes a snapshot from pages that come in ascending order.
 pub(crate) struct Writer<'a, W: Write> {
     out: BufWriter<W>,
-    borders: &'a [Border],
+    rights: &'a RightsMap,
     index: Vec<Sealed>,
 }
 
 impl<'a, W: Write> Writer<'a, W> {
-    pub(crate) fn new(out: W, RightsMap(borders): &'a RightsMap) -> Result<Self, SnapshotError> {
+    pub(crate) fn new(out: W, rights: &'a RightsMap) -> Result<Self, SnapshotError> {
+        let borders = &rights.0;
         let mut header = [0; PAGE_SIZE];
         header[..8].copy_from_slice(&MAGIC);
         header[8..12].copy_from_slice(&version(borders.len() as u64).to_le_bytes());
@@ -79,7 +80,7 @@ impl<'a, W: Write> Writer<'a, W> {
         // Writes of whole huge pages let the page cache keep the file in them.
         let mut out = BufWriter::with_capacity(2 << 20, out);
         out.write_all(&header).map_err(SnapshotError::Write)?;
-        Ok(Self { out, borders, index: Vec::new() })
+        Ok(Self { out, rights, index: Vec::new() })
     }
 
     pub(crate) fn add(&mut self, page: Page, bytes: &PageBytes) -> Result<(), SnapshotError> {
@@ -93,7 +94,7 @@ impl<'a, W: Write> Writer<'a, W> {
     /// Gives the number of pages written.
     pub(crate) fn finish(mut self) -> Result<u64, SnapshotError> {
         let pages = self.index.len() as u64;
-        let borders = self.borders.iter().map(|(page, rights)| (page.0, rights.map_or(UNMAPPED, Rights::bits)));
+        let borders = self.rights.0.iter().map(|(page, rights)| (page.0, rights.map_or(UNMAPPED, Rights::bits)));
         for (number, check) in borders.chain([(pages, FOOTER_MARK)]) {
             self.index.push(seal(number, check, self.index.len() as u64));
         }

@@ -5,6 +5,7 @@
 //! reference to them is made, and what is checked is the copy.
 
 mod format;
+mod saving;
 
 use std::fs::File;
 use std::io;
@@ -13,16 +14,14 @@ use std::time::SystemTime;
 
 use faultline_mapping::registry::Range;
 use faultline_mapping::{Block, FileMap, MapError, Mapper, Purpose, Thp};
-pub(crate) use format::Writer;
 use format::{FOOTER_MARK, HEADER, MAGIC, Sealed};
-use serde::{Deserialize, Serialize};
 
 use crate::page::{PAGE_SIZE, Page, PageBytes};
 use crate::rights::RightsMap;
 
 /// How a snapshot comes to stand behind a memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum RestoreMode {
     /// The file is mapped and used in place. Nothing is copied until it is written.
@@ -125,8 +124,10 @@ impl Snapshot {
         let mut this = Self { source, mode, pages, rights: RightsMap::default() };
         for position in pages..pages + borders {
             let border = format::border(this.sealed(position), position as u64);
-            let ascending = border.filter(|(page, _)| this.rights.0.last().is_none_or(|(before, _)| before < page));
-            this.rights.0.push(ascending.ok_or_else(|| this.bad_entry(position))?);
+            let ascending =
+                border.filter(|(page, _)| this.rights.0.last_key_value().is_none_or(|(before, _)| before < page));
+            let (page, rights) = ascending.ok_or_else(|| this.bad_entry(position))?;
+            this.rights.0.insert(page, rights);
         }
         Ok(this)
     }

@@ -17,6 +17,8 @@ type Slot = [u64; 2];
 
 const LINE: usize = 4;
 const FIRST_SLOTS: usize = 64;
+/// A table of this size is not worth shrinking.
+const KEPT_SLOTS: usize = 4096;
 /// Clearing this many slots takes as long as removing one key.
 const SLOTS_PER_REMOVAL: usize = 32;
 /// A line is asked for again this many probes before its own. In a long burst of prefetches, not every one arrives.
@@ -131,16 +133,38 @@ impl Linear {
         }
     }
 
-    /// Makes room for one more key. The table is never more than five eighths full.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Makes room for one more key.
+    #[inline]
     pub(crate) fn reserve(&mut self) -> Result<(), MapError> {
-        let slots = self.slots().len();
-        if self.len >= slots / 8 * 5 {
-            let mut larger = Self::with_slots(2 * slots, self.hasher, &self.mapper, self.thp)?;
-            // Probing reads first, which would map the zero page and take every fault twice.
-            larger.slots_mut().iter_mut().step_by(4096 / size_of::<Slot>()).for_each(|slot| *slot = [0; 2]);
-            self.iter().for_each(|(key, value)| larger.set(key, value));
-            *self = larger;
+        self.reserve_for(1)
+    }
+
+    /// Makes room for `more` keys. The table is never more than five eighths full.
+    #[inline]
+    pub(crate) fn reserve_for(&mut self, more: usize) -> Result<(), MapError> {
+        if self.len + more > self.slots().len() / 8 * 5 { self.resize(self.len + more) } else { Ok(()) }
+    }
+
+    /// Moves to a smaller table if this one is nearly empty, and the budget allows.
+    pub(crate) fn shrink(&mut self) {
+        if self.slots().len() > KEPT_SLOTS.max(16 * self.len) {
+            drop(self.resize(2 * self.len));
         }
+    }
+
+    #[cold]
+    fn resize(&mut self, keys: usize) -> Result<(), MapError> {
+        let slots = (8 * keys).div_ceil(5).next_power_of_two().max(FIRST_SLOTS);
+        let mut resized = Self::with_slots(slots, self.hasher, &self.mapper, self.thp)?;
+        // Probing reads first, which would map the zero page and take every fault twice.
+        resized.slots_mut().iter_mut().step_by(4096 / size_of::<Slot>()).for_each(|slot| *slot = [0; 2]);
+        self.iter().for_each(|(key, value)| resized.set(key, value));
+        *self = resized;
         Ok(())
     }
 

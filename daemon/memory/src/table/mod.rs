@@ -1,36 +1,42 @@
-//! The page table: from a page's number to where its bytes are. Unwritten and all-zero pages have no entry.
+//! The page table: from a page's number to where its bytes are. Unwritten and all-zero pages have no entry, and
+//! neither have those of dense regions and of the window.
 
 mod entry;
 mod linear;
+mod regions;
+#[cfg(feature = "hashers")]
 mod swiss;
 
 pub(crate) use entry::{Entry, Place, Slot};
 use faultline_mapping::registry::Range;
 use faultline_mapping::{MapError, Mapper, Thp};
 pub(crate) use linear::Linear;
-use swiss::Swiss;
+pub(crate) use regions::{Home, Regions};
 
-use crate::hasher::{Hasher, Library};
+use crate::hasher::Hasher;
 use crate::page::Page;
 
 #[derive(Debug)]
 pub(crate) enum Table {
     Linear(Linear),
-    Swiss(Swiss),
+    #[cfg(feature = "hashers")]
+    Swiss(swiss::Swiss),
 }
 
 impl Table {
     pub(crate) fn new(hasher: Hasher, mapper: &Mapper, thp: Thp) -> Result<Self, MapError> {
-        Ok(match Library::new(hasher) {
-            Some(hasher) => Self::Swiss(Swiss::new(hasher, mapper, thp)),
-            None => Self::Linear(Linear::new(mapper, thp)?),
-        })
+        match hasher {
+            Hasher::Fold => Linear::new(mapper, thp).map(Self::Linear),
+            #[cfg(feature = "hashers")]
+            library => Ok(Self::Swiss(swiss::Swiss::new(library, mapper, thp))),
+        }
     }
 
     #[inline(always)]
     pub(crate) fn get(&self, page: Page) -> Option<Entry> {
         match self {
             Self::Linear(table) => table.get(page.0),
+            #[cfg(feature = "hashers")]
             Self::Swiss(table) => table.get(page.0),
         }
         .map(Entry)
@@ -41,22 +47,35 @@ impl Table {
     pub(crate) fn get_many(&self, pages: &mut [u64]) {
         match self {
             Self::Linear(table) => table.get_many(pages),
+            #[cfg(feature = "hashers")]
             Self::Swiss(table) => pages.iter_mut().for_each(|page| *page = table.get(*page).unwrap_or(0)),
         }
     }
 
-    /// Makes room for one more page.
-    pub(crate) fn reserve(&mut self) -> Result<(), MapError> {
+    /// Makes room for `more` pages.
+    #[inline]
+    pub(crate) fn reserve_for(&mut self, more: usize) -> Result<(), MapError> {
         match self {
-            Self::Linear(table) => table.reserve(),
-            Self::Swiss(table) => table.reserve(),
+            Self::Linear(table) => table.reserve_for(more),
+            #[cfg(feature = "hashers")]
+            Self::Swiss(table) => table.reserve_for(more),
         }
     }
 
-    /// Sets the entry of `page`. A new page needs [`Table::reserve`] first.
+    /// Gives back the room of pages that have left, if it is most of the table.
+    pub(crate) fn shrink(&mut self) {
+        match self {
+            Self::Linear(table) => table.shrink(),
+            #[cfg(feature = "hashers")]
+            Self::Swiss(_) => {}
+        }
+    }
+
+    /// Sets the entry of `page`. A new page needs [`Table::reserve_for`] first.
     pub(crate) fn set(&mut self, page: Page, entry: Entry) {
         match self {
             Self::Linear(table) => table.set(page.0, entry.0),
+            #[cfg(feature = "hashers")]
             Self::Swiss(table) => table.set(page.0, entry.0),
         }
     }
@@ -64,6 +83,7 @@ impl Table {
     pub(crate) fn remove(&mut self, page: Page) {
         match self {
             Self::Linear(table) => table.remove(page.0),
+            #[cfg(feature = "hashers")]
             Self::Swiss(table) => table.remove(page.0),
         }
     }
@@ -72,6 +92,7 @@ impl Table {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Page, Entry)> {
         let slots: Box<dyn Iterator<Item = (u64, u64)>> = match self {
             Self::Linear(table) => Box::new(table.iter()),
+            #[cfg(feature = "hashers")]
             Self::Swiss(table) => Box::new(table.iter()),
         };
         slots.map(|(page, entry)| (Page(page), Entry(entry)))
@@ -80,6 +101,7 @@ impl Table {
     pub(crate) fn bytes(&self) -> u64 {
         match self {
             Self::Linear(table) => table.storage().size() as u64,
+            #[cfg(feature = "hashers")]
             Self::Swiss(table) => table.bytes() as u64,
         }
     }
@@ -87,6 +109,7 @@ impl Table {
     pub(crate) fn ranges(&self) -> Vec<Range> {
         match self {
             Self::Linear(table) => table.storage().range().into_iter().collect(),
+            #[cfg(feature = "hashers")]
             Self::Swiss(table) => table.ranges(),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::alloc::Layout;
 use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
 use std::ptr::NonNull;
 
 use allocator_api2::alloc::{AllocError, Allocator};
@@ -9,7 +10,7 @@ use faultline_mapping::registry::Range;
 use faultline_mapping::{Block, MapError, Mapper, Purpose, Thp};
 use hashbrown::HashTable;
 
-use crate::hasher::Library;
+use crate::hasher::{Hasher, seed};
 
 const FIRST_KEYS: usize = 512;
 
@@ -20,9 +21,9 @@ pub(crate) struct Swiss {
 }
 
 impl Swiss {
-    pub(crate) fn new(hasher: Library, mapper: &Mapper, thp: Thp) -> Self {
+    pub(crate) fn new(hasher: Hasher, mapper: &Mapper, thp: Thp) -> Self {
         let blocks = Blocks { mapper: mapper.clone(), thp, live: RefCell::default(), refusal: RefCell::default() };
-        Self { table: HashTable::new_in(blocks), hasher }
+        Self { table: HashTable::new_in(blocks), hasher: Library::new(hasher) }
     }
 
     #[inline(always)]
@@ -30,8 +31,8 @@ impl Swiss {
         self.table.find(self.hasher.hash(key), |slot| slot.0 == key).map(|slot| slot.1)
     }
 
-    pub(crate) fn reserve(&mut self) -> Result<(), MapError> {
-        let more = if self.table.capacity() == 0 { FIRST_KEYS } else { 1 };
+    pub(crate) fn reserve_for(&mut self, more: usize) -> Result<(), MapError> {
+        let more = if self.table.capacity() == 0 { FIRST_KEYS.max(more) } else { more };
         self.table.try_reserve(more, |slot| self.hasher.hash(slot.0)).map_err(|_| {
             self.table
                 .allocator()
@@ -65,6 +66,37 @@ impl Swiss {
 
     pub(crate) fn ranges(&self) -> Vec<Range> {
         self.table.allocator().live.borrow().iter().map(Block::range).collect()
+    }
+}
+
+/// The hashers that come from libraries.
+#[derive(Debug)]
+enum Library {
+    Fx,
+    Ahash(ahash::RandomState),
+    Nohash,
+    Sip(RandomState),
+}
+
+impl Library {
+    fn new(hasher: Hasher) -> Self {
+        match hasher {
+            Hasher::Fold => unreachable!("it has a table of its own"),
+            Hasher::Fx => Self::Fx,
+            Hasher::Ahash => Self::Ahash(ahash::RandomState::with_seeds(seed(), seed(), seed(), seed())),
+            Hasher::Nohash => Self::Nohash,
+            Hasher::Sip => Self::Sip(RandomState::new()),
+        }
+    }
+
+    #[inline(always)]
+    fn hash(&self, key: u64) -> u64 {
+        match self {
+            Self::Fx => rustc_hash::FxBuildHasher.hash_one(key),
+            Self::Ahash(state) => state.hash_one(key),
+            Self::Nohash => nohash_hasher::BuildNoHashHasher::<u64>::default().hash_one(key),
+            Self::Sip(state) => state.hash_one(key),
+        }
     }
 }
 

@@ -16,9 +16,10 @@ use faultline_mapping::{Block, MapError, Mapper};
 use pool::Pool;
 use spill::Spill;
 
-use crate::page::{Page, PageBytes};
+use crate::page::{PAGE_SIZE, Page, PageBytes};
 use crate::pages::Pages;
 use crate::table::{Entry, Place, Table};
+use crate::window::RamWindow;
 use crate::{Error, Usage};
 
 const FEWEST_FRAMES: u64 = 2;
@@ -39,16 +40,25 @@ pub(crate) struct Tiers {
 }
 
 impl Tiers {
-    pub(crate) fn new(frames: u64, spill: Option<File>, mapper: &Mapper) -> Self {
-        Self {
-            frames: frames.max(FEWEST_FRAMES),
+    /// The tiers that these options ask for, if any, and the most bytes of frames that they keep.
+    pub(crate) fn new(
+        resident_bytes: Option<u64>,
+        spill: Option<File>,
+        window: &RamWindow,
+        mapper: &Mapper,
+    ) -> Option<(Box<Self>, u64)> {
+        let beside_window = || mapper.budget().limit().saturating_sub(window.len() as u64);
+        let bytes = resident_bytes.into_iter().chain(spill.as_ref().map(|_| beside_window() / 2)).min()?;
+        let tiers = Self {
+            frames: (bytes / PAGE_SIZE as u64).max(FEWEST_FRAMES),
             warm: VecDeque::new(),
             marked: VecDeque::new(),
             pool: Pool::new(mapper),
             spill: spill.map(Spill::new),
             evictions: 0,
             returns: 0,
-        }
+        };
+        Some((Box::new(tiers), bytes))
     }
 
     pub(crate) fn admit(&mut self, page: Page) {
@@ -106,12 +116,6 @@ fn frame_of(table: &Table, page: Page) -> Option<(*mut PageBytes, bool)> {
 impl Pages {
     fn tiers(&mut self) -> &mut Tiers {
         self.tiers.as_mut().expect("only a memory with tiers moves pages")
-    }
-
-    /// How often a page has left its frame.
-    #[inline]
-    pub(crate) fn evictions(&self) -> u64 {
-        self.tiers.as_ref().map_or(0, |tiers| tiers.evictions)
     }
 
     /// A zeroed frame, for which cold pages leave if they must.
@@ -182,6 +186,7 @@ impl Pages {
             // SAFETY: the table no longer names the frame, and the TLB dropped it when it was marked cold.
             unsafe { self.arena.free(frame) };
             self.resident -= 1;
+            self.moves += 1;
             let tiers = self.tiers();
             tiers.marked.pop_front();
             tiers.evictions += 1;

@@ -40,6 +40,25 @@ fn runs_that_wander_over_new_pages_take_no_more_memory() {
 }
 
 #[test]
+fn zeros_stored_to_the_same_unwritten_page_are_noted_each_time() {
+    let mut memory = Memory::new().unwrap();
+    memory.checkpoint();
+    memory.track_pages();
+    for round in 0..4 {
+        (0..9).for_each(|byte| memory.store(PAGE + byte, 0u8).unwrap());
+        assert!(memory.dirty_pages().eq([PAGE]) && memory.usage().zero_pages == 1);
+        if round % 2 == 0 { memory.reset().unwrap() } else { memory.checkpoint() }
+    }
+    for _ in 0..2 {
+        memory.store(PAGE, 0u8).unwrap();
+        assert!(memory.take_dirty_pages().eq([PAGE]));
+    }
+    memory.store(PAGE, 0u8).unwrap();
+    memory.protect(PAGE..2 * PAGE, Rights::READ).unwrap();
+    assert!(memory.store(PAGE, 0u8).is_err());
+}
+
+#[test]
 fn copies_spill_like_other_pages() {
     let mut memory = Memory::with_options(bounded(1 << 20, None, true)).unwrap();
     (0..1000).for_each(|page| memory.write(page * PAGE, &noise(page, PAGE as usize)).unwrap());

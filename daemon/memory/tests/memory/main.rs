@@ -1,7 +1,10 @@
 //! The memory against a model, in every arrangement, and what each tier and snapshots promise.
 
 mod checkpoints;
+mod embive_adapter;
+mod emulators;
 mod model;
+mod regions;
 mod sizes;
 mod snapshots;
 mod tiers;

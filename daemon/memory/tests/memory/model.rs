@@ -1,11 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use faultline_memory::{Error, Hasher, Mapper, Memory, Operation, Options, RestoreMode, Rights, Snapshot};
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::{PAGE, bounded, noise, saved};
 
@@ -20,18 +20,24 @@ enum Call {
     Read(u64, usize),
     /// Noise from the seed, or the seed's low byte over and over if that is 0 or 1.
     Write(u64, usize, u64),
+    Fill(u64, usize, u8),
+    /// A store to each of this many pages of this region, and of the next so many in turn.
+    Spread(u64, u64, u64),
     /// Borrows the page, and sets this byte of it.
     Lend(u64, u8),
     /// Rights for the pages with these numbers. `None` unmaps them.
     Protect(RangeInclusive<u64>, Option<Rights>),
     Checkpoint,
     Reset,
+    Track,
+    TakeDirty,
+    TakeRead,
     SaveAndRestore(RestoreMode),
 }
 
 /// Neighbours, pages that share a line of the TLB, and both ends of the space.
 fn page() -> impl Strategy<Value = u64> {
-    prop_oneof![3 => 0..12u64, 1 => (0..4u64).prop_map(|n| n << 12), 1 => (0..3u64).prop_map(|n| LAST_PAGE - n)]
+    prop_oneof![6 => 0..12u64, 1 => 510..514u64, 1 => 280..290u64, 2 => (0..4u64).prop_map(|n| n << 12), 2 => (0..3u64).prop_map(|n| LAST_PAGE - n)]
 }
 
 /// Addresses that crowd page borders.
@@ -58,6 +64,8 @@ fn step() -> impl Strategy<Value = Call> {
         30 => (address(), width(), value(), times).prop_map(|(at, width, value, n)| Call::Store(at, width, value, n)),
         5 => (address(), 0..9000usize).prop_map(|(at, len)| Call::Read(at, len)),
         10 => (address(), 0..9000usize, value()).prop_map(|(at, len, seed)| Call::Write(at, len, seed)),
+        3 => (address(), 0..9000usize, 0..2u8).prop_map(|(at, len, byte)| Call::Fill(at, len, byte)),
+        5 => select(vec![Call::Track, Call::TakeDirty, Call::TakeDirty, Call::TakeRead, Call::TakeRead]),
         2 => (address(), any::<u8>()).prop_map(|(at, byte)| Call::Lend(at, byte)),
         5 => (pages(), prop::option::weighted(0.7, rights())).prop_map(|(pages, rights)| Call::Protect(pages, rights)),
         1 => Just(Call::Protect(0..=LAST_PAGE, Some(Rights::ALL))),
@@ -94,6 +102,8 @@ struct Model {
     in_snapshot: BTreeSet<u64>,
     checkpoint: Option<Box<Model>>,
     dirty: BTreeSet<u64>,
+    /// The pages that were changed and those that were read, since each were last taken.
+    tracked: Option<[BTreeSet<u64>; 2]>,
 }
 
 impl Model {
@@ -127,11 +137,13 @@ impl Model {
 
     fn page_mut(&mut self, page: u64) -> &mut [u8] {
         self.dirty.insert(page);
+        self.tracked.iter_mut().for_each(|[dirty, _]| _ = dirty.insert(page));
         self.pages.entry(page).or_insert_with(|| vec![0; PAGE as usize])
     }
 
-    fn read(&self, operation: Operation, address: u64, len: usize) -> Result<Vec<u8>, Refusal> {
+    fn read(&mut self, operation: Operation, address: u64, len: usize) -> Result<Vec<u8>, Refusal> {
         let pieces = self.pieces(operation, address, len)?;
+        self.tracked.iter_mut().for_each(|[_, read]| read.extend(pieces.iter().map(|(page, ..)| page)));
         Ok(pieces.iter().map(|&(page, start, len)| &self.page(page)[start..][..len]).collect::<Vec<_>>().concat())
     }
 
@@ -153,8 +165,13 @@ impl Model {
 
     fn reset(&mut self) -> Result<(), Refusal> {
         let checkpoint = self.checkpoint.take().ok_or(Refusal::NoCheckpoint)?;
-        *self = Self { checkpoint: Some(checkpoint.clone()), ..*checkpoint };
+        let tracked = self.tracked.take().map(|[dirty, read]| [&dirty | &self.dirty, read]);
+        *self = Self { checkpoint: Some(checkpoint.clone()), tracked, ..*checkpoint };
         Ok(())
+    }
+
+    fn take_tracked(&mut self, which: usize) -> Vec<u64> {
+        self.tracked.iter_mut().flat_map(|both| std::mem::take(&mut both[which])).map(|page| page * PAGE).collect()
     }
 
     fn nonzero_pages(&self) -> impl Iterator<Item = (u64, Vec<u8>)> {
@@ -170,7 +187,9 @@ impl Model {
         };
         let mut sum = 0u64;
         for (page, bytes) in &self.pages {
-            for (index, word) in bytes.as_chunks().0.iter().enumerate().filter(|(_, word)| **word != [0; 8]) {
+            let lines = bytes.as_chunks::<256>().0.iter().enumerate().filter(|(_, line)| **line != [0; 256]);
+            let words = lines.flat_map(|(number, line)| (32 * number..).zip(line.as_chunks().0));
+            for (index, word) in words.filter(|(_, word)| **word != [0; 8]) {
                 sum = sum.wrapping_add(mix(mix(page * PAGE + 8 * index as u64) ^ u64::from_le_bytes(*word)));
             }
         }
@@ -227,6 +246,21 @@ fn take_step(step: Call, memory: &mut Memory, model: &mut Model, options: impl F
             let bytes = if seed < 2 { vec![seed as u8; len] } else { noise(seed, len) };
             assert_eq!(memory.write(at, &bytes).map_err(refusal), model.write(at, &bytes));
         }
+        Call::Fill(at, len, byte) => {
+            assert_eq!(memory.fill(at, len, byte).map_err(refusal), model.write(at, &vec![byte; len]));
+        }
+        Call::Spread(pages, first, more) => {
+            for page in (0..pages).flat_map(|page| (first..=first + more).map(move |region| 512 * region + page)) {
+                let (at, value) = (page * PAGE + 8 * more, page + pages);
+                assert_eq!(memory.store(at, value).map_err(refusal), model.write(at, &value.to_le_bytes()));
+            }
+        }
+        Call::Track => {
+            memory.track_pages();
+            model.tracked.get_or_insert_default();
+        }
+        Call::TakeDirty => assert_eq!(Vec::from_iter(memory.take_dirty_pages()), model.take_tracked(0)),
+        Call::TakeRead => assert_eq!(Vec::from_iter(memory.take_read_pages()), model.take_tracked(1)),
         Call::Lend(at, byte) => {
             assert_eq!(memory.page(at).unwrap(), model.page(at / PAGE));
             assert_eq!(memory.rights(at), model.rights(at / PAGE));
@@ -252,17 +286,22 @@ fn take_step(step: Call, memory: &mut Memory, model: &mut Model, options: impl F
             let snapshot = Snapshot::open_as(saved(memory), mode, &Mapper::default()).unwrap();
             assert_eq!(snapshot.verify().unwrap(), model.digest());
             *memory = Memory::restore(Arc::new(snapshot), options()).unwrap();
-            (model.pages, model.checkpoint) = (model.nonzero_pages().collect(), None);
+            (model.pages, model.checkpoint, model.tracked) = (model.nonzero_pages().collect(), None, None);
             model.in_snapshot = model.pages.keys().copied().filter(|_| mode != RestoreMode::Owned).collect();
         }
     }
 }
 
-fn compare_with_the_model(steps: Vec<Call>, options: impl Fn() -> Options) {
+/// Gives how often the number of dense regions rose, and how often it fell in a memory that went on.
+fn compare_with_the_model(steps: Vec<Call>, options: impl Fn() -> Options) -> [u32; 2] {
     let most_resident = options().resident_bytes.map_or(u64::MAX, |bytes| (bytes / PAGE).max(2));
     let (mut memory, mut model) = (Memory::with_options(options()).unwrap(), Model::default());
+    let [mut rises, mut falls] = [0; 2];
     for step in steps {
+        let (before, goes_on) = (memory.usage().dense_regions, !matches!(step, Call::SaveAndRestore(_)));
         take_step(step, &mut memory, &mut model, &options);
+        rises += u32::from(memory.usage().dense_regions > before);
+        falls += u32::from(memory.usage().dense_regions < before && goes_on);
         let dirty = model.dirty.iter().filter(|_| model.checkpoint.is_some()).map(|page| page * PAGE);
         assert_eq!(memory.dirty_pages().collect::<Vec<_>>(), dirty.collect::<Vec<_>>());
         assert_eq!(memory.usage().touched_bytes(), model.pages.len() as u64 * PAGE);
@@ -272,12 +311,18 @@ fn compare_with_the_model(steps: Vec<Call>, options: impl Fn() -> Options) {
     let mut visited = Vec::new();
     memory.for_each_page(|address, bytes| visited.push((address / PAGE, bytes.to_vec()))).unwrap();
     assert!(visited.into_iter().eq(model.nonzero_pages()));
+    [rises, falls]
 }
 
+static CONFIG: LazyLock<ProptestConfig> = LazyLock::new(|| ProptestConfig {
+    cases: 256,
+    rng_seed: RngSeed::Fixed(2),
+    failure_persistence: None,
+    ..ProptestConfig::default()
+});
+
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 256, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default()
-    })]
+    #![proptest_config(CONFIG.clone())]
 
     #[test]
     fn every_arrangement_behaves_as_the_model(
@@ -296,6 +341,40 @@ proptest! {
     }
 }
 
+#[test]
+fn regions_that_change_form_behave_as_the_model() {
+    // Each round fills regions amid other calls, and then thins the first ones, which go back when frames are needed.
+    let round = |first: u64| {
+        let others = || prop::collection::vec(step(), 15);
+        (select(vec![285, 285, 512]), select(vec![0, 1, 3]), others(), others()).prop_map(move |(pages, more, a, b)| {
+            let fill = vec![Call::Protect(0..=LAST_PAGE, Some(Rights::ALL)), Call::Spread(pages, first, more)];
+            let thin = Call::Protect(512 * first + 9..=512 * first + 600, None);
+            // Sparse pages, more than there are free frames.
+            let sparse = Call::Spread(40, 20 + 30 * first, 24);
+            [fill.clone(), a, vec![thin, fill[0].clone(), sparse], b].concat()
+        })
+    };
+    let calls = [0, 7].map(round).prop_map(|rounds| rounds.concat());
+    let hasher = select(vec![Hasher::Fold, Hasher::Fold, Hasher::Fx]);
+    // The windows share a region with other pages.
+    let (limit, window) =
+        (select(vec![u64::MAX, 64 << 20]), select(vec![0..0, 0..0, 3 * PAGE..290 * PAGE, 512 * PAGE..1025 * PAGE]));
+    let config = ProptestConfig { cases: 10, ..CONFIG.clone() };
+    let changes = std::cell::RefCell::new(Vec::new());
+    let cases = (hasher, limit, window, calls);
+    let result = TestRunner::new(config).run(&cases, |(hasher, limit, window, calls)| {
+        changes.borrow_mut().push(compare_with_the_model(calls, || {
+            let mut options = bounded(limit, None, false);
+            (options.hasher, options.window) = (hasher, window.clone());
+            options
+        }));
+        Ok(())
+    });
+    result.unwrap();
+    let [rises, falls] = [0, 1].map(|which| changes.borrow().iter().map(|both| both[which]).sum::<u32>());
+    assert!(rises >= 10 && falls >= 3, "regions became dense {rises} times, and went back {falls} times");
+}
+
 /// Each kind of step on written, unwritten and saved pages. It is short enough for Miri: see `scripts/sanitize`.
 #[test]
 fn a_short_tour_behaves_as_the_model() {
@@ -307,6 +386,9 @@ fn a_short_tour_behaves_as_the_model() {
         Call::Write(4 * PAGE - 10, 20, 3),
         Call::Store(9 * PAGE, 2, 0, 1),
         Call::Lend(u64::MAX, 1),
+        Call::Fill(PAGE + 90, 20, 1),
+        Call::TakeRead,
+        Call::TakeDirty,
         Call::Protect(2..=2, Some(Rights::READ)),
         Call::Store(border, 8, 6, 1),
         Call::Protect(3..=LAST_PAGE, None),
@@ -314,7 +396,7 @@ fn a_short_tour_behaves_as_the_model() {
     ];
     let (start, reset) = ([Call::Store(border, 8, 1 << 40 | 1, 1), Call::Store(3 * PAGE, 1, 2, 1)], [Call::Reset]);
     let fuzzing = [&[Call::Checkpoint][..], &run, &look, &reset, &look, &run, &reset, &look].concat();
-    let restore = [Call::Protect(7..=7, None), Call::SaveAndRestore(RestoreMode::Mmap)];
+    let restore = [Call::Protect(7..=7, None), Call::SaveAndRestore(RestoreMode::Mmap), Call::Track];
     let steps = [&start[..], &fuzzing, &restore, &fuzzing].concat();
     for (resident, window) in [(None, PAGE..3 * PAGE), (Some(2), 0..0)] {
         compare_with_the_model(steps.clone(), || {

@@ -41,6 +41,18 @@ fn a_memory_that_grows_gets_huge_pages_and_so_does_a_window() {
 }
 
 #[test]
+fn a_tiny_guest_with_a_window_takes_one_mapping_and_no_huge_page() {
+    let (mut options, before) = (bounded(u64::MAX, None, false), calls::thread_counts());
+    options.window = 0..1 << 30;
+    let mut memory = Memory::with_options(options).unwrap();
+    memory.unmap(PAGE..1 << 29).unwrap();
+    [0, (1 << 30) - 8].into_iter().for_each(|address| memory.store(address, 7u64).unwrap());
+    assert_eq!(calls::thread_counts().since(before).mmap.count, 1);
+    let resident: u64 = smaps::usage(&memory.ranges()).unwrap().iter().map(|usage| usage.resident_bytes).sum();
+    assert!(resident <= 8 * faultline_host::page_size() as u64, "{resident}");
+}
+
+#[test]
 fn a_window_is_charged_at_once() {
     let with_window = |bytes| {
         let mut options = bounded(4 << 20, None, false);

@@ -4,14 +4,19 @@
 //! no bookkeeping. So a hit checks no right and marks nothing dirty. It costs one subtraction and one comparison, which
 //! check the tag and the page border together.
 //!
+//! Loads and stores try the [lines for whole regions](regions) first, and fetches the span of the latest code.
+//!
 //! **Invariant:** a line's pointer is valid for a whole page, and writable if it is a store's line. Whoever moves or
 //! frees a page, or takes a right from it, calls [`Tlb::invalidate`].
+
+mod regions;
 
 use std::ops::Range;
 use std::ptr::null_mut;
 
 use faultline_mapping::{MapError, Mapper, Thp, registry};
 
+use self::regions::RegionLines;
 use crate::Operation;
 use crate::page::{PAGE_SIZE, Page, PageBytes, ZEROS};
 use crate::storage::Storage;
@@ -55,8 +60,48 @@ impl Line {
     }
 
     #[inline(always)]
+    pub(crate) fn span(self) -> Span {
+        Span::new(Page::of(self.address).0..Page::of(self.address).0 + 1, self.bytes)
+    }
+
+    #[inline(always)]
     pub(crate) fn holding(self, page: Page) -> Option<*mut PageBytes> {
         (self.address == page.address()).then_some(self.bytes)
+    }
+}
+
+/// Guest addresses at which a whole word lies in one stretch of the host's memory. A hit takes one comparison.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    start: u64,
+    len: u64,
+    /// Where guest address 0 would be.
+    origin: *mut u8,
+}
+
+impl Span {
+    pub(crate) const EMPTY: Self = Self { start: 0, len: 0, origin: null_mut() };
+
+    /// Of the pages with these numbers, which are at least one, and lie side by side from `first` on.
+    #[inline(always)]
+    pub(crate) fn new(pages: Range<u64>, first: *mut PageBytes) -> Self {
+        let (start, bytes) = (Page(pages.start).address(), Page(pages.end - pages.start).address());
+        Self { start, len: bytes - 7, origin: first.cast::<u8>().wrapping_sub(start as usize) }
+    }
+
+    #[inline]
+    pub(crate) fn pages(self) -> Range<u64> {
+        Page::of(self.start).0..Page::of(self.start).0 + self.len.div_ceil(PAGE_SIZE as u64)
+    }
+
+    pub(crate) fn is_longer_than(self, other: Self) -> bool {
+        self.len > other.len
+    }
+
+    /// The `T` at `address`, which is no longer than a word.
+    #[inline(always)]
+    pub(crate) fn find<T>(self, address: u64) -> Option<*mut T> {
+        (address.wrapping_sub(self.start) < self.len).then(|| self.origin.wrapping_add(address as usize).cast())
     }
 }
 
@@ -123,6 +168,11 @@ impl Lines {
 
 #[derive(Debug)]
 pub(crate) struct Tlb {
+    /// Where the latest fetch hit: a page, or a stretch of the window. It goes whenever a fetch's line may.
+    pub(crate) code: Span,
+    /// The latest page that took zeros without getting a frame, as under a `memset`. It goes whenever a store's line may.
+    zeroed: Span,
+    pub(crate) regions: RegionLines,
     lines: Lines,
     storage: Storage,
     /// Look-ups that it could not serve: in all, and as of its last resizing.
@@ -134,16 +184,31 @@ pub(crate) struct Tlb {
 
 impl Tlb {
     pub(crate) fn new(mapper: &Mapper, thp: Thp) -> Result<Self, MapError> {
-        Self::with_lines(FIRST_LINES, 0, mapper, thp)
+        let ((lines, storage), regions) = (Self::allocate(FIRST_LINES, mapper, thp)?, RegionLines::new(mapper)?);
+        let mapper = mapper.clone();
+        let mut this = Self {
+            code: Span::EMPTY,
+            zeroed: Span::EMPTY,
+            regions,
+            lines,
+            storage,
+            misses: 0,
+            misses_at_resize: 0,
+            mapper,
+            thp,
+        };
+        this.after_zeroing();
+        Ok(this)
     }
 
-    fn with_lines(count: usize, misses: u64, mapper: &Mapper, thp: Thp) -> Result<Self, MapError> {
+    fn allocate(count: usize, mapper: &Mapper, thp: Thp) -> Result<(Lines, Storage), MapError> {
         let storage = Storage::new(FETCH_LINES * size_of::<Line>() + count * Lines::PAIR, mapper, thp)?;
-        let lines = Lines { start: storage.as_raw().cast(), mask: (count - 1) * Lines::PAIR };
-        let mut this = Self { lines, storage, misses, misses_at_resize: misses, mapper: mapper.clone(), thp };
-        // Zeroed lines name page 0, which leaves all of them empty but page 0's own.
-        this.invalidate(Page(0));
-        Ok(this)
+        Ok((Lines { start: storage.as_raw().cast(), mask: (count - 1) * Lines::PAIR }, storage))
+    }
+
+    /// Zeroed lines name page 0, which leaves all of them empty but page 0's own.
+    fn after_zeroing(&mut self) {
+        self.invalidate(Page(0));
     }
 
     fn len(&self) -> usize {
@@ -158,9 +223,10 @@ impl Tlb {
         let count = 1 << affordable.min(wanted as u64).ilog2();
         self.misses_at_resize = self.misses;
         if count != self.len()
-            && let Ok(resized) = Self::with_lines(count, self.misses, &self.mapper, self.thp)
+            && let Ok(resized) = Self::allocate(count, &self.mapper, self.thp)
         {
-            *self = resized;
+            (self.lines, self.storage) = resized;
+            self.after_zeroing();
         }
     }
 
@@ -170,11 +236,12 @@ impl Tlb {
         self.len() == USUAL_LINES
     }
 
-    /// Grows to a line for each of the guest's `pages`, if it has been missing. A dense guest then always hits.
+    /// Moves to a line for each of the `pages` that no region's line covers, if it has been missing.
     #[inline]
-    pub(crate) fn grow_for(&mut self, pages: u64) {
+    pub(crate) fn fit(&mut self, pages: u64) {
         let wanted = (pages as usize).clamp(USUAL_LINES, MOST_LINES).next_power_of_two();
-        if wanted > self.len() && self.misses - self.misses_at_resize >= (wanted / LINES_PER_MISS) as u64 {
+        let is_off = wanted > self.len() || wanted < self.len() / 4;
+        if is_off && self.misses - self.misses_at_resize >= (wanted / LINES_PER_MISS) as u64 {
             self.resize(wanted);
         }
     }
@@ -201,8 +268,25 @@ impl Tlb {
         self.set(operation, page, Line::new(page, bytes));
     }
 
+    /// Notes that further stores of zeros to `page` need nothing done.
+    #[inline]
+    pub(crate) fn fill_zeroed(&mut self, page: Page) {
+        self.zeroed = Span::new(page.0..page.0 + 1, null_mut());
+    }
+
+    /// Whether storing the word `bits` at `address` is known to need nothing done.
+    #[inline(always)]
+    pub(crate) fn absorbs(&self, address: u64, bits: u64) -> bool {
+        bits == 0 && self.zeroed.find::<u8>(address).is_some()
+    }
+
     #[inline]
     pub(crate) fn invalidate_for(&mut self, operation: Operation, page: Page) {
+        match operation {
+            Operation::Fetch => self.code = Span::EMPTY,
+            Operation::Store => self.zeroed = Span::EMPTY,
+            Operation::Load => {}
+        }
         if self.get(operation, page.address()).holding(page).is_some() {
             self.set(operation, page, Line::empty(page));
         }
@@ -220,13 +304,25 @@ impl Tlb {
         if pages.end - pages.start <= self.len() as u64 {
             return pages.for_each(|page| self.invalidate(Page(page)));
         }
-        // SAFETY: the bytes are the storage's own, and zeros are valid lines.
-        unsafe { self.storage.as_raw().write_bytes(0, self.storage.size()) };
-        self.invalidate(Page(0));
+        self.empty();
     }
 
-    pub(crate) fn range(&self) -> Option<registry::Range> {
-        self.storage.range()
+    /// Invalidates `pages` for `operations`, or all pages for all if that is less work.
+    pub(crate) fn invalidate_each(&mut self, operations: &[Operation], pages: &[Page]) {
+        if pages.len() > self.len() {
+            return self.empty();
+        }
+        operations.iter().for_each(|&operation| pages.iter().for_each(|&page| self.invalidate_for(operation, page)));
+    }
+
+    fn empty(&mut self) {
+        // SAFETY: the bytes are the storage's own, and zeros are valid lines.
+        unsafe { self.storage.as_raw().write_bytes(0, self.storage.size()) };
+        self.after_zeroing();
+    }
+
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = registry::Range> {
+        self.storage.range().into_iter().chain(self.regions.range())
     }
 }
 
