@@ -23,11 +23,16 @@ pub struct InspectionView<'a> {
 }
 
 impl InspectionView<'_> {
-    /// For a terminal.
-    pub fn text(&self, colour: bool) -> String {
+    /// For a terminal. Sentences wrap at `width`, and tables keep their names whole.
+    pub fn text(&self, colour: bool, width: usize) -> String {
         let heading = Block::Heading(format!("{}  {}", self.name, self.summary("  ")));
         let blocks = [heading].into_iter().chain(answer::answer(self.found)).chain(self.tables());
-        document::text(&blocks.collect::<Vec<_>>(), colour)
+        let part = |block| match block {
+            Block::Section(_) => None,
+            Block::Table(_) => Some(document::text(&[block], colour)),
+            _ => Some(document::fitted(&[block], colour, width)),
+        };
+        blocks.filter_map(part).collect::<Vec<_>>().join("\n")
     }
 
     fn summary(&self, separator: &str) -> String {

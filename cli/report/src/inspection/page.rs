@@ -11,10 +11,10 @@ use crate::html::{self, Lanes};
 type Lane = (&'static str, fn(&Costs) -> u64);
 
 const MISSES: [Lane; 4] = [
-    ("first-level cache", |costs| costs.l1_misses),
-    ("last-level cache", |costs| costs.last_level_misses),
+    ("L1", |costs| costs.l1_misses),
+    ("LL", |costs| costs.last_level_misses),
     ("TLB", |costs| costs.tlb_misses_4k),
-    ("TLB, if pages were huge", |costs| costs.tlb_misses_2m),
+    ("if huge", |costs| costs.tlb_misses_2m),
 ];
 
 impl InspectionView<'_> {
@@ -47,7 +47,7 @@ impl InspectionView<'_> {
             let height = peak(figure).max(peak(MISSES[index.min(2)].1));
             lanes.lane(
                 name,
-                &format!("{} misses; at most {:.2} in 1,000 accesses", count(figure(&self.found.total)), peak(figure)),
+                &format!("{} misses, peak {:.1} per 1,000", count(figure(&self.found.total)), peak(figure)),
             );
             for (from, to) in stretches.iter().filter(|(from, to)| figure(to) > figure(from)) {
                 let rate = rate(figure, from, to);

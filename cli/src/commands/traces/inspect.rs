@@ -131,7 +131,7 @@ impl Args {
         } else if self.json {
             output::print_json(&found)?;
         } else if self.html.as_ref().is_none_or(|path| path.as_os_str() != "-") {
-            output::print(view(self.verbose).text(output::colour()))?;
+            output::print(view(self.verbose).text(output::colour(), output::width()))?;
         }
         Ok(if found.partial { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
