@@ -47,7 +47,7 @@ impl InspectionView<'_> {
             let height = peak(figure).max(peak(MISSES[index.min(2)].1));
             lanes.lane(
                 name,
-                &format!("{} misses, peak {:.1} per 1,000", count(figure(&self.found.total)), peak(figure)),
+                &format!("{} misses; peak {:.1} per 1,000", count(figure(&self.found.total)), peak(figure)),
             );
             for (from, to) in stretches.iter().filter(|(from, to)| figure(to) > figure(from)) {
                 let rate = rate(figure, from, to);
