@@ -5,12 +5,14 @@ use std::cmp::Reverse;
 use faultline_account::footprint::{Blocks, Growth, ProcessFootprint};
 use faultline_account::text::{bytes, count, counted, duration, known};
 use faultline_account::{Footprint, Mapping, MappingPurpose};
-use faultline_findings::Finding;
+use faultline_findings::{Diagnosis, Finding};
 use serde_json::{Value, json};
 
 use crate::account::{bar, findings};
 use crate::document::{self, Block, Table};
+use crate::html;
 
+const UNREAD: &str = "The command ended before its memory could be read.";
 const BAR_CELLS: usize = 30;
 const MOST_PROCESSES: usize = 8;
 const MOST_MAPPINGS: usize = 5;
@@ -49,17 +51,28 @@ impl FootprintReport {
     /// Its text for a terminal.
     pub fn text(&self, colour: bool, width: usize) -> String {
         let Some(footprint) = &self.footprint else {
-            return "The command ended before its memory could be read.\n".to_owned();
+            return format!("{UNREAD}\n");
         };
         let heading = document::text(&[Block::Heading(self.heading(footprint))], colour);
         let found: String = findings::lines(&self.findings, width).into_iter().map(|line| line + "\n").collect();
+        let sections = [heading, found, document::fitted(&self.blocks(footprint), colour, width)];
+        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The same as a page.
+    pub fn page(&self) -> String {
+        let Some(footprint) = &self.footprint else { return html::page(UNREAD, "", "") };
+        let found = findings::blocks(&Diagnosis { findings: self.findings.clone(), ..Diagnosis::default() });
+        html::page(&self.heading(footprint), &(document::html(&found) + &document::html(&self.blocks(footprint))), "")
+    }
+
+    fn blocks(&self, footprint: &Footprint) -> Vec<Block> {
         let mut blocks = vec![self.parts(footprint)];
         blocks.extend(
             [self.processes(footprint), files_and_segments(footprint), block_sizes(footprint)].into_iter().flatten(),
         );
         blocks.push(Block::Notes(self.notes(footprint)));
-        let sections = [heading, found, document::fitted(&blocks, colour, width)];
-        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+        blocks
     }
 
     fn heading(&self, footprint: &Footprint) -> String {

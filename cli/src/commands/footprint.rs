@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,10 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
 
+    /// Also write a self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
     #[command(flatten)]
     processes: ProcessArgs,
 
@@ -65,6 +70,9 @@ impl Command {
             }
             None => of_command(&args.command, args.json)?,
         };
+        if let Some(path) = &args.html {
+            output::write_file(path, |out| Ok(out.write_all(report.page().as_bytes())?))?;
+        }
         output::print(if args.json {
             output::json_line(&report.json())?
         } else {

@@ -128,3 +128,11 @@ fn an_inspection_draws_its_misses_and_its_footprint() {
         assert!(text.contains("8,192 misses") && text.contains("16.0 MiB touched by the end"), "{seen}");
     }
 }
+
+#[test]
+fn a_footprint_has_a_page() {
+    let scratch = Scratch::new();
+    let text = scratch.ok(&format!("footprint -p {} --html page.html", std::process::id()));
+    let page = std::fs::read_to_string(scratch.path("page.html")).unwrap();
+    assert!(page.contains(&format!("<h1>{}</h1>", text.lines().next().unwrap())) && page.contains(">files<"), "{page}");
+}
