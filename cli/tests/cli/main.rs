@@ -9,6 +9,7 @@ mod daemon;
 mod footprint;
 mod inputs;
 mod layout;
+mod links;
 mod live;
 mod manual;
 mod pages;

@@ -19,7 +19,7 @@ fn every_command_works_and_the_cure_ends_the_repeats() {
         failed(script.contains("--fail-above").into(), &output);
         String::from_utf8_lossy(&output.stdout).into_owned()
     };
-    let lines = include_str!("../../../docs/walkthrough.md").lines().filter_map(|line| line.strip_prefix("$ "));
+    let lines = include_str!("../../../docs/why-slow.md").lines().filter_map(|line| line.strip_prefix("$ "));
     let (mut exports, mut printed) = (String::new(), Vec::new());
     for line in lines {
         match line.starts_with("export ") {

@@ -213,9 +213,9 @@ fn kernel_prometheus_gets_data_for_every_panel_and_alert() {
 }
 
 fn assert_documented_and_valid(scratch: &Scratch, page: String) {
-    let documented = fs::read_to_string(repository("docs/metrics.md")).unwrap();
+    let documented = fs::read_to_string(repository("docs/reference/metrics.md")).unwrap();
     for family in page.lines().filter_map(|line| line.strip_prefix("# TYPE faultline_")?.split(' ').next()) {
-        assert!(documented.contains(&format!("`{family}")), "docs/metrics.md lacks {family}");
+        assert!(documented.contains(&format!("`{family}")), "docs/reference/metrics.md lacks {family}");
     }
     scratch.write("page", page);
     let page = fs::File::open(scratch.path("page")).unwrap();
