@@ -1,7 +1,7 @@
 //! A measurement in, ranked causes out.
 //!
 //! Each cause is a rule in a file of its own, with its evidence, its cost and its cure. A rule gives a [`Finding`]
-//! only if the cost is notable, and no time is in two findings. Nothing here reads a file or a clock.
+//! only if the cost is notable, and leaves out what is another's. Nothing here reads a file or a clock.
 
 mod causes;
 mod evidence;

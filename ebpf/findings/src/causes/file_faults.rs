@@ -1,7 +1,7 @@
 //! A mapped file is faulted in, from the page cache or from disk.
 
 use faultline_account::text::{bytes, count, counted};
-use faultline_account::{Blame, FileFaults};
+use faultline_account::{Blame, FileFaults, Row};
 
 use crate::{Cause, Evidence, FAULTS_TO_START, Finding};
 
@@ -31,7 +31,8 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Option<Finding> {
         !file.is_swap && !is_start_up && !super::read_ahead::is_wasteful(file)
     };
     let files: Vec<_> = evidence.measurement.files.iter().filter(counts).collect();
-    let cost = evidence.cost(files.iter().copied().map(cost_ns).sum())?;
+    let cost = evidence
+        .cost(files.iter().copied().map(cost_ns).sum::<u64>() + evidence.row_ns(&[Row::named("first_read")]))?;
     let file = files.first()?;
     let is_cold = file.read_bytes > 0 && (file.asleep_ns > file.ns / 2 || file.read_bytes > file.faults << 12);
     // One pass takes a fault for each page at most, and as a rule for each sixteenth.
