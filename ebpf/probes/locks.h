@@ -29,10 +29,10 @@ int fl_lock_hooks(void)
 /* The running thread, if it is measured and the hook is about its own lock. That names the lock or its owner. */
 static __always_inline struct fl_thread *locking(__u64 argument)
 {
-	struct fl_thread *thread = running();
 	__u64 mm = (__u64)BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
 
-	return argument == mm || argument == mm + bpf_core_field_offset(struct mm_struct, mmap_lock) ? thread : NULL;
+	/* Other locks are contended inside the scheduler and in interrupts, where running() would misread a switch. */
+	return argument == mm || argument == mm + bpf_core_field_offset(struct mm_struct, mmap_lock) ? running() : NULL;
 }
 
 SEC("raw_tp")
