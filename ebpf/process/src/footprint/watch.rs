@@ -161,8 +161,9 @@ impl<'a> Watcher<'a> {
             let unpaid_ns = own_cpu_ns().saturating_sub(POLLING_ALLOWANCE_NS + self.reads.cpu_ns + self.walks.cpu_ns);
             let (paid_for, elapsed) =
                 (Duration::from_nanos(unpaid_ns).div_f64(self.effort.share / 3.0), self.began.elapsed());
-            pause =
-                (elapsed / 16).clamp(SHORTEST_PAUSE, self.effort.longest_pause).max(paid_for.saturating_sub(elapsed));
+            // However dear polls are, each quarter of the run needs a few, or growth could not be told.
+            let owed = paid_for.saturating_sub(elapsed).min(elapsed / 8);
+            pause = (elapsed / 16).clamp(SHORTEST_PAUSE, self.effort.longest_pause).max(owed);
         }
         self.poll(true);
         self.peak
