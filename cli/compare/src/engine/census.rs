@@ -5,8 +5,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use faultline_host::smaps;
 use faultline_process::tasks::{family, read_of_thread, task_folder};
-use procfs::process::{MMPermissions, MMapPath, MemoryMaps, Status, VmFlags};
+use procfs::process::{MMPermissions, MMapPath, MemoryMaps, Status};
 use serde::{Deserialize, Serialize};
 
 /// glibc gives a thread's arena heaps of at most this size, aligned to it.
@@ -52,11 +53,11 @@ impl Census {
             self.threads = self.threads.max(tids.len());
             // A main thread that has exited shows no memory.
             let Some(&tid) = tids.last() else { continue };
-            let Some(areas) = read_of_thread::<MemoryMaps>(pid, tid, if reads_smaps { "smaps" } else { "maps" }) else {
-                continue;
-            };
-            heaps.add(&areas);
+            let Some(areas) = read_of_thread::<MemoryMaps>(pid, tid, "maps") else { continue };
             self.note_code(pid, tid, &areas);
+            if reads_smaps {
+                heaps.add(&smaps::read(task_folder(pid, tid).join("smaps")).unwrap_or_default());
+            }
         }
         if reads_smaps {
             self.heaps.raise_to(heaps);
@@ -82,14 +83,13 @@ impl Census {
 }
 
 impl Heaps {
-    fn add(&mut self, areas: &MemoryMaps) {
-        for area in areas.iter().filter(|area| area.inode == 0) {
-            let (bytes, (start, end)) = (area.extension.map.get("Rss").copied().unwrap_or(0), area.address);
-            let is_unreserved = area.extension.vm_flags.contains(VmFlags::NR);
-            let is_arena = is_unreserved && start.is_multiple_of(ARENA_BYTES) && end - start <= ARENA_BYTES;
+    fn add(&mut self, areas: &[smaps::Area]) {
+        for area in areas.iter().filter(|area| area.file.1 == 0) {
+            let (bytes, is_unreserved) = (area.resident, area.has("nr"));
+            let is_arena = is_unreserved && area.range.start.is_multiple_of(ARENA_BYTES) && area.size() <= ARENA_BYTES;
             self.all_bytes += bytes;
             self.arenas += usize::from(is_arena && bytes >= 1 << 20);
-            if area.pathname == MMapPath::Heap || is_arena {
+            if area.name == "[heap]" || is_arena {
                 self.classic_bytes += bytes;
             } else if is_unreserved {
                 self.unreserved_bytes += bytes;
