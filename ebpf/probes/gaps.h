@@ -42,7 +42,7 @@ __noinline int fl_join_burst(struct fl_thread *thread)
 	thread->rusage_base = task->min_flt + task->maj_flt - thread->rusage_faults;
 	thread->major_base = task->maj_flt - thread->major_faults;
 	stolen_ns = positive(thread->cpu_probed_ns - thread->cpu_clock_ns);
-	thread->cpu_probed_ns = now_ns - thread->start_ns - thread->off_ns;
+	thread->cpu_probed_ns = positive(now_ns - thread->start_ns - thread->off_ns);
 	thread->cpu_clock_ns = positive(thread->cpu_probed_ns - stolen_ns);
 	thread->cpu_base_ns = task->se.sum_exec_runtime - thread->cpu_clock_ns;
 	FRESH(thread->gaps.since_ns) = 0;

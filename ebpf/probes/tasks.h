@@ -82,7 +82,7 @@ static __always_inline void compare_clocks(struct fl_thread *thread, __u64 now_n
 
 	thread->cpu_clock_ns = task->se.sum_exec_runtime - thread->cpu_base_ns;
 	thread->guest_ns = task->gtime - thread->guest_base_ns;
-	thread->cpu_probed_ns = now_ns - thread->start_ns - thread->off_ns;
+	thread->cpu_probed_ns = positive(now_ns - thread->start_ns - thread->off_ns);
 }
 
 /*

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// The pages that `gen touch` writes before its first region becomes dense. They move then, and so fault twice.
+pub(crate) const MOVED_PAGES: usize = 271;
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_faultline");
 const LONGEST_TEST: Duration = Duration::from_secs(300);
 

@@ -16,9 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use clock::{now_ns, own_cpu_ns, process_cpu_ns, since_boot_ns, thread_cpu_ns};
 pub use identity::FileIdentity;
-pub use pages::{
-    cached_share, huge_page_size, is_uncached, page_size, thp_disabled, thp_mode, thp_only_advised, thp_setting,
-};
+pub use pages::{cached_share, huge_page_size, page_size, thp_disabled, thp_mode, thp_only_advised, thp_setting};
 pub use rusage::Rusage;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -78,11 +78,6 @@ pub fn cached_share(file: impl AsFd) -> Option<f64> {
     Some(cached as f64 / asked as f64)
 }
 
-/// Whether the byte at `offset` is known to be outside the page cache.
-pub fn is_uncached(file: impl AsFd, offset: u64) -> bool {
-    cached_pages(file, offset / page_size() as u64, 1) == Some(0)
-}
-
 fn cached_pages(file: impl AsFd, first: u64, count: usize) -> Option<usize> {
     let (mut states, offset, bytes) = (vec![0u8; count], first * page_size() as u64, count * page_size());
     // SAFETY: the kernel picks the address, and nothing reads the mapping. `states` has a byte for each of its pages.

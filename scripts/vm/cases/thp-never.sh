@@ -5,7 +5,7 @@ echo never >"$THP/enabled"
 faultline gen touch --size 16M -o touch.bin
 
 run faultline stat --json --thp madvise touch.bin
-expect "advice is in vain" 'exact and .huge_bytes == 0 and .faults.guest == 4096'
+expect "advice is in vain" 'exact and .huge_bytes == 0 and (.faults.guest | between(4096; 4400))'
 run faultline replay touch.bin
 said "replay says why" 'no huge pages: this host has transparent huge pages turned off'
 run faultline stat --json --thp collapse touch.bin

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::common::{BINARY, Scratch, failed, succeeded};
+use crate::common::{BINARY, MOVED_PAGES, Scratch, failed, succeeded};
 
 /// 16 MiB of guest pages, each written once.
 fn with_touch_trace() -> Scratch {
@@ -65,7 +65,7 @@ fn kernel_stat_matches_rusage_also_in_a_new_pid_namespace() {
         let stat = json_behind(&scratch, wrapper, "stat --json --probes ebpf --thp none --threads 1 touch.bin");
         let [count, populated, rusage, guest] =
             ["count", "populated", "rusage_count", "guest"].map(|key| number(&stat, &format!("/faults/{key}")));
-        assert_eq!((count + populated, guest), (rusage, 4096), "{wrapper}: {stat}");
+        assert_eq!((count + populated, guest), (rusage, 4096 + MOVED_PAGES as u64), "{wrapper}: {stat}");
         // The job reads getrusage by itself, a moment inside the probes' span.
         assert!(number(&stat, "/fault_count").abs_diff(rusage) < 30, "{wrapper}: {stat}");
         assert!(stat["account"].as_object().unwrap().values().all(Value::is_u64), "{wrapper}: {stat}");

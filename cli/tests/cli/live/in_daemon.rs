@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::kernel_events::{accounted_for, guest_faults};
 use super::support::{LONG_TRACE_ACCESSES, Running, json_lines, last_json, long_trace, number, touch_trace};
-use crate::common::{Scratch, eventually, failed, succeeded};
+use crate::common::{MOVED_PAGES, Scratch, eventually, failed, succeeded};
 use crate::daemon::harness::Daemon;
 
 /// Starts an unmeasured job that runs for as long as the writer is open.
@@ -123,7 +123,8 @@ fn kernel_events_come_from_a_job_that_started_without_probes() {
     let trace = touch_trace(&scratch, 3000);
     let options = "--thp none --cache off";
     let submitted = accounted_for(&scratch.ok(&format!("trace --json --socket d.sock {options} touch.bin")));
-    assert_eq!(guest_faults(&submitted), 3000);
+    let faults = guest_faults(&submitted);
+    assert_eq!(faults, 3000 + MOVED_PAGES);
 
     let (id, mut writer) = open_job(&scratch, &daemon, options);
     let watch = || {
@@ -137,5 +138,5 @@ fn kernel_events_come_from_a_job_that_started_without_probes() {
     writer.write_all(&trace).unwrap();
     drop(writer);
     let is_in_guest = |line: &&str| line.split_whitespace().nth(7) == Some("guest");
-    assert_eq!(succeeded(&stays.rest()).lines().filter(is_in_guest).count(), 3000);
+    assert_eq!(succeeded(&stays.rest()).lines().filter(is_in_guest).count(), faults);
 }

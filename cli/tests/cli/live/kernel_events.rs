@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::Value;
 
 use super::support::{Running, json_lines, number, planted_c, touch_trace};
-use crate::common::{Scratch, eventually, failed, succeeded};
+use crate::common::{MOVED_PAGES, Scratch, eventually, failed, succeeded};
 
 /// The events, once the summary has been checked against them.
 #[track_caller]
@@ -29,7 +29,8 @@ fn every_guest_page_is_a_fault_and_filters_apply_in_the_kernel() {
     touch_trace(&scratch, 2000);
     let traced = |filter: &str| accounted_for(&scratch.ok(&format!("trace --json --thp none {filter} touch.bin")));
     let events = traced("");
-    assert_eq!(guest_faults(&events), 2000);
+    let faults = guest_faults(&events);
+    assert_eq!(faults, 2000 + MOVED_PAGES);
     assert!(events.iter().all(|event| number(event, "duration_ns") > 0 && number(event, "address") > 0));
 
     // What the kernel filters out is not even produced, which `accounted_for` would notice.
@@ -44,7 +45,7 @@ fn every_guest_page_is_a_fault_and_filters_apply_in_the_kernel() {
     let output = scratch.run("trace --thp none -e fault touch.bin");
     let lines_with = |words: &str| succeeded(&output).lines().filter(|line| line.contains(words)).count();
     // On a busy machine a fault can be printed before its frame has got a page.
-    assert!(lines_with(" guest  ") == 2000 && lines_with(", guest page 0x") > 1000);
+    assert!(lines_with(" guest  ") == faults && lines_with(", guest page 0x") > 1000);
     assert!(failed(0, &output).contains("delivered, 0 dropped"));
 }
 

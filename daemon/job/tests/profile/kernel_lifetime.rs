@@ -1,6 +1,8 @@
 //! What the probes leave behind, and what happens without the privilege to load them.
 
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -24,7 +26,15 @@ fn descriptors_and_slots_stay_flat_over_many_jobs() {
 
 /// More jobs than there are sessions, in a process of its own so that nothing else opens descriptors.
 pub(crate) fn run_many_jobs() {
-    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+    // The symbolizer opens each mapped file when a sample first falls in it, and keeps it. Once is no leak.
+    let descriptors = || {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let mut unopened: HashSet<_> =
+            maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))).collect();
+        let targets =
+            std::fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path().read_link().unwrap());
+        targets.filter(|target| !unopened.remove(target.as_path())).count()
+    };
     // As in a busy daemon, the tracepoints stay attached from job to job.
     let _other = attach(&faultline_job::JobProfiler::default(), Ebpf);
     let job = || {

@@ -70,12 +70,8 @@ impl Pane {
     fn after(file: &File, seen: u64, file_end: u64) -> Result<Self> {
         let aligned = |offset: u64| offset - offset % ALIGNMENT;
         let (start, end) = (aligned(seen.saturating_sub(LOOKAHEAD as u64)), (aligned(seen) + STRIDE).min(file_end));
-        Ok(Self {
-            map: Arc::new(FileMap::new(file, start, (end - start) as usize, Purpose::Trace)?),
-            start,
-            end,
-            is_cold: faultline_host::is_uncached(file, end.saturating_sub(1)),
-        })
+        let map = Arc::new(FileMap::new(file, start, (end - start) as usize, Purpose::Trace)?);
+        Ok(Self { is_cold: map.ends_uncached(), map, start, end })
     }
 }
 
