@@ -16,8 +16,10 @@ static void take_snapshots(void) {
 }
 
 static void *serve(void *unused) {
-    char *log = map(64 * MIB, ANONYMOUS);
-    for (long at = 0; !stop; usleep(200)) log[at = (at + PAGE) % (64 * MIB)] = 1;
+    /* Each fork write-protects the ring, so its pages fault again and again, and memory does not grow. */
+    char *ring = map(2 * MIB, ANONYMOUS);
+    TOUCH(ring, 2 * MIB);
+    for (long at = 0; !stop; usleep(200)) ring[at = (at + PAGE) % (2 * MIB)] = 1;
     return unused;
 }
 
