@@ -3,10 +3,10 @@
 #include <spawn.h>
 
 static volatile int stop;
+static char *state;
 
 static void take_snapshots(void) {
-    char *state = map(128 * MIB, ANONYMOUS), *words[] = {"true", NULL};
-    TOUCH(state, 128 * MIB);
+    char *words[] = {"true", NULL};
     for (int round = 0; round < 30; round++) {
         pid_t child;
         if (CURED) posix_spawnp(&child, words[0], NULL, NULL, words, NULL);
@@ -15,12 +15,15 @@ static void take_snapshots(void) {
     }
 }
 
+/* Each fork write-protects the state, so that its pages fault again. */
 static void *serve(void *unused) {
-    /* Each fork write-protects the ring, so its pages fault again and again, and memory does not grow. */
-    char *ring = map(2 * MIB, ANONYMOUS);
-    TOUCH(ring, 2 * MIB);
-    for (long at = 0; !stop; usleep(200)) ring[at = (at + PAGE) % (2 * MIB)] = 1;
+    static long next;
+    for (; !stop; usleep(200)) state[__sync_fetch_and_add(&next, PAGE) % (128 * MIB)] = 1;
     return unused;
 }
 
-int main(void) { beside(8, serve, take_snapshots, &stop); }
+int main(void) {
+    state = map(128 * MIB, ANONYMOUS);
+    TOUCH(state, 128 * MIB);
+    beside(8, serve, take_snapshots, &stop);
+}
