@@ -4,7 +4,8 @@
 //! is left out, as it would only miss.
 //!
 //! A prefetch holds up the processor until its page walk ends, so walks overlap only if many prefetches fit in the
-//! reorder buffer. That is why they have short loops of their own, and are not pipelined with the rest.
+//! reorder buffer. That is why they have short loops of their own, and are not pipelined with the rest, which is twice
+//! as slow.
 
 use std::hint::select_unpredictable;
 use std::ptr::null_mut;

@@ -1,5 +1,5 @@
 //! A loop that decodes a batch before it does any of it, so that cache misses overlap. It is the fastest where they
-//! dominate.
+//! dominate and bins cannot serve.
 
 use faultline_memory::engine::{Access, BATCH, Cached, Width};
 

@@ -31,7 +31,7 @@ const GROWING_ACCESSES: u64 = 1 << 20;
 /// Fewer accesses do not repay waking the helpers.
 const SHARED_FROM_ACCESSES: u64 = if cfg!(miri) { 0 } else { 8192 };
 /// With more accesses than this for each page that they met, the fused loop may do better again.
-const MOST_PER_LOOK_UP: u64 = 32;
+const MOST_PER_PAGE: u64 = 32;
 
 /// Bins, and the accesses that wait in them.
 struct Backlog {
@@ -196,7 +196,7 @@ impl Binned {
         totals.accesses += accesses;
         totals.stores += stores;
         self.accesses_per_new_page = accesses.div_ceil(ran.new_pages.max(1));
-        self.is_scattered = ran.look_ups * MOST_PER_LOOK_UP > accesses;
+        self.is_scattered = ran.pages_met * MOST_PER_PAGE > accesses;
         if self.next.as_ref().is_some_and(|next| next.accesses > 0) {
             swap(&mut self.window, &mut self.next);
         } else {

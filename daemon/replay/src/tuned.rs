@@ -22,7 +22,7 @@ pub(crate) const ACCESSES_PER_MISS: u64 = 6;
 /// The steps that are batched before the fused loop is tried again. They double for as long as it keeps missing.
 const BATCHED_STEPS: [u32; 2] = [2, 256];
 /// Once they have doubled to this many, the misses are no passing burst, and bins may take over.
-const BINNED_FROM_STEPS: u32 = 8;
+const BINNED_FROM_STEPS: u32 = 4;
 /// The bytes of the fused loop between looks for a run. They grow for as long as none is found that is
 /// long enough to repay the look.
 const FIRST_STRETCH: usize = 256;

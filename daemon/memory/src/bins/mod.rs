@@ -11,112 +11,32 @@
 //! While the guest grows, a pass before those finds the regions that the run will fill. They become dense at once, so
 //! their pages need not move later, and the first pass can make them on any thread.
 
-use std::hint::select_unpredictable;
-use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+mod bin;
+mod part;
+mod recent;
 
-use bytemuck::{Pod, Zeroable};
 use faultline_mapping::{Block, Charge, Purpose, observe};
 
+use self::bin::{Bin, Shared};
+use self::part::Part;
 use crate::batch::{Access, BATCH};
 use crate::dense::{Moves, PageBits};
-use crate::page::{self, ALL_PAGES, PAGE_SIZE, Page, PageBytes, ZEROS};
-use crate::pages::{self, Pages, State};
-use crate::table::Entry;
+use crate::page::{self, ALL_PAGES, PAGE_SIZE, Page, PageBytes};
+use crate::pages::{Pages, State};
 use crate::tlb::{LAST_WORD, prefetch};
 use crate::{Error, Memory};
 
 const BINS: usize = 256;
 /// The parts of a bin are kept in chunks of one batch each. All come from one block, so a bin may take any share.
 const CHUNK: usize = BATCH;
-/// A word is asked for again this many parts before its own. In a long burst of prefetches, not every one arrives.
-const FETCH_AGAIN: usize = 24;
 /// Multiplying by it spreads neighbouring and strided numbers alike over the upper bits.
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 /// What a chunk is charged: its parts, and their places in the lists of those that found no frame.
 const CHUNK_CHARGE: u64 = (CHUNK * (size_of::<Part>() + size_of::<u32>())) as u64;
-/// The regions of one bin whose coming pages are counted. A bin with more has lone pages, or a guest of 32 GiB.
-const FORESEEN_REGIONS: usize = 64;
 /// The guest is growing while more than one part in this many makes a page.
 const PARTS_PER_NEW_PAGE: u64 = 64;
 /// The most that a new page takes: its frame and its share of the table, which may be doubling.
 const NEW_PAGE_BYTES: u64 = PAGE_SIZE as u64 + 256;
-
-/// An access, or what a straddle has in one page. It lies within a word that lies within the page.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, packed(4))]
-struct Part {
-    /// The word's address: the guest's, and the host's once its page is found.
-    address: u64,
-    /// What a store writes, or what the value of a load is multiplied by.
-    operand: u64,
-    /// From the lowest bit: the bytes less one (3), the bytes of the word before them (3), whether it stores (1), and
-    /// the number of accesses before it in the run.
-    tag: u32,
-}
-
-/// What a part does, as masks. The compiler turns a choice between a load and a store into a branch, which is
-/// mispredicted half of the time.
-#[derive(Clone, Copy)]
-#[repr(align(32))]
-struct Masks {
-    /// The bytes of the word that it reads, and those that it writes.
-    read: u64,
-    written: u64,
-    /// All ones for a store.
-    is_store: usize,
-}
-
-/// By the low seven bits of a part's tag.
-static MASKS: [Masks; 128] = {
-    let mut masks = [Masks { read: 0, written: 0, is_store: 0 }; 128];
-    let mut shape = 0;
-    while shape < 64 {
-        let bytes = u64::MAX >> (56 - 8 * (shape % 8)) << (shape / 8 * 8);
-        masks[shape].read = bytes;
-        masks[shape | Part::STORE as usize] = Masks { read: 0, written: bytes, is_store: usize::MAX };
-        shape += 1;
-    }
-    masks
-};
-
-impl Part {
-    const STORE: u32 = 1 << 6;
-    const ORDINAL_SHIFT: u32 = 7;
-
-    fn is_store(self) -> bool {
-        self.tag & Self::STORE != 0
-    }
-
-    fn ordinal(self) -> u32 {
-        self.tag >> Self::ORDINAL_SHIFT
-    }
-
-    #[inline(always)]
-    fn masks(self) -> Masks {
-        MASKS[self.tag as usize % MASKS.len()]
-    }
-
-    #[inline(always)]
-    fn skipped_bits(self) -> u32 {
-        self.tag & 0b111_000
-    }
-
-    /// Whether it loads, or stores only zeros.
-    #[inline(always)]
-    fn writes_no_bit(self) -> bool {
-        (self.operand << self.skipped_bits()) & self.masks().written == 0
-    }
-
-    #[inline(always)]
-    fn point_into(&mut self, bytes: *const PageBytes) {
-        self.address = (bytes.expose_provenance() + page::offset_of(self.address)) as u64;
-    }
-
-    /// Turns it into a load that adds nothing.
-    fn cancel(&mut self) {
-        (self.address, self.tag) = (ZEROS.as_ptr().expose_provenance() as u64, self.tag & !Self::STORE);
-    }
-}
 
 /// Runs a function on each of some items, on any threads.
 ///
@@ -127,211 +47,14 @@ pub unsafe trait Workers {
     fn for_each<T: Send>(&mut self, items: &mut [T], work: impl Fn(&mut T) + Sync, first: impl FnOnce());
 }
 
-#[derive(Default)]
-#[repr(align(128))]
-struct Bin {
-    /// The index of each chunk's first part, and the end of the last chunk's parts.
-    chunks: Vec<u32>,
-    end: u32,
-    /// The indexes of the parts that found no frame, in order.
-    missing: Vec<u32>,
-    /// The regions that it stores to, each with those pages.
-    coming: Vec<(u64, PageBits)>,
-    /// The pages of dense regions that the first pass made, each with the ordinal of its first store.
-    begun: Vec<(Page, u32)>,
-    /// The addresses of the frames that were made for it, and have not been touched.
-    new_frames: Vec<usize>,
-    /// How often its pages were looked up in the table.
-    look_ups: u64,
-    sum: u64,
-}
-
-/// What the threads of a pass share.
-#[derive(Clone, Copy)]
-struct Shared<'a> {
-    parts: *mut Part,
-    pages: &'a Pages,
-}
-
-// SAFETY: a pass only looks pages up, and sets the flags of its bin's own regions. It reaches parts only through
-// `Bin::parts`, and no two bins have the same chunk or region.
-unsafe impl Sync for Shared<'_> {}
-
-/// The table's entries for the pages that a bin met lately. A bin has few pages, so this stays in the core's cache.
-struct Recent {
-    slots: Vec<(u64, u64)>,
-    misses: u64,
-}
-
-impl Recent {
-    fn for_parts(parts: usize) -> Self {
-        Self { slots: vec![(u64::MAX, 0); (parts / 4).clamp(2, 4096).next_power_of_two()], misses: 0 }
-    }
-
-    #[inline(always)]
-    fn slot(&mut self, page: u64) -> &mut (u64, u64) {
-        let index = (page.wrapping_mul(GOLDEN) >> 52) as usize & (self.slots.len() - 1);
-        &mut self.slots[index]
-    }
-
-    /// The word of the entry of each part's page, or 0. Meanwhile it prefetches the chunk at `next`.
-    #[inline(always)]
-    fn look_up(&mut self, pages: &Pages, parts: &[Part], next: *const Part) -> [u64; CHUNK] {
-        let (mut entries, mut unknown, mut keys, mut count) = ([0; CHUNK], [0; CHUNK], [0; CHUNK], 0);
-        for (index, (part, entry)) in parts.iter().zip(&mut entries).enumerate() {
-            prefetch(next.wrapping_add(index).cast());
-            let page = Page::of(part.address).0;
-            let (known, known_entry) = *self.slot(page);
-            (*entry, unknown[count % CHUNK], keys[count % CHUNK]) = (known_entry, index, page);
-            count += usize::from(known != page);
-        }
-        pages.get_many(&mut keys[..count]);
-        self.misses += count as u64;
-        for (&index, &entry) in unknown[..count].iter().zip(&keys) {
-            let page = Page::of(parts[index].address).0;
-            (entries[index], *self.slot(page)) = (entry, (page, entry));
-        }
-        entries
-    }
-}
-
-impl Bin {
-    /// The parts of the bin's chunk that starts at index `first`.
-    ///
-    /// # Safety
-    /// `parts` are those of this bin's [`Bins`], and no other reference to that chunk is live.
-    #[inline(always)]
-    unsafe fn parts<'a>(&self, parts: *mut Part, first: u32) -> &'a mut [Part] {
-        // Each chunk of a bin lies after the one before, so all but the last are full.
-        let len = CHUNK.min((self.end - first) as usize);
-        // SAFETY: the chunk lies in the block, and the rest is the caller's promise.
-        unsafe { std::slice::from_raw_parts_mut(parts.add(first as usize), len) }
-    }
-
-    /// Each chunk's first index, and that of the chunk after it, or its own again.
-    fn chunks_and_next(&self) -> impl Iterator<Item = (u32, u32)> + use<'_> {
-        self.chunks.iter().copied().zip(self.chunks.iter().skip(1).chain(self.chunks.last()).copied())
-    }
-
-    /// Notes the pages that get anything but zeros, unless they lie in too many regions.
-    fn foresee(&mut self, shared: &Shared<'_>) {
-        const SLOTS: usize = 4 * FORESEEN_REGIONS;
-        let (mut slots, mut taken) = ([(u64::MAX, PageBits::default()); SLOTS], 0);
-        for (first, next) in self.chunks_and_next() {
-            // SAFETY: this thread has the bin, and takes one chunk at a time.
-            for (index, part) in unsafe { self.parts(shared.parts, first) }.iter().enumerate() {
-                prefetch(shared.parts.wrapping_add(next as usize + index).cast());
-                let page = Page::of(part.address);
-                // The bits above these picked the bin.
-                let mut slot = (page.region().wrapping_mul(GOLDEN) >> 48) as usize % SLOTS;
-                while slots[slot].0 != page.region() {
-                    if slots[slot].0 != u64::MAX {
-                        slot = (slot + 1) % SLOTS;
-                    } else if taken < FORESEEN_REGIONS {
-                        (slots[slot].0, taken) = (page.region(), taken + 1);
-                    } else {
-                        return;
-                    }
-                }
-                let place = page.place_in_region();
-                slots[slot].1[place / 64] |= u64::from(!part.writes_no_bit()) << (place % 64);
-            }
-        }
-        // A region with only a few coming pages is left to the usual rule, which costs less.
-        let are_many = |bits: &PageBits| bits.iter().map(|word| word.count_ones()).sum::<u32>() >= 64;
-        self.coming = slots.into_iter().filter(|(_, bits)| are_many(bits)).collect();
-    }
-
-    /// Serves the missing parts that lie in dense regions, where a new page takes only a flag.
-    fn begin_dense_pages(&mut self, shared: &Shared<'_>) {
-        self.missing.retain(|&index| {
-            // SAFETY: the part is this bin's.
-            let part = unsafe { &mut *shared.parts.add(index as usize) };
-            let page = Page::of(part.address);
-            let Some(home) = shared.pages.regions.home(page) else { return true };
-            if !home.is_written() && part.is_store() {
-                home.set_written(true);
-                self.begun.push((page, part.ordinal()));
-                self.new_frames.push(home.frame.expose_provenance());
-            }
-            part.point_into(if home.is_written() { home.frame } else { &ZEROS });
-            false
-        });
-    }
-
-    /// The first pass: points each part into its frame, or lists it as missing.
-    fn find_frames(&mut self, shared: &Shared<'_>) {
-        let (mut any_store, mut all_missing) = (false, Vec::new());
-        let mut recent = Recent::for_parts(self.chunks.len() * CHUNK);
-        for (first, next) in self.chunks_and_next() {
-            // SAFETY: this thread has the bin, and takes one chunk at a time.
-            let parts = unsafe { self.parts(shared.parts, first) };
-            let entries = recent.look_up(shared.pages, parts, shared.parts.wrapping_add(next as usize));
-            let (mut missing, mut count) = ([0; CHUNK], 0);
-            for ((part, &entry), index) in parts.iter_mut().zip(&entries).zip(first..) {
-                let is_missing = Entry(entry).ready().is_none_or(|frame| frame.is_null());
-                let in_frame = entry + page::offset_of(part.address) as u64;
-                part.address = select_unpredictable(is_missing, part.address, in_frame);
-                any_store |= is_missing & part.is_store();
-                missing[count % CHUNK] = index;
-                count += usize::from(is_missing);
-            }
-            all_missing.extend_from_slice(&missing[..count]);
-        }
-        (self.missing, self.look_ups) = (all_missing, recent.misses);
-        if shared.pages.snapshot.is_some() {
-            return;
-        }
-        if any_store && shared.pages.regions.len() > 0 {
-            self.begin_dense_pages(shared);
-        } else if !any_store {
-            // All are loads from pages that stay unwritten.
-            // SAFETY: the parts are this bin's.
-            self.missing.drain(..).for_each(|index| unsafe { &mut *shared.parts.add(index as usize) }.cancel());
-        }
-    }
-
-    /// The last pass. Loads and stores alternate at random, so both are done and no branch asks which: a load stores
-    /// to `unused`.
-    ///
-    /// # Safety
-    /// Each part points to a word that is readable, and writable if it is a store, in a page that no other bin has.
-    unsafe fn access(&mut self, shared: &Shared<'_>) {
-        // SAFETY: the frames are new, so they hold zeros and are this bin's.
-        self.new_frames.iter().for_each(|&frame| unsafe { pages::touch(with_exposed_provenance_mut(frame)) });
-        let (mut sum, mut unused) = (0u64, [0u8; 8]);
-        let unused = (&raw mut unused).expose_provenance();
-        let fetch = |part: &Part| prefetch(with_exposed_provenance(part.address as usize));
-        for (first, next) in self.chunks_and_next() {
-            // SAFETY: this thread has the bin, and takes one chunk at a time.
-            let parts = unsafe { self.parts(shared.parts, first) };
-            parts.iter().for_each(fetch);
-            for (index, &part) in parts.iter().enumerate() {
-                fetch(&parts[(index + FETCH_AGAIN).min(parts.len() - 1)]);
-                prefetch(shared.parts.wrapping_add(next as usize + index).cast());
-                let word = with_exposed_provenance_mut::<[u8; 8]>(part.address as usize);
-                // SAFETY: the caller's promise.
-                let old = u64::from_le_bytes(unsafe { word.read() });
-                let Masks { read, written, is_store } = part.masks();
-                let new = old ^ ((old ^ (part.operand << part.skipped_bits())) & written);
-                let target = unused ^ ((unused ^ part.address as usize) & is_store);
-                // SAFETY: the caller's promise, and `unused` is a local.
-                unsafe { with_exposed_provenance_mut::<[u8; 8]>(target).write(new.to_le_bytes()) };
-                sum = sum.wrapping_add(((old & read) >> part.skipped_bits()).wrapping_mul(part.operand));
-            }
-        }
-        self.sum = sum;
-    }
-}
-
 /// What a run of the bins did.
 pub struct Ran {
     /// The sum, wrapping, over the loads that were done of the value times the load's weight.
     pub sum: u64,
     /// The pages that were written for the first time.
     pub new_pages: u64,
-    /// The look-ups in the table, which are roughly as many as the pages that were met.
-    pub look_ups: u64,
+    /// Roughly how many pages were met.
+    pub pages_met: u64,
     /// The ordinal of the access that failed, and why. Those before it were done, and no others.
     pub failure: Option<(u32, Error)>,
 }
@@ -341,10 +64,9 @@ pub struct Bins {
     block: Block,
     charge: Charge,
     /// For each bin, where its next part goes. On a chunk's border, it needs a new chunk first.
-    next: Box<[u32; BINS]>,
+    next: [u32; BINS],
     bins: Box<[Bin]>,
-    /// The parts that wait, and how many make the bins full.
-    parts: usize,
+    /// How many parts make the bins full.
     most_parts: usize,
     /// The chunks in use.
     chunks: usize,
@@ -372,9 +94,8 @@ impl Bins {
         Some(Self {
             block: mapper.reserve(Purpose::Buffer, bytes, *thp).ok()?,
             charge: mapper.budget().empty_charge(),
-            next: Box::new([0; BINS]),
+            next: [0; BINS],
             bins: (0..BINS).map(|_| Bin::default()).collect(),
-            parts: 0,
             most_parts: 0,
             chunks: 0,
             is_growing: true,
@@ -410,7 +131,12 @@ impl Bins {
 
     /// Whether they must run before another step is added.
     pub fn is_full(&self) -> bool {
-        self.parts >= self.most_parts
+        self.chunks * CHUNK >= self.most_parts && self.len() >= self.most_parts
+    }
+
+    /// The parts that wait.
+    fn len(&self) -> usize {
+        self.chunks * CHUNK - self.next.iter().map(|&next| next.wrapping_neg() as usize % CHUNK).sum::<usize>()
     }
 
     /// Adds `access`, whose ordinal counts the accesses that wait already. A load's `value` is its weight.
@@ -458,7 +184,6 @@ impl Bins {
         // SAFETY: the place is in a chunk, which `begin_chunk` checked to lie in the block.
         unsafe { place.write(part) };
         self.next[bin] = index + 1;
-        self.parts += 1;
     }
 
     #[cold]
@@ -474,10 +199,10 @@ impl Bins {
     /// thread calls `meanwhile`, while the other workers begin the last pass.
     pub fn run(&mut self, memory: &mut Memory, workers: &mut impl Workers, meanwhile: impl FnOnce()) -> Ran {
         assert!(Self::suit(memory), "the memory has changed its kind while accesses waited");
+        let count = self.len() as u64;
         // Taken out, so that a panic leaves no part behind to be used again.
         let mut bins = std::mem::take(&mut self.bins);
-        bins.iter_mut().zip(std::mem::replace(&mut *self.next, [0; BINS])).for_each(|(bin, end)| bin.end = end);
-        let count = std::mem::take(&mut self.parts) as u64;
+        bins.iter_mut().zip(std::mem::replace(&mut self.next, [0; BINS])).for_each(|(bin, end)| bin.end = end);
         self.chunks = 0;
         let (pages, parts) = (&mut memory.pages, self.block.as_raw().cast::<Part>());
 
@@ -498,7 +223,7 @@ impl Bins {
         workers.for_each(&mut bins, |bin| unsafe { bin.access(&shared) }, first);
 
         let sum = bins.iter().map(|bin| bin.sum).fold(0, u64::wrapping_add);
-        let look_ups = bins.iter().map(|bin| bin.look_ups).sum();
+        let pages_met = bins.iter().map(|bin| bin.pages_met).sum();
         for bin in &mut bins {
             bin.chunks.clear();
             (bin.missing, bin.new_frames) = (Vec::new(), Vec::new());
@@ -510,7 +235,7 @@ impl Bins {
         promote(pages, postponed.into_iter().map(|region| (region, None)), workers);
         let new_pages = pages.resident - before;
         self.is_growing = new_pages * PARTS_PER_NEW_PAGE > count;
-        Ran { sum, new_pages, look_ups, failure }
+        Ran { sum, new_pages, pages_met, failure }
     }
 }
 
@@ -526,7 +251,7 @@ fn make_pages(pages: &mut Pages, bins: &mut [Bin], parts: &mut [Part]) -> Option
     // Each page that a store changed the state of, with that store's ordinal and the state before.
     let mut begun = Vec::new();
     for bin in bins.iter_mut() {
-        for ((page, ordinal), &frame) in std::mem::take(&mut bin.begun).into_iter().zip(&bin.new_frames) {
+        for (page, ordinal, frame) in std::mem::take(&mut bin.begun) {
             observe::page_placed(page.address(), frame);
             begun.push((page, ordinal, if pages.zeros.remove(page) { State::Zero } else { State::Unwritten }));
         }
