@@ -14,7 +14,7 @@ pub struct Series(Vec<(u64, u64)>);
 /// Growth that went on throughout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trend {
-    /// How much was gained.
+    /// How much was gained, estimated from the low points.
     pub bytes: u64,
     /// In what time.
     pub span_ns: u64,

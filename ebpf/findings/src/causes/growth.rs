@@ -18,7 +18,7 @@ fn is_notable(trend: &Trend) -> bool {
 fn summary(trend: Trend) -> String {
     let rate = (trend.bytes as f64 * 1e9 / trend.span_ns as f64) as u64;
     format!(
-        "Memory grew throughout: by {} in {}, or {} a second.",
+        "Memory grew throughout: by an estimated {} in {}, or {} a second.",
         bytes(trend.bytes),
         duration(trend.span_ns),
         bytes(rate)
