@@ -14,6 +14,7 @@ use super::{Causes, Depth, Member, Progress, Reader, census, with_memory};
 use crate::Members;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const SERVICES_PAUSE: Duration = Duration::from_millis(80);
 /// The CPU time that a short run may cost: in polls, in reads of smaps, and in walks of heaps.
 const POLLING_ALLOWANCE_NS: u64 = 20_000_000;
 const READING_ALLOWANCE_NS: u64 = 40_000_000;
@@ -50,7 +51,7 @@ impl Effort {
         }
     }
 
-    /// The same for a live service, which gets no allowance for reads or walks until the watch ends.
+    /// The same for a live service, which gets no allowances. One read may go into debt, until the watch ends.
     pub const fn attached(share: f64) -> Self {
         Self { has_allowances: false, ..Self::light(share) }
     }
@@ -155,15 +156,17 @@ impl<'a> Watcher<'a> {
     }
 
     fn run(mut self, finished: &Receiver<()>) -> Peak {
+        let (allowance_ns, shortest) =
+            if self.effort.has_allowances { (POLLING_ALLOWANCE_NS, SHORTEST_PAUSE) } else { (0, SERVICES_PAUSE) };
         let mut pause = SHORTEST_PAUSE;
         while finished.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             self.poll(false);
-            let unpaid_ns = own_cpu_ns().saturating_sub(POLLING_ALLOWANCE_NS + self.reads.cpu_ns + self.walks.cpu_ns);
+            let unpaid_ns = own_cpu_ns().saturating_sub(allowance_ns + self.reads.cpu_ns + self.walks.cpu_ns);
             let (paid_for, elapsed) =
                 (Duration::from_nanos(unpaid_ns).div_f64(self.effort.share / 3.0), self.began.elapsed());
             // However dear polls are, each quarter of the run needs a few, or growth could not be told.
             let owed = paid_for.saturating_sub(elapsed).min(elapsed / 8);
-            pause = (elapsed / 16).clamp(SHORTEST_PAUSE, self.effort.longest_pause).max(owed);
+            pause = (elapsed / 16).clamp(shortest, self.effort.longest_pause).max(owed);
         }
         self.poll(true);
         self.peak
@@ -228,7 +231,8 @@ impl<'a> Watcher<'a> {
         } else {
             step.min(1.25)
         };
-        (walks || exceeds(self.read_bytes, least_growth)).then_some((walks, walk_ns))
+        (walks || (exceeds(self.read_bytes, least_growth) && (has_allowances || can_afford)))
+            .then_some((walks, walk_ns))
     }
 }
 

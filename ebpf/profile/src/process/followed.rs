@@ -22,7 +22,8 @@ use crate::{ProfileError, probed};
 
 /// How often the hooks' counts are taken for the estimates, and a cgroup is listed: at most, and at least.
 const CUTS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(5));
-const LISTS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(200));
+const LISTS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(100));
+const FEW_ENDED: usize = 16;
 
 pub(super) struct Followed {
     session: Arc<Session>,
@@ -82,9 +83,10 @@ impl Followed {
         })
     }
 
-    pub(super) fn keep_up(&mut self, tools: &Tools) {
+    /// Gives whether threads are ending fast enough to use up the slots, were they left for long.
+    pub(super) fn keep_up(&mut self, tools: &Tools) -> bool {
         self.whole.look_now_and_then();
-        self.collect_ended();
+        let ended = self.collect_ended();
         if let Some((enrolment, lists)) = &mut self.newcomers
             && let Some(_turn) = lists.turn()
         {
@@ -95,19 +97,21 @@ impl Followed {
         {
             extrapolator.cut(&hooked_readings(&self.session, &self.ended, &tools.rules).total());
         }
+        ended > FEW_ENDED
     }
 
-    /// Takes the last readings of the threads that have ended, and frees their slots for new ones.
-    fn collect_ended(&mut self) {
+    /// Takes the last readings of the threads that have ended, frees their slots for new ones, and counts them.
+    fn collect_ended(&mut self) -> usize {
         let ended: Vec<Slot> = self.session.slots().into_iter().filter(Slot::has_ended).collect();
         if let Some(root) = self.held.take_if(|slot| slot.read().start_ns != 0).map(|slot| slot.read()) {
             let fl_usage { cpu_ns, faults, major_faults, .. } = root.first_usage;
             self.whole.first = Some(Usage { cpu_ns, faults, major_faults, ..Usage::default() });
         }
-        for slot in ended {
+        for &slot in &ended {
             reading(slot).into_iter().for_each(|reading| self.ended.add_ended(reading));
             self.session.release(slot);
         }
+        ended.len()
     }
 
     pub(super) fn read(&self, tools: &Tools) -> Readings {

@@ -28,8 +28,9 @@ use crate::stacks::Start;
 use crate::tools::{Meter, Tools};
 use crate::{ProfileError, Settings, Target};
 
-/// How often the threads are looked at.
+/// How often the threads are looked at: while some are ending, and otherwise. Each waking costs a busy core 0.1 ms.
 const UPKEEP: Duration = Duration::from_millis(20);
+const QUIET_UPKEEP: Duration = Duration::from_millis(100);
 /// Measuring sums up the samples of ended threads. If nobody else did, those of a forking service would pile up.
 const SUMMING_UP: Duration = Duration::from_secs(60);
 /// The most of a core that reading `/proc` takes without the probes.
@@ -215,7 +216,9 @@ fn keep_up(process: &Process, meter: &Weak<ProcessMeter>, poll_share: f64) {
             summed_up = Instant::now();
         }
         match &mut lock(&meter.state).threads {
-            Threads::Followed(followed) => followed.keep_up(&meter.tools),
+            Threads::Followed(followed) => {
+                pause = if followed.keep_up(&meter.tools) { UPKEEP } else { (2 * pause).min(QUIET_UPKEEP) };
+            }
             Threads::Polled(polled) => {
                 let started = Instant::now();
                 polled.poll();
