@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import mmap
 import os
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
+from math import comb
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -79,6 +82,14 @@ def run(command: Words, feeder: Words | None = None, prints_json: bool = True) -
     return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, json.loads(output))
 
 
+def prime(size: int) -> None:
+    """Touches and frees memory, which the next run then gets. A hypervisor may have taken back what lay idle."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, 2 << 20):
+            memory[offset] = 1
+
+
 def in_turn(arms: Mapping[str, Callable[[], Run]], rounds: int) -> dict[str, list[Run]]:
     """Every arm in each round, forwards and then backwards, after one run of the first to warm up."""
     next(iter(arms.values()))()
@@ -92,6 +103,14 @@ def in_turn(arms: Mapping[str, Callable[[], Run]], rounds: int) -> dict[str, lis
 def ratio(over: list[Run], under: list[Run], of: Callable[[Run], float] = lambda run: run.seconds) -> float:
     """The median of the rounds' ratios, which a machine that changes speed disturbs least."""
     return median(of(a) / of(b) for a, b in zip(over, under))
+
+
+def interval(values: list[float]) -> tuple[float, float]:
+    """The two values between which the true median lies 19 times in 20. With under six, they are just the extremes."""
+    ordered, count = sorted(values), len(values)
+    chances = accumulate(comb(count, below) / 2**count for below in range(count))
+    cut = max(sum(chance <= 0.025 for chance in chances) - 1, 0)
+    return ordered[cut], ordered[-1 - cut]
 
 
 def planted(folder: Path, language: str = "c") -> Path:

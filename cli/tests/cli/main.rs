@@ -7,6 +7,7 @@ mod common;
 mod compare;
 mod daemon;
 mod footprint;
+mod guide;
 mod inputs;
 mod layout;
 mod links;

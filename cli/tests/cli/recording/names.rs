@@ -143,14 +143,15 @@ fn kernel_names_keep_the_copies_of_a_generic_function_apart() {
     for (debug_info, copies) in [
         ("limited", ["work<u8>", "work<u64>"]),
         ("line-tables-only", ["work<u8>", "work<u64>"]),
-        ("none", ["work<#"; 2]),
+        ("none", ["work<"; 2]),
     ] {
         shell(&scratch, &format!("rustc -O -C debuginfo={debug_info} generic.rs"));
         scratch.ok("record -- ./generic");
         let report = scratch.json("report");
-        let hottest = [0, 1].map(|rank| report["functions"][rank]["function"].as_str().unwrap());
+        let hottest = [0, 1].map(|rank| report["functions"][rank]["function"].as_str().unwrap().replace("::<", "<"));
         let is_there = |copy: &&str| hottest.iter().any(|name| name.starts_with(&format!("generic::{copy}")));
         assert!(copies.iter().all(is_there) && hottest.iter().all(|name| name.contains("work<")), "{hottest:?}");
+        assert_ne!(hottest[0], hottest[1]);
     }
 }
 
