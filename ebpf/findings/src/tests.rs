@@ -175,3 +175,17 @@ fn repeats_that_were_timed_in_bursts_are_found() {
     measurement.faults.kinds.values_mut().for_each(|detail| detail.basis = Basis::Estimated);
     assert_eq!(diagnose(&Evidence::of(&measurement)).findings[0].cause, Cause::RepeatFaults);
 }
+
+#[test]
+fn filling_memory_at_full_speed_is_no_growth_whatever_makes_it_slow() {
+    let mut result = Program { exit_status: Some(0), ..Program::default() };
+    (0..=20).for_each(|step| result.anonymous_over_time.push(step * 100 * MS, step << 23));
+    let filling = |ms| {
+        let measurement = program(&[("user_other", 2000 - ms), ("fault_guest", ms)]);
+        let mut measurement = with_faults(measurement, FaultKind::FirstTouch, 40_000, ms);
+        measurement.stalls.compaction = Some(Stall { count: 300, ns: (ms - 20) * MS });
+        let findings = diagnose(&Evidence { program: Some(&result), ..Evidence::of(&measurement) }).findings;
+        findings.iter().map(|finding| finding.cause).collect::<Vec<_>>()
+    };
+    assert_eq!((filling(1500), filling(50)), (vec![Cause::Stalls], vec![Cause::Growth]));
+}

@@ -47,7 +47,8 @@ impl Series {
         let levels = [low(0)?, low(1)?, low(2)?, low(3)?, quarter(3).max()?];
         let step = levels[3].checked_sub(levels[0])? / 3;
         let rises = levels.windows(2).all(|pair| pair[1].saturating_sub(pair[0]) > step / 3);
-        (rises && last >= levels[3]).then_some(Trend { bytes: step.saturating_mul(4), span_ns })
+        let bytes = step.saturating_mul(4).min(levels[4] - levels[0]);
+        (rises && last >= levels[3]).then_some(Trend { bytes, span_ns })
     }
 }
 
@@ -136,6 +137,7 @@ mod tests {
         let about_1000 = |bytes: Option<u64>| bytes.is_some_and(|bytes| (900..1100).contains(&bytes));
         assert!(about_1000(trend(|ns| 5000 + ns)));
         assert!(about_1000(trend(|ns| ns + ns % 10 * 300)), "a leak under a sawtooth");
+        assert_eq!(trend(|ns| ns.min(750 + ns.saturating_sub(750) / 2)), Some(874), "no more than it ever held");
         assert_eq!(trend(|_| 5000), None);
         assert_eq!(trend(|ns| ns % 90 * 300), None, "a sawtooth");
         assert_eq!(trend(|ns| ns.min(700)), None, "a start-up");

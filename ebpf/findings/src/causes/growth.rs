@@ -2,9 +2,8 @@
 
 use faultline_account::footprint::{Growth, Trend};
 use faultline_account::text::{bytes, duration};
-use faultline_account::{Blame, Footprint};
+use faultline_account::{Blame, FaultKind, Footprint};
 
-use crate::shares::Shares;
 use crate::{Cause, Evidence, Finding};
 
 /// Less than this, or for less time, is a start-up or noise.
@@ -29,7 +28,8 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Option<Finding> {
     let program = evidence.program?;
     let trend = program.anonymous_over_time.trend().filter(is_notable)?;
     // A command that has done its work may have needed it all: it filled memory at full speed, or gave it back.
-    let is_filling = super::first_touch::is_much_of_the_run(evidence, Shares::of(evidence).first_touch_ns);
+    let touching_ns = evidence.faults(FaultKind::FirstTouch).map_or(0, |(_, ns)| ns);
+    let is_filling = super::first_touch::is_much_of_the_run(evidence, touching_ns);
     let calls = evidence.measurement.syscalls.named();
     let freed_bytes = calls.iter().filter_map(|(_, calls)| calls.freed_bytes).fold(0, u64::saturating_add);
     if !program.partial && (is_filling || trend.bytes < 4 * LEAST.bytes || freed_bytes >= trend.bytes / 2) {
