@@ -27,18 +27,19 @@ static __always_inline __u64 user_register(int index)
 }
 
 #ifdef FL_ARCH_x86_64
-enum { REG_CX = 11, REG_FLAGS = 18, RESUME_FLAG = 1 << 16 };
+enum { REG_CX = 11 };
 
 /* The row of a sample that is in no call. Interrupts are off on the way out of the kernel, so some come just after. */
 static __always_inline __u32 row_outside_calls(bool in_kernel)
 {
+	struct fl_control *control = element(&fl_control, 0);
 	__u64 ip = user_register(REG_IP);
 	__u8 prefix = 0;
 
 	if (user_register(REG_CX) == ip)
 		return FL_ROW_KERNEL_OTHER;
 	if (!(user_register(REG_FLAGS) & RESUME_FLAG))
-		return IN_USER_CODE;
+		return in_kernel && control && control->faults_are_unmarked ? FL_ROW_FAULT_OTHER : IN_USER_CODE;
 	/* A fault sets that flag, but so does an interrupt of a repeated string instruction. */
 	bpf_probe_read_user(&prefix, 1, (void *)ip);
 	return !in_kernel && (prefix | 1) == 0xf3 ? IN_USER_CODE : FL_ROW_FAULT_OTHER;

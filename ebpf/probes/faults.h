@@ -214,13 +214,18 @@ static __always_inline int begin_fault(struct fl_thread *thread, __u64 address, 
 }
 
 #ifdef FL_ARCH_x86_64
+enum { REG_FLAGS = 18, RESUME_FLAG = 1 << 16 };
+
 /* The tracepoints cost less than the software event, and their error code says more. */
 SEC("raw_tp")
 int fl_fault_begin(struct raw_context *context)
 {
 	__u64 address = context->args[0], code = context->args[2];
 	struct fl_thread *thread = code & X86_PF_USER ? entering_kernel() : (__s64)address < 0 ? NULL : hooked(running());
+	struct fl_control *control = element(&fl_control, 0);
 
+	if (thread && control && !thread->timed_faults && code & X86_PF_USER)
+		control->faults_are_unmarked = !(saved_register(context->args[1], REG_FLAGS) & RESUME_FLAG);
 	if (thread)
 		begin_fault(thread, address, code & X86_PF_USER ? context->args[1] : 0, code & (FL_SEEN_PRESENT | FL_SEEN_WRITE));
 	else

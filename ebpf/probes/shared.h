@@ -647,6 +647,8 @@ struct fl_control {
 	__u64 pid_level;
 	__u64 page_bits;
 	__u64 tick_ns;
+	/* Whether a fault leaves no mark in the saved flags, as under QEMU's emulation. */
+	__u64 faults_are_unmarked;
 	/* The loading process's first thread. */
 	__u64 loader;
 	/* Where each CPU's own data lies, and a word through which a pointer becomes a number. */
