@@ -23,7 +23,7 @@ fn summary_blocks(sweep: &Sweep, title: &str) -> Vec<Block> {
     let mut blocks = vec![Block::Heading(title.to_owned())];
     if let Some(first) = sweep.summary.arms.first() {
         let mut traces =
-            vec![["trace", "winner", "against", "ratio", "95% interval", "in huge pages"].map(String::from).to_vec()];
+            vec![["trace", "winner", "gain of", "ratio", "95% interval", "in huge pages"].map(String::from).to_vec()];
         traces.extend(sweep.comparisons.iter().map(trace_row));
         let speed = format!("speed against {} (geometric mean)", first.name);
         let mut arms = vec![vec!["arm".to_owned(), "wins".to_owned(), speed]];
@@ -52,10 +52,11 @@ fn trace_row(comparison: &Comparison) -> Vec<String> {
     let verdict = &comparison.verdict;
     let level = verdict.finding == Finding::NoDifference;
     let no_winner = if level { "(no difference shown)" } else { "(no verdict)" };
+    let arms = verdict.faster.as_ref().zip(verdict.slower.as_ref());
     vec![
         comparison.conditions.trace.clone().unwrap_or_default(),
         verdict.winner.clone().unwrap_or_else(|| no_winner.to_owned()),
-        verdict.winner.as_ref().and(verdict.slower.clone()).unwrap_or_default(),
+        arms.map(|(faster, slower)| format!("{faster} on {slower}")).unwrap_or_default(),
         known(verdict.ratio, factor),
         known(verdict.interval, span),
         comparison.arms.iter().map(|arm| known(arm.huge_bytes, bytes)).collect::<Vec<_>>().join(" / "),

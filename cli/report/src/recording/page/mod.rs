@@ -136,6 +136,7 @@ fn tiles(report: &Report<'_>) -> String {
     let (result, measurement) = (&report.result, report.measurement);
     let wall_ns = result.wall_ns().unwrap_or(measurement.span_ns);
     let error = measurement.virtual_error_ns.map(|ns| format!(" <small>±{}</small>", duration(ns)));
+    let populated = measurement.faults.populated.unwrap_or(0);
     let tiles = [
         ("wall time", Some(duration(wall_ns))),
         (virtual_name(measurement), measurement.virtual_ns.map(|ns| duration(ns) + &error.unwrap_or_default())),
@@ -144,7 +145,7 @@ fn tiles(report: &Report<'_>) -> String {
             "accesses a second",
             result.accesses().map(|accesses| quantity(accesses as f64 * 1e9 / wall_ns.max(1) as f64)),
         ),
-        ("page faults", measurement.faults.count.map(count)),
+        ("page faults", measurement.faults.count.map(|seen| count(seen.saturating_add(populated)))),
         ("fault p99", measurement.faults.p99_ns.map(duration)),
         ("peak resident", result.peak_resident_bytes().map(bytes)),
         ("in huge pages", result.huge_bytes().map(bytes)),
