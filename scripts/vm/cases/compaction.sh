@@ -19,7 +19,8 @@ compacted() {
 faultline gen touch --size 64M -o touch.bin
 
 run faultline stat --json touch.bin
-expect "whole memory gives huge pages without a stall" 'exact and .huge_bytes == (64 | MiB) and .stalls.compaction.count == 0'
+# One more huge page holds the first pages, until their region is dense.
+expect "whole memory gives huge pages without a stall" 'exact and .huge_bytes == (66 | MiB) and .stalls.compaction.count == 0'
 
 fragment_memory
 compacted stat --json
@@ -36,8 +37,9 @@ umount $tracing
 fragment_memory
 run faultline trace --json --kind fault,compaction touch.bin
 gather_events
-expect "and is inside a fault on the guest" '(of("compaction") | length > 0 and all(.region == "guest"))
-    and (of("fault") | map(.compaction_ns) | add) == (of("compaction") | map(.duration_ns) | add)'
+expect "it stalls again" 'of("compaction") | length > 0'
+expect "on the guest" 'of("compaction") | all(.region == "guest")'
+expect "and inside its faults" '(of("fault") | map(.compaction_ns) | add) == (of("compaction") | map(.duration_ns) | add)'
 
 # The programs in the initramfs can still move, so this guest is larger than they are.
 faultline gen touch --size 256M -o touch.bin

@@ -2,6 +2,7 @@
 # A host that has turned huge pages off. Nothing may pass for a measurement of them.
 
 echo never >"$THP/enabled"
+# The guest takes one huge page more, which holds its first pages until their region is dense.
 faultline gen touch --size 16M -o touch.bin
 
 run faultline stat --json --thp madvise touch.bin
@@ -9,7 +10,7 @@ expect "advice is in vain" 'exact and .huge_bytes == 0 and (.faults.guest | betw
 run faultline replay touch.bin
 said "replay says why" 'no huge pages: this host has transparent huge pages turned off'
 run faultline stat --json --thp collapse touch.bin
-expect "--thp collapse gets them even so" 'exact and .huge_bytes == (16 | MiB) and .remarks == []'
+expect "--thp collapse gets them even so" 'exact and .huge_bytes == (18 | MiB) and .remarks == []'
 
 run faultline doctor --json
 expect "doctor gives the remedy" 'check("thp") | .status == "missing" and (.remedy | test("echo madvise"))'
