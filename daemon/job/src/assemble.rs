@@ -123,7 +123,7 @@ pub(crate) fn cached_share(files: &Files) -> Option<f64> {
     let (mut cached, mut total) = (0.0, 0.0);
     for file in files.traces.iter().flat_map(|trace| &trace.files) {
         let len = file.metadata().ok()?.len() as f64;
-        (cached, total) = (cached + faultline_host::cached_share(file, 0..u64::MAX)? * len, total + len);
+        (cached, total) = (cached + faultline_host::cached_share(file)? * len, total + len);
     }
     (total > 0.0).then(|| cached / total)
 }

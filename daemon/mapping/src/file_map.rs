@@ -58,6 +58,15 @@ impl FileMap {
         self.guard.was_hit()
     }
 
+    /// Whether its last page is known to be outside the page cache.
+    pub fn ends_uncached(&self) -> bool {
+        let page = faultline_host::page_size();
+        let (last, mut state) = (self.wanted.end.saturating_sub(1) / page * page, 0);
+        // SAFETY: the page is part of the mapping and is not read. The call writes one byte for it.
+        let result = unsafe { libc::mincore(self.memory.start().wrapping_add(last).cast(), page, &raw mut state) };
+        result == 0 && state & 1 == 0
+    }
+
     /// The mapping itself.
     pub fn range(&self) -> registry::Range {
         self.memory.range()

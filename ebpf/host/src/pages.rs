@@ -1,7 +1,6 @@
 //! Page sizes, transparent huge pages and the page cache. Everything here only reads.
 
 use std::fs::read_to_string;
-use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -55,26 +54,25 @@ fn thp_disable_flags() -> libc::c_int {
     unsafe { libc::prctl(libc::PR_GET_THP_DISABLE, 0usize, 0usize, 0usize, 0usize) }
 }
 
-/// The share of some `bytes` of a regular file that is in the page cache, from evenly spaced parts if they are many.
-/// The kernel tells only those who own the file or could write it.
+/// The share of a regular file that is in the page cache, from evenly spaced parts of it if it is large. The kernel
+/// tells only those who own the file or could write it.
 ///
 /// It asks `mincore`. Unlike `cachestat`, that sees through overlayfs to the file that holds the pages.
-pub fn cached_share(file: impl AsFd, bytes: Range<u64>) -> Option<f64> {
+pub fn cached_share(file: impl AsFd) -> Option<f64> {
     const PART_PAGES: u64 = 256;
     const MOST_PARTS: u64 = 256;
     let status = rustix::fs::fstat(&file).ok()?;
-    let (size, page) = (status.st_size.unsigned_abs(), page_size() as u64);
-    let pages = bytes.start / page..bytes.end.min(size).div_ceil(page);
-    if !rustix::fs::FileType::from_raw_mode(status.st_mode).is_file() || pages.is_empty() {
+    if !rustix::fs::FileType::from_raw_mode(status.st_mode).is_file() || status.st_size <= 0 {
         return None;
     }
+    let pages = status.st_size.unsigned_abs().div_ceil(page_size() as u64);
     // To those whom it will not tell, the kernel says that every page is cached, even one far past the end.
-    if cached_pages(&file, size / page + (1 << 18), 1)? > 0 {
+    if cached_pages(&file, pages + (1 << 18), 1)? > 0 {
         return None;
     }
     let (mut cached, mut asked) = (0, 0);
-    for first in pages.clone().step_by((pages.end - pages.start).div_ceil(MOST_PARTS).max(PART_PAGES) as usize) {
-        let count = PART_PAGES.min(pages.end - first) as usize;
+    for first in (0..pages).step_by(pages.div_ceil(MOST_PARTS).max(PART_PAGES) as usize) {
+        let count = PART_PAGES.min(pages - first) as usize;
         (cached, asked) = (cached + cached_pages(&file, first, count)?, asked + count);
     }
     Some(cached as f64 / asked as f64)
@@ -101,11 +99,10 @@ mod tests {
     #[test]
     fn a_hole_is_not_cached() {
         let mut file = std::fs::File::from(rustix::fs::memfd_create("trace", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
-        assert_eq!(cached_share(&file, 0..u64::MAX), None);
+        assert_eq!(cached_share(&file), None);
         file.write_all(&vec![7; 8 << 20]).unwrap();
-        assert_eq!(cached_share(&file, 0..u64::MAX), Some(1.0));
+        assert_eq!(cached_share(&file), Some(1.0));
         file.set_len(32 << 20).unwrap();
-        assert_eq!(cached_share(&file, 0..u64::MAX), Some(0.25));
-        assert_eq!(cached_share(&file, 7 << 20..9 << 20), Some(0.5));
+        assert_eq!(cached_share(&file), Some(0.25));
     }
 }

@@ -36,7 +36,7 @@ struct Pane {
     map: Arc<FileMap>,
     start: u64,
     end: u64,
-    /// Whether it may have had yet to come from disk when it was mapped.
+    /// Whether it had yet to come from disk when it was mapped.
     is_cold: bool,
 }
 
@@ -71,8 +71,7 @@ impl Pane {
         let aligned = |offset: u64| offset - offset % ALIGNMENT;
         let (start, end) = (aligned(seen.saturating_sub(LOOKAHEAD as u64)), (aligned(seen) + STRIDE).min(file_end));
         let map = Arc::new(FileMap::new(file, start, (end - start) as usize, Purpose::Trace)?);
-        let is_cold = faultline_host::cached_share(file, end.saturating_sub(1)..end) != Some(1.0);
-        Ok(Self { is_cold, map, start, end })
+        Ok(Self { is_cold: map.ends_uncached(), map, start, end })
     }
 }
 
@@ -82,9 +81,10 @@ impl SlidingMap {
         let Extent { start, end: file_end } = extent;
         match Pane::after(&file, start, file_end) {
             Ok(current) => {
-                let this = Self { file, file_end, current, start, next: None, may_scout: ahead, scout: None };
-                this.enter_pane();
-                Ok(this)
+                if current.is_cold && ahead {
+                    first_read(&current.map);
+                }
+                Ok(Self { file, file_end, current, start, next: None, may_scout: ahead, scout: None })
             }
             Err(error) => Err((file, error)),
         }
@@ -105,15 +105,11 @@ impl SlidingMap {
         if let Some(scout) = &self.scout {
             scout.send(behind, self.next.as_ref().map(|pane| (pane.map.clone(), pane.is_cold)));
         }
-        self.enter_pane();
-        Ok(())
-    }
-
-    fn enter_pane(&self) {
         // With no scout to keep the disk busy meanwhile, this would hold up the parsing.
         if self.current.is_cold && (self.may_scout || self.scout.is_some()) {
             first_read(&self.current.map);
         }
+        Ok(())
     }
 }
 
