@@ -36,7 +36,8 @@ until grep -qs upkeep /proc/$watcher/task/*/comm; do sleep 0.1; done
 systemctl restart faultline
 sleep 2
 kill -INT $watcher
-wait $watcher
+exited=0
+wait $watcher || exited=$?
 expect "a unit is watched across a restart" "[.threads[].pid] | index($first) and index($(main_pid))"
 run as stranger faultline stat --unit faultline
 said "but not by a stranger" 'another user' 1

@@ -118,7 +118,7 @@ impl Bin {
                     (others[count % CHUNK], entries[count % CHUNK], count) = (index, page.0, count + 1);
                     continue;
                 };
-                if u32::from(!home.is_written()) * Part::STORE & part.tag != 0 {
+                if (u32::from(!home.is_written()) * Part::STORE) & part.tag != 0 {
                     home.set_written(true);
                     begun.push((page, part.ordinal(), home.frame.expose_provenance()));
                 }

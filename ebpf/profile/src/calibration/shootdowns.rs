@@ -86,6 +86,9 @@ fn measure() -> Option<Cost> {
                 let call_ns = elapsed_ns(|| pages.discard());
                 let gap_ns = receiver.is_running().then(|| receiver.longest_gap_ns.load(SeqCst));
                 rounds.extend(gap_ns.filter(|gap_ns| GAPS_NS.contains(gap_ns)).map(|gap_ns| (gap_ns, call_ns)));
+            } else {
+                // Two threads that only spin take turns with others at the same ticks, and may never meet.
+                std::thread::sleep(std::time::Duration::from_nanos(GAPS_NS.end));
             }
         }
         receiver.is_done.store(true, SeqCst);
