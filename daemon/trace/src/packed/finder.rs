@@ -1,25 +1,22 @@
 //! Finds the blocks in a stream of single records.
 //!
-//! A block ends where the instruction fetches jump. A trace that does not mark its fetches has them as loads, and there
-//! a page is taken for code once a narrow load from it starts where the access just before it ended. A wrong guess
-//! costs bytes and time, never a record.
+//! A block ends where the instruction fetches jump. For a trace that marks none, `guess` stands in for them.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
 
 use super::block::{Block, BlockStep, MAX_WEIGHT, Operand, Value, accesses_in};
 use super::encoder::{Encoder, Tracked};
-use crate::access::little_endian;
+use super::guess::{Guess, Link};
+use crate::access::{little_endian, mix};
 use crate::record::{Kind, Record};
 
 /// A block ends with this many accesses, or this many data records in a row.
 const BLOCK_ACCESSES: u64 = 128;
 const DATA_IN_A_ROW: u32 = 4;
-const CODE_PAGES: usize = 8192;
-const PAGE: u64 = 4096;
-/// If most of this many records go into new blocks, the guessed code is data, and guessing rests for a while.
-const TRIAL_RECORDS: u64 = 1 << 18;
-const RESTING_TRIALS: u32 = 15;
+/// Linked records end their block where a hash of the last two says so, one time in four, or else at this many. So each
+/// turn of a loop is cut at the same places, whatever its length.
+const LINKED_IN_A_ROW: u32 = 16;
 
 /// What a record writes.
 #[derive(Clone, Copy)]
@@ -39,7 +36,12 @@ impl Shape {
     const MADE_UP: u64 = 1 << 3;
     const BY_POSITION: u64 = 1 << 4;
     const BYTES: u64 = 1 << 5;
-    const SIZE_SHIFT: u32 = 6;
+    /// Its address is that of the step that it links to, plus the signed byte at `DISTANCE_SHIFT`.
+    const NEAR: u64 = 1 << 6;
+    const BACK_SHIFT: u32 = 8;
+    const DISTANCE_SHIFT: u32 = 16;
+    const SIZE_SHIFT: u32 = 32;
+    const MOST_DISTANCE: u64 = 64;
 
     fn has(self, flag: u64) -> bool {
         self.0 & flag != 0
@@ -56,42 +58,44 @@ pub(super) struct Finder {
     code_end: Option<u64>,
     blocks: HashMap<Box<[u64]>, Tracked, rustc_hash::FxBuildHasher>,
     weight: u64,
-    guess: CodeGuess,
+    guess: Guess,
+    last_linked: u64,
 }
 
 impl Finder {
     pub(super) fn new() -> Self {
-        let guess =
-            CodeGuess { pages: vec![u64::MAX; CODE_PAGES], load_end: None, records: 0, new_steps: 0, resting: 0 };
-        let blocks = HashMap::default();
         Self {
             key: vec![0],
             variables: vec![],
             accesses: 0,
             data_in_a_row: 0,
             code_end: None,
-            blocks,
+            blocks: HashMap::default(),
             weight: 0,
-            guess,
+            guess: Guess::new(),
+            last_linked: 0,
         }
     }
 
-    /// Adds a record. With `may_be_code`, a load may be a fetch.
+    /// Adds a record. With `may_guess`, the trace has marked no fetch so far.
     #[inline(always)]
     pub(super) fn add(
         &mut self,
         record: Record,
         stored: Stored<'_>,
         is_made_up: bool,
-        may_be_code: bool,
+        may_guess: bool,
         encoder: &mut Encoder<impl Write>,
     ) -> io::Result<()> {
-        let is_code = record.kind == Kind::Fetch || may_be_code && self.guess.is_code(record);
-        let goes_on = if is_code { self.code_end == Some(record.address) } else { self.data_in_a_row < DATA_IN_A_ROW };
+        let is_code = record.kind == Kind::Fetch || may_guess && self.guess.is_code(record);
+        let link = if is_code { None } else { self.guess.link(record.address, may_guess) };
+        let most_data = if link.is_some() { LINKED_IN_A_ROW } else { DATA_IN_A_ROW };
+        let goes_on = if is_code { self.code_end == Some(record.address) } else { self.data_in_a_row < most_data };
         if !goes_on || self.accesses >= BLOCK_ACCESSES {
             self.end_block(encoder)?;
         }
         let mut shape = record.size << Shape::SIZE_SHIFT | record.kind as u64;
+        let mut is_last = false;
         if is_code {
             if self.code_end.is_none() {
                 self.key[0] = record.address;
@@ -99,8 +103,18 @@ impl Finder {
             (self.code_end, self.data_in_a_row) = (Some(record.address.wrapping_add(record.size)), 0);
             shape |= Shape::FIXED;
         } else {
+            if let Some(Link { back, distance }) = link {
+                shape |= u64::from(back) << Shape::BACK_SHIFT;
+                let before = std::mem::replace(&mut self.last_linked, shape);
+                is_last = self.data_in_a_row > 0 && mix(before.rotate_left(20) ^ shape).is_multiple_of(4);
+                if (1..=self.data_in_a_row).contains(&back) && distance.unsigned_abs() <= Shape::MOST_DISTANCE {
+                    shape |= Shape::NEAR | u64::from(distance as u8) << Shape::DISTANCE_SHIFT;
+                }
+            }
             self.data_in_a_row += 1;
-            self.variables.push(record.address);
+            if !Shape(shape).has(Shape::NEAR) {
+                self.variables.push(record.address);
+            }
         }
         match stored {
             Stored::Zero | Stored::Bytes([]) => {}
@@ -113,7 +127,7 @@ impl Finder {
         self.key.push(shape | if is_made_up { Shape::MADE_UP } else { 0 });
         // An empty record counts too, so that every block ends.
         self.accesses += accesses_in(record.size).max(1);
-        Ok(())
+        if is_last { self.end_block(encoder) } else { Ok(()) }
     }
 
     pub(super) fn is_inside_a_block(&self) -> bool {
@@ -143,12 +157,17 @@ impl Finder {
             variables += count;
             Operand { variable: (variables - count + 1) as u16, offset: 0 }
         };
-        let steps = self.key[1..].iter().copied().map(Shape).map(|shape| {
+        let mut steps: Vec<BlockStep> = Vec::with_capacity(self.key.len() - 1);
+        for shape in self.key[1..].iter().copied().map(Shape) {
             let size = (shape.0 >> Shape::SIZE_SHIFT) as u32;
             let address = if shape.has(Shape::FIXED) {
                 let offset = code;
                 code = code.wrapping_add(size.into());
                 Operand { variable: 0, offset }
+            } else if shape.has(Shape::NEAR) {
+                let near = steps[steps.len() - usize::from((shape.0 >> Shape::BACK_SHIFT) as u8)].address;
+                let distance = (shape.0 >> Shape::DISTANCE_SHIFT) as i8;
+                Operand { offset: near.offset.wrapping_add_signed(distance.into()), ..near }
             } else {
                 new_variables(1)
             };
@@ -160,58 +179,15 @@ impl Finder {
                 Value::ZERO
             };
             let kind = [Kind::Fetch, Kind::Load, Kind::Store][shape.0 as usize % 4];
-            BlockStep { kind, size, address, value, is_made_up: shape.has(Shape::MADE_UP) }
-        });
-        let block = Block::new(steps.collect()).map_err(io::Error::other)?;
-        self.guess.new_steps += block.steps().len() as u64;
+            steps.push(BlockStep { kind, size, address, value, is_made_up: shape.has(Shape::MADE_UP) });
+        }
+        let block = Block::new(steps.into()).map_err(io::Error::other)?;
+        self.guess.count_new_steps(block.steps().len());
         if self.weight + block.weight() > MAX_WEIGHT {
             self.blocks.clear();
             self.weight = 0;
         }
         self.weight += block.weight();
         encoder.run(self.blocks.entry(self.key[..].into()).or_insert(Tracked::new(block)), &self.variables)
-    }
-}
-
-/// Which pages hold code, in a trace that does not say.
-struct CodeGuess {
-    /// Direct-mapped, by page number.
-    pages: Vec<u64>,
-    /// Where the record before ended, if it was a narrow load.
-    load_end: Option<u64>,
-    /// The records of this trial, and how many of them went into new blocks.
-    records: u64,
-    new_steps: u64,
-    resting: u32,
-}
-
-impl CodeGuess {
-    #[inline(always)]
-    fn is_code(&mut self, record: Record) -> bool {
-        self.records += 1;
-        if self.records == TRIAL_RECORDS {
-            self.end_trial();
-        }
-        let page = record.address / PAGE;
-        let known = &mut self.pages[page as usize % CODE_PAGES];
-        let is_narrow_load = record.kind == Kind::Load && record.size < 8;
-        if is_narrow_load && self.load_end == Some(record.address) && self.resting == 0 {
-            *known = page;
-        } else if record.kind == Kind::Store && *known == page {
-            *known = u64::MAX;
-        }
-        self.load_end = is_narrow_load.then(|| record.address.wrapping_add(record.size));
-        *known == page
-    }
-
-    #[cold]
-    fn end_trial(&mut self) {
-        if self.resting > 0 {
-            self.resting -= 1;
-        } else if self.new_steps > TRIAL_RECORDS / 2 {
-            self.resting = RESTING_TRIALS;
-            self.pages.fill(u64::MAX);
-        }
-        (self.records, self.new_steps) = (0, 0);
     }
 }

@@ -11,6 +11,7 @@ mod chunk;
 mod encoder;
 mod expand;
 mod finder;
+mod guess;
 mod note;
 mod numbers;
 #[cfg(target_arch = "x86_64")]

@@ -228,3 +228,58 @@ fn every_version_stays_readable() {
     assert_eq!(read(fixture("guest-version1.flt")).accesses, sample_accesses());
     assert_eq!(read(fixture("lackey-version1.flt")).accesses, read(fixture("lackey.log")).accesses);
 }
+
+/// A loop of seven accesses that walks three arrays, beside its stack.
+fn walk(turns: u64, mut record: impl FnMut(u64, Access)) {
+    let mut place = 1_u64;
+    for turn in 0..turns {
+        place = place.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let (stack, entry) = (0x7fff_0000, 0x4000_0000 + (place >> 52) * 16);
+        let accesses = [
+            Access::load(stack + 8, 8),
+            Access::load(0x1000_0000 + 8 * turn, 8),
+            Access::load(entry, 8),
+            Access::load(0x2000_0000 + 24 * turn, 8),
+            Access::store(0x3000_0000 + 8 * turn, 8, turn),
+            Access::load(stack + 16, 8),
+            Access::load(stack, 8),
+        ];
+        (0x1000..).step_by(4).zip(accesses).for_each(|(code, access)| record(code, access));
+    }
+}
+
+#[test]
+fn leaving_out_the_fetches_does_not_make_a_trace_much_larger() {
+    let [with, without] = [true, false].map(|has_fetches| {
+        let mut packed = Vec::new();
+        let mut writer = Writer::new(&mut packed).unwrap();
+        walk(400_000, |code, access| {
+            has_fetches.then(|| writer.fetch(code, 4).unwrap());
+            writer.access(access).unwrap();
+        });
+        writer.finish().unwrap();
+        packed
+    });
+    assert!(without.len() < with.len() * 3 / 2, "{} bytes against {}", without.len(), with.len());
+}
+
+#[test]
+fn linked_accesses_come_back_at_any_distance_and_across_the_ends_of_the_address_space() {
+    let (mut state, mut expected) = (1_u64, Vec::new());
+    walk(90_000, |_, access| expected.push(access));
+    for _ in 0..700_000 {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let address = [0, 0xff80, u64::MAX - 0x107][(state >> 40) as usize % 3] + (state >> 56);
+        let width = 1 << (state >> 32 & 3);
+        expected.push(if state >> 36 & 1 == 0 {
+            Access::load(address, width)
+        } else {
+            Access::store(address, width, state)
+        });
+    }
+    let mut packed = Vec::new();
+    let mut writer = Writer::new(&mut packed).unwrap();
+    expected.iter().for_each(|&access| writer.access(access).unwrap());
+    writer.finish().unwrap();
+    assert!(read(&packed).accesses == expected);
+}
