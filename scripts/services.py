@@ -108,4 +108,4 @@ def postgres(_: Path) -> Iterator[Service]:
         with running(server, lambda: subprocess.run(ask, check=False).returncode == 0) as pid:
             pgbench: Words = [programs / "pgbench", "-h", data, "-U", "bench", "postgres"]
             finish([*pgbench, "--initialize", "--scale", "2"])
-            yield Service(pid, lambda: seconds_each(r"tps = ([\d.]+)", [*pgbench, "-nS", "-c4", "-t4000"]))
+            yield Service(pid, lambda: seconds_each(r"tps = ([\d.]+)", [*pgbench, "-nS", "-c4", "-t7000"]))

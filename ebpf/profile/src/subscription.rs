@@ -11,6 +11,8 @@ use crate::{Attachment, ProfileError};
 
 /// The probes wake nobody, since that would slow the measured thread.
 const POLL: Duration = Duration::from_millis(5);
+/// While no events come, polls grow this far apart. The ring lasts five times as long.
+const QUIET_POLL: Duration = Duration::from_millis(50);
 /// The most records that one call reads.
 const BATCH: usize = 8192;
 
@@ -39,6 +41,7 @@ pub struct Subscription {
     reader: Reader,
     attachment: Attachment,
     annotator: Option<Box<dyn Annotator>>,
+    pause: Duration,
     delivered: u64,
     closed: bool,
 }
@@ -54,7 +57,7 @@ impl Subscription {
         if is_exact {
             reader.time_every_fault();
         }
-        Ok(Self { reader, attachment, annotator, delivered: 0, closed: false })
+        Ok(Self { reader, attachment, annotator, pause: POLL, delivered: 0, closed: false })
     }
 
     /// Waits up to `timeout` for events; none came if the list is empty. `None` means that the run has ended or
@@ -75,14 +78,15 @@ impl Subscription {
                     }
                     annotator.annotate(&mut events, self.attachment.tools().span.origin_ns());
                 }
-                self.delivered += events.len() as u64;
+                (self.delivered, self.pause) = (self.delivered + events.len() as u64, POLL);
                 return Some(events);
             }
             match timeout.checked_sub(started.elapsed()) {
                 _ if self.closed => return None,
-                Some(left) => std::thread::sleep(left.min(POLL)),
+                Some(left) => std::thread::sleep(left.min(self.pause)),
                 None => return Some(Vec::new()),
             }
+            self.pause = QUIET_POLL.min(2 * self.pause);
         }
     }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use faultline_account::text::{bytes, duration, known, shell_word};
 use faultline_account::{Event, Measurement};
+use faultline_host::own_cpu_ns;
 use faultline_recording::{Ending, Provenance, Recorder};
 
 use super::{DEFAULT_FILE, keep_off_terminal, provenance};
@@ -20,6 +21,10 @@ use crate::target::{CommandOutput, EventStream, Events, Kind, Plan, Session, Tar
 const WAITING_BATCHES: usize = 4096;
 
 const FREQUENCY_HZ: u32 = 1999;
+
+/// Under a limit, slices grow until writing them takes this part of it, or they are this long.
+const PART_OF_LIMIT: f64 = 0.2;
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Keep a run in a file: the account over time, stacks and faults
 #[derive(clap::Args)]
@@ -110,7 +115,9 @@ impl Args {
         let is_own = matches!(session.subject().kind, Kind::Traces) && session.subject().job.is_none();
         let mut recorder = Recorder::new(file, provenance).with_context(|| self.cannot_write())?;
 
-        while session.runs_after(recorder.pause())? {
+        let (limit, mut paid_for) = (self.target.max_overhead(&Events::IfPossible), Duration::ZERO);
+        while session.runs_after(recorder.pause().max(paid_for))? {
+            let began_ns = own_cpu_ns();
             // The reading comes first, so that all that happened before it is in when it closes a slice.
             let reading = session.reading();
             if let Some(samples) = &mut samples {
@@ -125,6 +132,10 @@ impl Args {
             }
             if recorder.has_written() {
                 destination.publish()?;
+            }
+            if let Some(limit) = limit {
+                let seconds = (own_cpu_ns() - began_ns) as f64 / 1e9 / (limit * PART_OF_LIMIT);
+                paid_for = Duration::from_secs_f64(seconds.min(LONGEST_PAUSE.as_secs_f64()));
             }
         }
 
