@@ -345,7 +345,7 @@ fn racing_embive() {
     }
     let passes_again = |ram: &Vec<u8>| {
         let mut ram = ram.clone();
-        (0..2).all(|_| embive_adapter::run(&mut SliceMemory::new(&[], &mut ram)) == Some(0))
+        (0..RUNS).all(|_| embive_adapter::run(&mut SliceMemory::new(&[], &mut ram)) == Some(0))
     };
     let mut rams: Vec<_> = embive_adapter::programs().into_iter().map(|(_, ram)| ram).filter(passes_again).collect();
     let [mut paged, mut window] =

@@ -10,6 +10,8 @@ use faultline_memory::{Memory, Options, PAGE_SIZE, Rights};
 /// What embive's own tests give a program.
 pub(crate) const RAM_BYTES: usize = 32 << 10;
 const EXIT: i32 = 93;
+/// A program that finds its data changed may never end.
+const MOST_INSTRUCTIONS: u32 = 1_000_000;
 
 /// embive borrows what it loads, so the bytes wait in `loaded`.
 pub(crate) struct Adapter {
@@ -64,7 +66,7 @@ impl EmbiveMemory for Adapter {
 
 /// Runs the program in `memory`, and gives its exit status: 0, or twice the number of the case that failed, plus one.
 pub(crate) fn run(memory: &mut impl EmbiveMemory) -> Option<i32> {
-    let (mut interpreter, mut status) = (Interpreter::new(memory, 0), None);
+    let (mut interpreter, mut status) = (Interpreter::new(memory, MOST_INSTRUCTIONS), None);
     interpreter.program_counter = RAM_OFFSET;
     loop {
         match interpreter.run().expect("no fault") {
@@ -75,7 +77,8 @@ pub(crate) fn run(memory: &mut impl EmbiveMemory) -> Option<i32> {
                     Ok::<_, Error>(Ok(0))
                 })
                 .expect("a system call"),
-            State::Running | State::Waiting => {}
+            State::Running => return None,
+            State::Waiting => {}
         }
     }
 }
