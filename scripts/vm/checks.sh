@@ -68,6 +68,7 @@ DEFINITIONS='
     def between($low; $high): type == "number" and $low <= . and . <= $high;
     def exact: .probes == "ebpf" and .faults.count > 0 and .faults.count + .faults.populated == .faults.rusage_count;
     def of($kind): [.events[] | select(.kind == $kind)];
+    def by_region(figure): group_by(.region) | map([.[0].region, (map(figure) | add)]);
     def check($name): [.checks[] | select(.name == $name)][0];
 '
 

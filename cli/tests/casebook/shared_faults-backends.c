@@ -7,7 +7,7 @@ int main(void) {
     TOUCH(pool, 32 * MIB);
     for (int client = 0; client < 30; client += clients_each, wait(NULL)) {
         if (fork()) continue;
-        for (int served = 0; served < clients_each; served++, compute(CURED ? 20000000 : 0))
+        for (int served = 0; served < clients_each; served++, compute(CURED ? 60000000 : 0))
             TOUCH(pool, 32 * MIB); // here
         _exit(0);
     }

@@ -12,7 +12,7 @@ int main(void) {
         if (fork()) continue;
         volatile char *rows = mmap(NULL, 32 * MIB, PROT_READ, MAP_SHARED, table, 0);
         for (long at = 0; at < 32 * MIB; at += PAGE) (void)rows[at]; // here
-        compute(CURED ? 300000000 : 0);
+        compute(CURED ? 1500000000 : 0);
         _exit(0);
     }
     shm_unlink(name);

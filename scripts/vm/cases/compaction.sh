@@ -38,8 +38,10 @@ fragment_memory
 run faultline trace --json --kind fault,compaction touch.bin
 gather_events
 expect "it stalls again" 'of("compaction") | length > 0'
-expect "on the guest" 'of("compaction") | all(.region == "guest")'
-expect "and inside its faults" '(of("fault") | map(.compaction_ns) | add) == (of("compaction") | map(.duration_ns) | add)'
+# The bins' buffers ask for huge pages too.
+expect "on the guest and its bins" 'of("compaction") | map(.region) | unique - ["buffer"] == ["guest"]'
+expect "and inside their faults" '(of("fault") | map(select(.compaction_ns > 0)) | by_region(.compaction_ns))
+    == (of("compaction") | by_region(.duration_ns))'
 
 # The programs in the initramfs can still move, so this guest is larger than they are.
 faultline gen touch --size 256M -o touch.bin
