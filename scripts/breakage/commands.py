@@ -158,7 +158,8 @@ class Command:
         if self.essence is recorded and left.get("out.old") == EARLIER:
             require(not self.rig.succeed("report --json out", room).json()["recording"]["whole"], "passes for whole")
         elif self.essence is captured and left.get("out.old") == EARLIER:
-            self.rig.succeed("replay out", room)
+            partial = self.rig.run("replay --json out", room)
+            require(partial.status == 1 and partial.json()["partial"], f"it passes for whole; {partial}")
             self.rig.run("replay --strict out", room).require_error("ends before the trace does")
         else:
             require(left == ({"out": EARLIER} if self.writes else {}), f"the failure changed {sorted(left)}")

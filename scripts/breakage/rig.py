@@ -140,7 +140,7 @@ class Rig:
 
 
 def finish(process: "subprocess.Popen[bytes]") -> Ended:
-    # A second at a time, so that a spell for which this script was suspended counts as one.
+    # A second at a time, so that a time for which this script was suspended counts as one.
     for _ in range(PATIENCE_S):
         with suppress(subprocess.TimeoutExpired):
             out, err = process.communicate(timeout=1)
