@@ -166,7 +166,9 @@ class Command:
 
 
 def never_began(ended: Ended) -> bool:
-    """The kernel or the dynamic loader gave up before any of faultline's code ran."""
+    """The kernel, the dynamic loader or Rust's runtime gave up before any of faultline's code ran."""
+    if re.match(r"\s*thread 'main'.*\sfailed to allocate an alternative stack", ended.err, re.DOTALL):
+        return True
     loader = "error while loading shared libraries|cannot allocate TLS|cannot allocate memory for thread-local data"
     return ended.status in (126, 127) and bool(re.search(f"{loader}|^prlimit: failed to execute", ended.err))
 
