@@ -104,7 +104,10 @@ impl StatText<'_> {
         });
         let mut blocks = table(&["mapping at the peak", "size", "resident", "huge", "why not huge"], 1, rows);
         if !blocks.is_empty() && program.peak_resident_bytes.is_some_and(|peak| seen < peak / 10 * 9) {
-            blocks.push(Block::Paragraph(format!("The peak fell between two readings; the fullest saw {}.", bytes(seen))));
+            blocks.push(Block::Paragraph(format!(
+                "The peak fell between two readings; the fullest saw {}.",
+                bytes(seen)
+            )));
         }
         blocks
     }
