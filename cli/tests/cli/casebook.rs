@@ -98,7 +98,7 @@ fn no_healthy_program_gets_a_finding() {
     let scratch = on_disk();
     shell(&scratch, r#"seq 300000 | rev > "$0""#, Path::new("numbers"));
     let others = [
-        "gzip -9k numbers",
+        "gzip -9fk numbers",
         "sort -o sorted numbers",
         "sh -c 'for i in $(seq 20); do sha256sum numbers numbers numbers; done > sums'",
         "sh -c 'for i in $(seq 200); do /bin/true; done'",
@@ -106,7 +106,12 @@ fn no_healthy_program_gets_a_finding() {
         "/usr/bin/python3 -c 'sum(i * i for i in range(4000000))'",
     ];
     let ours = sources("healthy").into_iter().map(|source| build(&scratch, &source)(false));
-    for stat in ours.chain(others.map(|line| stat(&scratch, line))) {
+    let cached = |line| {
+        // A program that has to come from the disk rightly gets `file_faults`.
+        shell(&scratch, line, Path::new("sh"));
+        stat(&scratch, line)
+    };
+    for stat in ours.chain(others.into_iter().map(cached)) {
         assert_eq!(stat["findings"], serde_json::json!([]), "{}", stat["command"]);
         assert_ne!(stat["verdict"], "too_short", "{}", stat["command"]);
     }
