@@ -61,10 +61,8 @@ impl FileMap {
     /// Whether its last page is known to be outside the page cache.
     pub fn ends_uncached(&self) -> bool {
         let page = faultline_host::page_size();
-        let (last, mut state) = (self.wanted.end.saturating_sub(1) / page * page, 0);
-        // SAFETY: the page is part of the mapping and is not read. The call writes one byte for it.
-        let result = unsafe { libc::mincore(self.memory.start().wrapping_add(last).cast(), page, &raw mut state) };
-        result == 0 && state & 1 == 0
+        let last = self.wanted.end.saturating_sub(1) / page * page;
+        faultline_host::cached_pages(self.memory.start().addr() + last, 1) == Some(0)
     }
 
     /// The mapping itself.

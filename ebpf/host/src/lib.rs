@@ -9,6 +9,7 @@ mod pages;
 pub mod private;
 mod rusage;
 pub mod smaps;
+mod spacing;
 pub mod thread;
 
 use std::io;
@@ -16,9 +17,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use clock::{now_ns, own_cpu_ns, process_cpu_ns, since_boot_ns, thread_cpu_ns};
 pub use identity::FileIdentity;
-pub use pages::{cached_share, huge_page_size, page_size, thp_disabled, thp_mode, thp_only_advised, thp_setting};
+pub use pages::{
+    cached_pages, cached_share, huge_page_size, page_size, thp_disabled, thp_mode, thp_only_advised, thp_setting,
+};
 pub use rusage::Rusage;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+pub use spacing::{Spacing, Turn};
 
 /// Locks past poison: a panic in one job, request or measured thread must not take the others' data with it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

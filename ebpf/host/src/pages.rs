@@ -67,26 +67,32 @@ pub fn cached_share(file: impl AsFd) -> Option<f64> {
     }
     let pages = status.st_size.unsigned_abs().div_ceil(page_size() as u64);
     // To those whom it will not tell, the kernel says that every page is cached, even one far past the end.
-    if cached_pages(&file, pages + (1 << 18), 1)? > 0 {
+    if cached_part(&file, pages + (1 << 18), 1)? > 0 {
         return None;
     }
     let (mut cached, mut asked) = (0, 0);
     for first in (0..pages).step_by(pages.div_ceil(MOST_PARTS).max(PART_PAGES) as usize) {
         let count = PART_PAGES.min(pages - first) as usize;
-        (cached, asked) = (cached + cached_pages(&file, first, count)?, asked + count);
+        (cached, asked) = (cached + cached_part(&file, first, count)?, asked + count);
     }
     Some(cached as f64 / asked as f64)
 }
 
-fn cached_pages(file: impl AsFd, first: u64, count: usize) -> Option<usize> {
-    let (mut states, offset, bytes) = (vec![0u8; count], first * page_size() as u64, count * page_size());
-    // SAFETY: the kernel picks the address, and nothing reads the mapping. `states` has a byte for each of its pages.
-    let result = unsafe {
+fn cached_part(file: impl AsFd, first: u64, count: usize) -> Option<usize> {
+    let (offset, bytes) = (first * page_size() as u64, count * page_size());
+    // SAFETY: the kernel picks the address, and nothing reads the mapping.
+    unsafe {
         let start = mmap(std::ptr::null_mut(), bytes, ProtFlags::empty(), MapFlags::SHARED, file, offset).ok()?;
-        let result = libc::mincore(start, bytes, states.as_mut_ptr());
-        munmap(start, bytes).ok()?;
-        result
-    };
+        let cached = cached_pages(start.addr(), count);
+        munmap(start, bytes).ok().and(cached)
+    }
+}
+
+/// How many of the `count` mapped pages at `address` are cached. It says all, for a file that the user could not write.
+pub fn cached_pages(address: usize, count: usize) -> Option<usize> {
+    let (mut states, start) = (vec![0u8; count], std::ptr::without_provenance_mut(address));
+    // SAFETY: the call reads no page, refuses those that are not mapped, and writes a byte for each to `states`.
+    let result = unsafe { libc::mincore(start, count * page_size(), states.as_mut_ptr()) };
     (result == 0).then(|| states.iter().filter(|&state| state & 1 == 1).count())
 }
 

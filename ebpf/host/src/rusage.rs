@@ -20,19 +20,10 @@ pub struct Rusage {
 impl Rusage {
     /// The calling thread's.
     pub fn of_thread() -> Self {
-        Self::of(libc::RUSAGE_THREAD)
-    }
-
-    /// That of the children that this process has waited for, and of theirs.
-    pub fn of_children() -> Self {
-        Self::of(libc::RUSAGE_CHILDREN)
-    }
-
-    fn of(who: libc::c_int) -> Self {
         // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
         let usage = unsafe {
             let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(who, &raw mut usage);
+            libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
             usage
         };
         usage.into()

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use faultline_account::text::{bytes, duration, known, shell_word};
 use faultline_account::{Event, Measurement};
-use faultline_host::own_cpu_ns;
+use faultline_host::Spacing;
 use faultline_recording::{Ending, Provenance, Recorder};
 
 use super::{DEFAULT_FILE, keep_off_terminal, provenance};
@@ -66,8 +66,9 @@ impl Args {
         keep_off_terminal(&self.output)?;
         let (mut destination, file) = Destination::create(&self.output)?;
         let started_ns = faultline_host::now_ns();
-        let is_limited = self.target.max_overhead(&Events::IfPossible).is_some();
-        let frequency_hz = self.frequency.or((!is_limited).then_some(FREQUENCY_HZ));
+        let limit = self.target.max_overhead(&Events::IfPossible);
+        let frequency_hz = self.frequency.or(limit.is_none().then_some(FREQUENCY_HZ));
+        let slices = limit.map(|limit| Spacing::new(limit * PART_OF_LIMIT, (Duration::ZERO, LONGEST_PAUSE)));
         let session = self.target.start(&Plan {
             events: Events::IfPossible,
             samples: true,
@@ -78,7 +79,7 @@ impl Args {
             progress: true,
         })?;
         let provenance = provenance::describe(session.subject(), started_ns, frequency_hz, self.target.rules_file());
-        let ended = self.record(session, provenance, &file, &mut destination).inspect_err(|_| {
+        let ended = self.record(session, slices, provenance, &file, &mut destination).inspect_err(|_| {
             if destination.is_published() {
                 let earlier =
                     destination.replaced().map(|old| format!("; the file that it replaced is {}", old.display()));
@@ -106,6 +107,7 @@ impl Args {
     fn record(
         &self,
         mut session: Session,
+        mut slices: Option<Spacing>,
         provenance: Provenance,
         file: &File,
         destination: &mut Destination,
@@ -115,9 +117,8 @@ impl Args {
         let is_own = matches!(session.subject().kind, Kind::Traces) && session.subject().job.is_none();
         let mut recorder = Recorder::new(file, provenance).with_context(|| self.cannot_write())?;
 
-        let (limit, mut paid_for) = (self.target.max_overhead(&Events::IfPossible), Duration::ZERO);
-        while session.runs_after(recorder.pause().max(paid_for))? {
-            let began_ns = own_cpu_ns();
+        while session.runs_after(recorder.pause().max(slices.as_ref().map_or(Duration::ZERO, Spacing::left)))? {
+            let _turn = slices.as_mut().and_then(Spacing::turn);
             // The reading comes first, so that all that happened before it is in when it closes a slice.
             let reading = session.reading();
             if let Some(samples) = &mut samples {
@@ -132,10 +133,6 @@ impl Args {
             }
             if recorder.has_written() {
                 destination.publish()?;
-            }
-            if let Some(limit) = limit {
-                let seconds = (own_cpu_ns() - began_ns) as f64 / 1e9 / (limit * PART_OF_LIMIT);
-                paid_for = Duration::from_secs_f64(seconds.min(LONGEST_PAUSE.as_secs_f64()));
             }
         }
 

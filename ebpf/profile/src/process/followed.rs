@@ -7,14 +7,13 @@ use faultline_account::rules::{MappingRow, Rules};
 use faultline_account::{self as account, Resident, Row, ThreadRole};
 use faultline_ebpf::records::fl_usage;
 use faultline_ebpf::{Budget, Bursts, FaultEvents, MappedObject, Session, Slot, Start};
-use faultline_host::now_ns;
+use faultline_host::{Spacing, now_ns};
 use faultline_process::Members;
 use faultline_process::tasks::Usage;
 
 use super::enrolment::Enrolment;
-use super::resident;
-use super::spacing::Spacing;
 use super::whole::Whole;
+use super::{CHORE_SHARE, resident};
 use crate::gaps::{self, Clock, Extrapolator};
 use crate::reading::{Reading, Readings};
 use crate::tools::Tools;
@@ -76,10 +75,10 @@ impl Followed {
             ended: Readings::default(),
             whole,
             held,
-            newcomers: members.cgroup().map(|_| (enrolment, Spacing::between(LISTS))),
+            newcomers: members.cgroup().map(|_| (enrolment, Spacing::new(CHORE_SHARE, LISTS))),
             bursts,
             extrapolator: clock.map(Extrapolator::new),
-            cuts: Spacing::between(CUTS),
+            cuts: Spacing::new(CHORE_SHARE, CUTS),
         })
     }
 

@@ -5,7 +5,6 @@ mod followed;
 mod polled;
 mod repeats;
 mod resident;
-mod spacing;
 mod whole;
 
 use std::fs::File;
@@ -14,14 +13,13 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use faultline_account::{Counters, Resident};
-use faultline_host::lock;
+use faultline_host::{Spacing, lock};
 use faultline_process::{ExitWatch, Members, tasks};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
 use self::followed::Followed;
 use self::polled::Polled;
-use self::spacing::Spacing;
 use crate::counters::{Scope, ThreadCounters};
 use crate::reading::{Readings, add_counters};
 use crate::stacks::Start;
@@ -35,6 +33,8 @@ const QUIET_UPKEEP: Duration = Duration::from_millis(100);
 const SUMMING_UP: Duration = Duration::from_secs(60);
 /// The most of a core that reading `/proc` takes without the probes.
 const POLL_SHARE: f64 = 0.05;
+/// The share of a core for each of the other chores.
+const CHORE_SHARE: f64 = 0.001;
 /// What reading `/proc`, resolving names and writing the result need at once.
 const SPARE_DESCRIPTORS: usize = 16;
 
@@ -152,7 +152,7 @@ impl Target for Process {
                 Threads::Polled(Polled::start(&self.members, held.is_some()).into())
             }
         };
-        let resident = (None, Spacing::between((Duration::ZERO, Duration::from_secs(5))));
+        let resident = (None, Spacing::new(CHORE_SHARE, (Duration::ZERO, Duration::from_secs(5))));
         let state = Mutex::new(State { threads, counters, resident, last: None });
         let meter = Arc::new(ProcessMeter { process: self.clone(), tools, state });
         let (process, kept) = (self.clone(), Arc::downgrade(&meter));

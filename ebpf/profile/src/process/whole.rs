@@ -5,10 +5,11 @@
 use std::time::Duration;
 
 use faultline_account::{Row, ThreadRole};
+use faultline_host::Spacing;
 use faultline_process::Members;
 use faultline_process::tasks::{self, Usage};
 
-use super::spacing::Spacing;
+use super::CHORE_SHARE;
 use crate::reading::{OTHERS, Reading};
 
 /// A process that is not our child may be gone by the time that we learn of its end.
@@ -29,7 +30,7 @@ pub(super) struct Whole {
 impl Whole {
     pub(super) fn of(members: &Members) -> Self {
         let members = (tasks::check_ours().is_ok() && members.cgroup().is_none()).then(|| members.clone());
-        let mut looks = Spacing::between(LOOK);
+        let mut looks = Spacing::new(CHORE_SHARE, LOOK);
         drop(looks.turn());
         Self { members, first: None, latest: Usage::default(), looks }
     }
