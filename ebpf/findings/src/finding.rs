@@ -5,6 +5,9 @@ use std::fmt;
 use faultline_account::Frame;
 use serde::{Deserialize, Serialize};
 
+/// From this share of the time, a loss says more about a run than any waste of memory does.
+const LARGE_LOSS: f64 = 0.25;
+
 /// What is wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -109,7 +112,7 @@ pub struct Finding {
     pub ns: Option<u64>,
     /// Or the memory that it costs.
     pub bytes: Option<u64>,
-    /// That cost as a share (0 to 1) of the threads' time, or of the memory. Findings are ranked by it.
+    /// That cost as a share (0 to 1) of the threads' time, or of the memory.
     pub share: f64,
     /// The cost and the evidence, in a sentence or two.
     pub summary: String,
@@ -127,7 +130,11 @@ impl Finding {
     }
 }
 
-/// Puts the costliest first.
-pub fn rank(findings: &mut [Finding]) {
-    findings.sort_by(|one, other| other.share.total_cmp(&one.share));
+/// Puts the costliest first, and all losses of time first if one is large. First touches come with the memory that a
+/// finding of size is about, so they do not count for that.
+pub(crate) fn rank(findings: &mut [Finding]) {
+    let is_large = |finding: &Finding| finding.ns.is_some() && finding.share >= LARGE_LOSS;
+    let is_slow = findings.iter().any(|finding| is_large(finding) && finding.cause != Cause::FirstTouch);
+    let waits = |finding: &Finding| is_slow && finding.ns.is_none();
+    findings.sort_by(|one, other| waits(one).cmp(&waits(other)).then(other.share.total_cmp(&one.share)));
 }

@@ -17,7 +17,8 @@ use faultline_account::{FaultKind, Footprint, Probes, Row};
 use serde::{Deserialize, Serialize};
 
 pub use evidence::Evidence;
-pub use finding::{Cause, CodeLine, Finding, rank};
+use finding::rank;
+pub use finding::{Cause, CodeLine, Finding};
 pub use notes::Note;
 
 /// A shorter run is mostly its start-up, and no cure could be told from noise.

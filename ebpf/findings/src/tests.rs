@@ -189,3 +189,26 @@ fn filling_memory_at_full_speed_is_no_growth_whatever_makes_it_slow() {
     };
     assert_eq!((filling(1500), filling(50)), (vec![Cause::Stalls], vec![Cause::Growth]));
 }
+
+#[test]
+fn a_large_loss_of_time_comes_before_a_larger_share_of_memory() {
+    let first = |cause, share| {
+        let held = Finding::of_size(Cause::FreedButHeld, 90, 100, String::new(), String::new());
+        let mut findings = [Finding { cause, ns: Some(MS), bytes: None, share, ..held.clone() }, held];
+        rank(&mut findings);
+        findings[0].cause
+    };
+    assert_eq!(first(Cause::RepeatFaults, 0.4), Cause::RepeatFaults);
+    assert_eq!([first(Cause::RepeatFaults, 0.1), first(Cause::FirstTouch, 0.4)], [Cause::FreedButHeld; 2]);
+}
+
+#[test]
+fn a_replay_is_told_to_keep_its_mappings_only_if_it_gives_them_back() {
+    let cure = |freed_bytes| {
+        let mut advising = run(ThreadRole::Replay, &[("access", 100), ("madvise", 900)]);
+        advising.syscalls.madvise =
+            Calls { count: Some(1000), cpu_ns: Some(900 * MS), freed_bytes: Some(freed_bytes), ..Calls::default() };
+        of(&advising).findings.remove(0).cure
+    };
+    assert!(cure(1 << 30).contains("--cache both") && cure(0).contains("--thp collapse"));
+}

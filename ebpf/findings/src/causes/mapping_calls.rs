@@ -16,7 +16,11 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Option<Finding> {
         return None;
     }
     let caller = evidence.blamed(Blame::Call);
+    let is_advice = syscalls.madvise.cpu_ns > Some(calls_ns / 2) && syscalls.madvise.freed_bytes == Some(0);
     let cure = match caller.as_ref().and_then(|caller| caller.culprit.call) {
+        _ if !evidence.is_program() && is_advice => {
+            "Most is advice that frees nothing, as --thp collapse gives. See with faultline compare whether that pays."
+        }
         _ if !evidence.is_program() => "Keep mappings with --cache both.",
         Some(EventKind::Mprotect) => "Change protection less often or for less memory, or map the memory twice.",
         Some(EventKind::Mremap) => "Grow the mapping in larger steps.",
