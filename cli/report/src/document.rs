@@ -2,8 +2,11 @@
 //!
 //! Every string is plain text here and is escaped on the way out.
 
-use crate::html::escape;
+use std::fmt;
+
 use faultline_account::text::printable;
+
+use crate::html::escape;
 
 /// Where a terminal's paragraphs wrap.
 const WRAP: usize = 100;
@@ -28,11 +31,25 @@ pub(crate) enum Block {
 }
 
 /// Columns of words on the left, then columns of figures, then perhaps more words. The first row is the header.
-pub(crate) struct Table {
-    pub(crate) word_columns: usize,
+pub struct Table {
+    /// How many columns of words come first.
+    pub word_columns: usize,
     /// For long names, which would push the figures out of sight if they came first.
-    pub(crate) last_word_columns: usize,
-    pub(crate) rows: Vec<Vec<String>>,
+    pub last_word_columns: usize,
+    /// At least one, all of the same length.
+    pub rows: Vec<Vec<String>>,
+}
+
+/// For a terminal, with no limit to its width.
+impl fmt::Display for Table {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "{}", self.lines(usize::MAX))
+    }
+}
+
+/// One line of a list of figures.
+pub(crate) fn line(out: &mut impl fmt::Write, label: &str, value: impl fmt::Display) -> fmt::Result {
+    writeln!(out, "  {label:<15}{value}")
 }
 
 pub(crate) fn text(blocks: &[Block], colour: bool) -> String {
@@ -52,10 +69,7 @@ fn terminal(blocks: &[Block], colour: bool, columns: usize, table_width: usize, 
             Block::Verdict(text) => bold(wrap(text, "  ", "  ", columns)),
             Block::Paragraph(text) => wrap(text, "  ", "  ", columns),
             Block::Notes(notes) => lines(notes.iter().map(|note| wrap(note, "  - ", "    ", columns))),
-            Block::Table(table) => {
-                let rows = table.narrowed(table_width).padded(str::to_owned);
-                lines(rows.iter().map(|row| format!("  {}", row.join("  ").trim_end())))
-            }
+            Block::Table(table) => table.lines(table_width),
             Block::Code(code) => indented(code),
             Block::Section(_) | Block::Figure(_) => return None,
         };
@@ -117,6 +131,10 @@ pub(crate) fn html(blocks: &[Block]) -> String {
 impl Table {
     fn has_words(&self, column: usize) -> bool {
         column < self.word_columns || column + self.last_word_columns >= self.rows[0].len()
+    }
+
+    fn lines(&self, width: usize) -> String {
+        lines(self.narrowed(width).padded(str::to_owned).iter().map(|row| format!("  {}", row.join("  ").trim_end())))
     }
 
     /// The table in printable cells, which with the gaps before them fit in `width`.

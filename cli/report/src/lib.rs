@@ -12,3 +12,5 @@ pub mod live;
 mod outcome;
 mod pprof;
 pub mod recording;
+
+pub use document::Table;

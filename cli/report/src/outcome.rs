@@ -5,6 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use faultline_account::outcome::Outcome;
 use faultline_account::text::{bytes, count, duration, known, printable, quantity};
 
+use crate::document::{Table, line};
+
 /// What `replay` prints.
 pub(crate) struct OutcomeText<'a>(pub(crate) &'a Outcome);
 
@@ -14,21 +16,23 @@ impl OutcomeText<'_> {
         fmt::from_fn(|out| {
             line(out, "load checksum", self.0.load_checksum)?;
             self.0.memory_digest.map_or(Ok(()), |digest| line(out, "memory digest", digest))?;
-            self.write_cpus(out)?;
             self.write_tiers(out)?;
-            self.0.saved_pages.map_or(Ok(()), |pages| line(out, "saved", format_args!("{} pages", count(pages))))
+            self.0.saved_pages.map_or(Ok(()), |pages| line(out, "saved", format_args!("{} pages", count(pages))))?;
+            self.write_cpus(out)
         })
     }
 
     fn write_cpus(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let Some(drift_ns) = self.0.largest_drift_ns else { return Ok(()) };
-        for (index, cpu) in self.0.cpus.iter().enumerate() {
-            let digest = cpu.memory_digest.map(|digest| format!("  digest {digest}")).unwrap_or_default();
+        line(out, "largest drift", duration(drift_ns))?;
+        let header = ["cpu", "accesses", "virtual", "checksum", "digest", "trace"].map(str::to_owned);
+        let rows = self.0.cpus.iter().enumerate().map(|(index, cpu)| {
             let (accesses, time) = (quantity(cpu.accesses as f64), known(cpu.virtual_ns, duration));
-            let results = format!("{accesses:>6} accesses  virtual {time:>7}  checksum {}{digest}", cpu.load_checksum);
-            line(out, &format!("cpu {index}"), format_args!("{results}  {}", printable(&cpu.trace)))?;
-        }
-        line(out, "largest drift", duration(drift_ns))
+            let digest = known(cpu.memory_digest, |digest| digest.to_string());
+            [index.to_string(), accesses, time, cpu.load_checksum.to_string(), digest, cpu.trace.clone()]
+        });
+        let rows = std::iter::once(header).chain(rows).map(Vec::from).collect();
+        write!(out, "\n{}", Table { word_columns: 1, last_word_columns: 1, rows })
     }
 
     fn write_tiers(&self, out: &mut Formatter<'_>) -> fmt::Result {
@@ -70,8 +74,4 @@ impl Display for OutcomeText<'_> {
         }
         self.details().fmt(out)
     }
-}
-
-fn line(out: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Result {
-    writeln!(out, "  {label:<15}{value}")
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use faultline_account::text::{bytes, count, counted, duration, known};
+use faultline_account::text::{UNKNOWN, bytes, count, counted, duration, known};
 use faultline_account::{Basis, FaultKind, Group, Mapping, Row, Thread, ThreadRole};
 
 use super::{StatText, Work};
@@ -69,7 +69,7 @@ impl StatText<'_> {
     fn files(&self) -> Vec<Block> {
         let files = self.evidence.measurement.files.iter().filter(|file| file.ns + file.asleep_ns >= LEAST_FILE_NS);
         let rows = files.map(|file| {
-            let name = file.path.as_deref().unwrap_or(if file.is_swap { "swap" } else { "" });
+            let name = file.path.as_deref().unwrap_or(if file.is_swap { "swap" } else { UNKNOWN });
             let figures = [
                 count(file.faults),
                 count(file.in_order),

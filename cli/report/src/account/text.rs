@@ -8,7 +8,7 @@ use faultline_findings::{Diagnosis, Evidence};
 
 use super::findings;
 use super::rows::{RowView, Work, on_cpu_ns};
-use crate::document::{self, Block};
+use crate::document::{self, Block, line};
 use crate::outcome::OutcomeText;
 
 /// The cells of a full bar.
@@ -241,10 +241,6 @@ pub fn bar(share: f64, cells: usize) -> String {
     const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
     let eighths = (share.clamp(0.0, 1.0) * (cells * 8) as f64).round() as usize;
     "█".repeat(eighths / 8) + PARTS[eighths % 8]
-}
-
-fn line(out: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Result {
-    writeln!(out, "  {label:<15}{value}")
 }
 
 #[cfg(test)]

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use faultline_account::text::{self, known, printable};
+use faultline_account::text::{self, known};
+use faultline_report::Table;
 use faultline_server::api::JobList;
 use faultline_server::{Client, JobInfo, JobState, Next};
 
@@ -63,24 +64,23 @@ fn table(jobs: &[JobInfo]) -> String {
     if jobs.is_empty() {
         return "no jobs\n".to_owned();
     }
-    let line = |[id, state, uid, done, accesses, time, what]: [&str; 7]| {
-        format!("{id:>5}  {state:<11}  {uid:>5}  {done:>4}  {accesses:>8}  {time:>7}  {what}\n")
-    };
     let row = |job: &JobInfo| {
         let share = job.progress.and_then(|progress| Some(progress.bytes_done as f64 / progress.bytes_total? as f64));
         let done = if job.state == JobState::Done { Some(1.0) } else { share };
         let time_ns = job.outcome.as_ref().map(|outcome| outcome.wall_ns).or(job.progress.map(|now| now.elapsed_ns));
-        line([
-            &job.id.to_string(),
-            &job.state.to_string(),
-            &job.uid.to_string(),
-            &known(done, |share| format!("{:.0}%", (share * 100.0).floor())),
-            &known(job.progress, |progress| text::quantity(progress.accesses as f64)),
-            &known(time_ns, text::duration),
-            &printable(&description(job)),
-        ])
+        vec![
+            job.id.to_string(),
+            job.state.to_string(),
+            job.uid.to_string(),
+            known(done, |share| format!("{:.0}%", (share * 100.0).floor())),
+            known(job.progress, |progress| text::quantity(progress.accesses as f64)),
+            known(time_ns, text::duration),
+            description(job),
+        ]
     };
-    line(["ID", "STATE", "UID", "DONE", "ACCESSES", "TIME", "JOB"]) + &jobs.iter().map(row).collect::<String>()
+    let header = ["ID", "STATE", "UID", "DONE", "ACCESSES", "TIME", "JOB"].map(str::to_owned).to_vec();
+    let rows = std::iter::once(header).chain(jobs.iter().map(row)).collect();
+    Table { word_columns: 2, last_word_columns: 1, rows }.to_string()
 }
 
 fn description(job: &JobInfo) -> String {
@@ -153,9 +153,9 @@ mod tests {
             JobInfo { id: 8, traces: vec!["\x1b[2J\n".into()], memory: Some("boot".into()), ..JobInfo::default() };
         insta::assert_snapshot!(format!(".\n{}", table(&[running, queued])), @r"
         .
-           ID  STATE          UID  DONE  ACCESSES     TIME  JOB
-            7  running       1000   99%    2.50 M   1.50 s  stat a.bin
-            8  queued           0     –         –        –  replay --memory boot \u{1b}[2J\n
+          ID  STATE     UID  DONE  ACCESSES    TIME  JOB
+          7   running  1000   99%    2.50 M  1.50 s  stat a.bin
+          8   queued      0     –         –       –  replay --memory boot \u{1b}[2J\n
         ");
     }
 }

@@ -5,9 +5,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use faultline_account::text::{bytes, count, printable};
+use faultline_account::text::{bytes, count, known, printable};
 use faultline_job::Spec;
 use faultline_memory::PAGE_SIZE;
+use faultline_report::Table;
 use faultline_server::api::{MAX_BODY_BYTES, MemoryList, check_memory_name};
 use faultline_server::{Client, MemoryInfo, MemoryName};
 use serde::Serialize;
@@ -238,12 +239,9 @@ fn hex_bytes(text: &str) -> Result<Box<[u8]>, &'static str> {
 }
 
 fn table(memories: &[MemoryInfo]) -> String {
-    let Some(width) = memories.iter().map(|memory| memory.name.len().max(4)).max() else {
+    if memories.is_empty() {
         return "no named memories".to_owned();
-    };
-    let line = |[name, uid, touched, resident, dirty, state]: [&str; 6]| {
-        format!("{name:<width$}  {uid:>5}  {touched:>9}  {resident:>9}  {dirty:>9}  {state}")
-    };
+    }
     let row = |memory: &MemoryInfo| {
         let state = match memory.jobs.first() {
             Some(job) => format!("in use by job {job}"),
@@ -251,9 +249,10 @@ fn table(memories: &[MemoryInfo]) -> String {
             None => "idle".to_owned(),
         };
         let [touched, resident] = [memory.tiers.touched_bytes, memory.tiers.resident.bytes].map(bytes);
-        let dirty = memory.dirty_pages.map_or("-".to_owned(), |pages| bytes(pages.saturating_mul(PAGE_SIZE as u64)));
-        line([&printable(&memory.name), &memory.uid.to_string(), &touched, &resident, &dirty, &state])
+        let dirty = known(memory.dirty_pages, |pages| bytes(pages.saturating_mul(PAGE_SIZE as u64)));
+        vec![memory.name.clone(), memory.uid.to_string(), touched, resident, dirty, state]
     };
-    let header = line(["NAME", "UID", "TOUCHED", "RESIDENT", "DIRTY", "STATE"]);
-    std::iter::once(header).chain(memories.iter().map(row)).collect::<Vec<_>>().join("\n")
+    let header = ["NAME", "UID", "TOUCHED", "RESIDENT", "DIRTY", "STATE"].map(str::to_owned).to_vec();
+    let rows = std::iter::once(header).chain(memories.iter().map(row)).collect();
+    Table { word_columns: 1, last_word_columns: 1, rows }.to_string().trim_end().to_owned()
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use faultline_account::text::{bytes, count, known, printable};
+use faultline_report::Table;
 use faultline_server::Status;
 use faultline_server::api::CacheCounts;
 
@@ -73,7 +74,8 @@ fn text(status: &Status) -> String {
         ("metrics", status.metrics_address.map_or("off".to_owned(), |address| format!("http://{address}/metrics"))),
     ];
     let up = humantime::format_duration(Duration::from_secs(status.uptime_ns / 1_000_000_000));
-    let lines: String = lines.iter().map(|(label, figures)| format!("  {label:<16}{figures}\n")).collect();
+    let rows = lines.map(|(label, figures)| vec![label.to_owned(), figures]).into();
+    let lines = Table { word_columns: 2, last_word_columns: 0, rows };
     format!("faultline {}  pid {}  up {up}\n\n{lines}", printable(&status.version), status.pid)
 }
 
