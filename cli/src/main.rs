@@ -13,7 +13,6 @@ mod output;
 mod progress;
 mod target;
 mod top;
-mod trace_options;
 mod values;
 
 use std::process::ExitCode;

@@ -11,7 +11,6 @@ use faultline_job::{Files, JobError, Named, Spec, Trace};
 use faultline_mapping::Thp;
 
 use crate::output::{Draft, Usage};
-use crate::trace_options::TraceArgs;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Only for a trace: the replay")]
@@ -44,16 +43,13 @@ pub(crate) struct ReplayArgs {
     /// Start from a snapshot
     #[arg(long, value_name = "FILE", help_heading = MEMORY)]
     restore: Option<PathBuf>,
-
-    #[command(flatten)]
-    trace: TraceArgs,
 }
 
 impl ReplayArgs {
     /// The job's options, or a usage error.
     pub(crate) fn spec(&self) -> Result<Spec> {
-        let (thp, read) = (self.thp.unwrap_or_default(), self.trace.read_options()?);
-        let spec = self.whole.clone().unwrap_or_else(|| Spec { thp, read, ..self.options.clone() });
+        let thp = self.thp.unwrap_or_default();
+        let spec = self.whole.clone().unwrap_or_else(|| Spec { thp, ..self.options.clone() });
         spec.check().map_err(job_error)?;
         Ok(spec)
     }

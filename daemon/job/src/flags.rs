@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+pub use faultline_trace::parse_size as size;
 use faultline_trace::{ReadOptions, Reader, Remedy, TraceError};
 use serde::de::DeserializeOwned;
 
@@ -16,14 +17,6 @@ where
 {
     PossibleValuesParser::new(names.iter().map(|&(name, help)| PossibleValue::new(name).help(help)))
         .try_map(|name| serde_json::from_value(name.into()))
-}
-
-/// A size in bytes: `4096`, `512M`, `2GiB`. Every suffix is a power of 1024.
-pub fn size(text: &str) -> Result<u64, String> {
-    parse_size::Config::new()
-        .with_binary()
-        .parse_size(text)
-        .map_err(|error| format!("{error}; write a size like 4096, 512M or 2GiB"))
 }
 
 /// A length of time: `50us`, `10ms`, `1.5s`, `2m`. A bare number is seconds.

@@ -83,8 +83,8 @@ pub struct Spec {
     #[arg(skip)]
     pub thp: Thp,
 
-    /// How the traces are read. Its flags serve every command that reads one.
-    #[arg(skip)]
+    /// How the traces are read.
+    #[command(flatten)]
     pub read: ReadOptions,
 }
 

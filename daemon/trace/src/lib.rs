@@ -26,6 +26,9 @@ pub use faultline_mapping::{MapError, Mapper};
 pub use folder::open_path;
 pub use formats::{Columns, Format};
 pub use guest::{Guest, Replayed, replay};
+#[cfg(feature = "clap")]
+#[doc(hidden)]
+pub use options::parse_size;
 pub use options::{Input, ReadOptions, Values};
 pub use packed::Writer;
 pub use reader::Reader;

@@ -1,5 +1,7 @@
 //! How to read a trace.
 
+#[cfg(feature = "clap")]
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, TraceError};
@@ -10,29 +12,59 @@ use crate::{Columns, Format, MAX_ACCESS_SIZE, MAX_BUFFER};
 /// Later releases may add fields, so end a literal with `..ReadOptions::default()`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+#[cfg_attr(feature = "clap", command(next_help_heading = "Only for a trace: reading it", long_about = None))]
 pub struct ReadOptions {
-    /// The format, where the content does not settle it.
+    /// The trace's format. By default its content tells.
+    #[cfg_attr(feature = "clap", arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(
+        Format::all().map(Format::name)).try_map(|name| name.parse::<Format>())))]
     pub format: Option<Format>,
-    /// The roles of a text trace's columns, where the content does not settle them.
+
+    /// The columns of a text trace, as in core,op,address: op, address, size, value, or any other name to pass one over.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAMES"))]
     pub columns: Option<Columns>,
+
     /// How [`Reader::open_in_place`](crate::Reader::open_in_place) fetches bytes. By default it maps a file, unless
     /// `buffer` is set, and reads anything else. The safe ways to open a trace always read.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "MODE", hide_possible_values = true))]
+    #[cfg_attr(feature = "clap", arg(help = "mmap or read. By default a file is mapped, unless --buffer is given"))]
     pub input: Option<Input>,
-    /// The bytes asked of each `read` call.
+
+    /// How much each read call asks for. The default is 256 KiB.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE", value_parser = parse_size))]
     pub buffer: Option<u64>,
+
     /// Drop instruction fetches instead of replaying them as loads.
+    #[cfg_attr(feature = "clap", arg(long))]
     pub skip_fetches: bool,
-    /// What stores write where the trace has no values.
+
+    /// What stores write where the trace has no values: a mix of their position, or zero.
+    #[cfg_attr(feature = "clap", arg(long, default_value = "mix", hide_possible_values = true))]
     pub values: Values,
-    /// The size of an access where the trace gives none, in place of the format's convention.
+
+    /// The size of an access where the trace gives none. The default is the format's convention, or else 8.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "BYTES", value_parser = parse_size))]
     pub size: Option<u64>,
-    /// The base, 10 or 16, of addresses written without `0x`.
+
+    /// The base, 10 or 16, of addresses written without 0x. The default is the likelier, with a remark if unclear.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "BASE"))]
     pub radix: Option<u32>,
+
     /// Refuse lines that are not records, text after a record's last field, and an unfinished last line.
+    #[cfg_attr(feature = "clap", arg(long))]
     pub strict: bool,
-    /// The most threads that may parse the trace or share its accesses. With 1, no helper maps or decompresses it ahead either.
+
+    /// The most threads that share a trace's accesses (by default 2) or parse its text (4). With 1, none works ahead.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub threads: Option<u32>,
+}
+
+/// A size in bytes: `4096`, `512M`, `2GiB`. Every suffix is a power of 1024.
+#[cfg(feature = "clap")]
+pub fn parse_size(text: &str) -> std::result::Result<u64, String> {
+    let parsed = parse_size::Config::new().with_binary().parse_size(text);
+    parsed.map_err(|error| format!("{error}; write a size like 4096, 512M or 2GiB"))
 }
 
 impl ReadOptions {
@@ -66,6 +98,7 @@ impl ReadOptions {
 /// How the bytes of a file are fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Input {
     /// Through a mapped window that slides over the file.
@@ -77,6 +110,7 @@ pub enum Input {
 /// What a store writes where the trace has no value for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Values {
     /// The low bytes of one SplitMix64 step from the access's position.

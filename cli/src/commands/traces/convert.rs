@@ -8,11 +8,10 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use faultline_account::text::count;
 use faultline_trace::packed::Repacker;
-use faultline_trace::{Reader, TraceError};
+use faultline_trace::{ReadOptions, Reader, TraceError};
 
 use super::{Opened, failure};
 use crate::progress::Meter;
-use crate::trace_options::TraceArgs;
 use crate::{interrupt, output, values};
 
 pub(super) const EXAMPLES: &str = "\
@@ -48,7 +47,7 @@ pub(crate) struct Args {
     take: Option<u64>,
 
     #[command(flatten)]
-    reading: TraceArgs,
+    reading: ReadOptions,
 }
 
 /// How far a conversion got.

@@ -8,10 +8,10 @@ use anyhow::{Result, anyhow};
 use faultline_account::text::count;
 use faultline_locality::{CacheShape, Caches, GuestElf, Options, PAGE};
 use faultline_report::inspection::{Export, InspectionView};
+use faultline_trace::ReadOptions;
 
 use super::Opened;
 use crate::progress::Meter;
-use crate::trace_options::TraceArgs;
 use crate::{interrupt, output, values};
 
 pub(super) const EXAMPLES: &str = "\
@@ -86,7 +86,7 @@ pub(crate) struct Args {
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    reading: TraceArgs,
+    reading: ReadOptions,
 }
 
 fn page_size(text: &str) -> Result<u64, String> {
@@ -152,7 +152,7 @@ impl Args {
             elves: self.elf.iter().map(open).collect::<Result<_>>()?,
             skip: self.skip,
             take: self.take,
-            is_alone: self.reading.read_options()?.threads == Some(1),
+            is_alone: self.reading.threads == Some(1),
             ..Options::default()
         })
     }

@@ -13,10 +13,9 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Result, anyhow};
 use faultline_job::flags;
 use faultline_mapping::Mapper;
-use faultline_trace::{Reader, TraceError};
+use faultline_trace::{ReadOptions, Reader, TraceError};
 
 use crate::output::{self, Usage};
-use crate::trace_options::TraceArgs;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -48,12 +47,12 @@ struct Opened {
 }
 
 impl Opened {
-    fn new(path: &Path, args: &TraceArgs, stop: Arc<AtomicBool>) -> Result<Self> {
-        let options = args.read_options()?;
+    fn new(path: &Path, options: &ReadOptions, stop: Arc<AtomicBool>) -> Result<Self> {
+        flags::check(options).map_err(Usage)?;
         let name = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
         let reader = faultline_trace::open_path(path)
             // SAFETY: the manual asks users to leave a trace alone while it is mapped, or else to have it read.
-            .and_then(|files| unsafe { Reader::open_in_place(files, &options, &Mapper::default(), stop) })
+            .and_then(|files| unsafe { Reader::open_in_place(files, options, &Mapper::default(), stop) })
             .map_err(|error| failure(&name, &error))?;
         Ok(Self { name, reader })
     }
