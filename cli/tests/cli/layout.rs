@@ -28,10 +28,14 @@ fn no_crate_depends_on_a_folder_above_it_and_the_libraries_stay_light() {
         }
     }
     let [ebpf, profile] = ["faultline-ebpf", "faultline-profile"];
-    let boundaries: [(&[&str], &[&str]); 4] = [
+    let boundaries: [(&[&str], &[&str]); 8] = [
         (&["memory", "trace"], &[ebpf, "tokio"]),
         (&["symbols", "process", "recording", "capture", "locality"], &[ebpf, profile]),
         (&["report", "results"], &[ebpf, profile, "faultline-job", "faultline-compare"]),
+        (&["mapping", "trace", "locality"], &["faultline-memory"]),
+        (&["memory"], &["faultline-trace"]),
+        (&["capture"], &["faultline-replay"]),
+        (&["host", "ebpf"], &["faultline-account", "faultline-symbols"]),
         (&["findings", "account"], &["faultline-host", "libc", "rustix", "procfs"]),
     ];
     for (crates, forbidden) in boundaries {
