@@ -73,6 +73,8 @@ enum {
 	TLB_REMOTE_SEND_IPI = 4,
 	/* The low bits of a semaphore's owner are flags. */
 	RWSEM_OWNER_FLAGS = 7,
+	/* In its count. */
+	RWSEM_WRITER_LOCKED = 1,
 	MM_FILEPAGES = 0,
 	MM_ANONPAGES = 1,
 	MM_SWAPENTS = 2,

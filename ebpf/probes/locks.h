@@ -35,6 +35,23 @@ static __always_inline struct fl_thread *locking(__u64 argument)
 	return argument == mm || argument == mm + bpf_core_field_offset(struct mm_struct, mmap_lock) ? running() : NULL;
 }
 
+/*
+ * Whether faultline holds the lock, to read /proc. A lock names only its latest reader, and the next may be the very
+ * thread that then waits. So this is asked each time that a thread wants it, and remembered while readers keep it.
+ * It misses a read that begins between this hook and that thread's own read, as a few in a hundred do.
+ */
+static __always_inline bool is_held_by_us(struct fl_control *control, struct mm_struct *mm, __u64 address)
+{
+	struct task_struct *owner = (void *)(mm->mmap_lock.owner.counter & ~(__u64)RWSEM_OWNER_FLAGS);
+	__u64 count = mm->mmap_lock.count.counter;
+
+	if (count && (__u64)BPF_CORE_READ(owner, group_leader) == control->loader)
+		control->space_being_read = address;
+	else if (control->space_being_read == address && (!count || count & RWSEM_WRITER_LOCKED))
+		control->space_being_read = 0;
+	return control->space_being_read == address;
+}
+
 SEC("raw_tp")
 int fl_lock_wanted(struct raw_context *context)
 {
@@ -42,24 +59,25 @@ int fl_lock_wanted(struct raw_context *context)
 	struct fl_session *session = thread ? element(&fl_sessions, thread->session) : NULL;
 	struct fl_control *control = element(&fl_control, 0);
 	struct mm_struct *mm = bpf_get_current_task_btf()->mm;
-	struct task_struct *owner;
+	__u64 address = (__u64)BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
 	struct space *space;
 	struct moment at;
+	bool is_ours;
 
 	/* The hooks on one lock cost about as much as those on a call, and no calibration covers them. */
 	COUNT_ON_CPU(calls, 1);
 	if (!session || !control)
 		return 0;
-	thread->locks.is_contended = context->args[0] != (__u64)BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
+	thread->locks.is_contended = context->args[0] != address;
+	is_ours = session->foreign && is_held_by_us(control, mm, address);
 	if (thread->locks.since_ns || !mm->mmap_lock.count.counter || !(thread->locks.is_contended || hooked(thread)))
 		return 0;
-	owner = (void *)(mm->mmap_lock.owner.counter & ~(__u64)RWSEM_OWNER_FLAGS);
 	at = read_clock(thread);
 	thread->locks.since_ns = at.now_ns;
 	thread->locks.since_raw_ns = at.raw_ns;
 	thread->locks.since_blocked_ns = thread->spent_ns[FL_ROW_BLOCKED];
 	thread->locks.since_runqueue_ns = thread->spent_ns[FL_ROW_RUNQUEUE];
-	thread->locks.is_our_doing = session->foreign && (__u64)BPF_CORE_READ(owner, group_leader) == control->loader;
+	thread->locks.is_our_doing = is_ours;
 	space = space_of(thread);
 	if (space)
 		__sync_fetch_and_add(&space->waiters, 1);

@@ -651,6 +651,8 @@ struct fl_control {
 	__u64 faults_are_unmarked;
 	/* The loading process's first thread. */
 	__u64 loader;
+	/* The mm_struct whose lock that process was last seen to hold. */
+	__u64 space_being_read;
 	/* Where each CPU's own data lies, and a word through which a pointer becomes a number. */
 	__u64 cpus;
 	__u64 cpu_offsets[FL_MAX_CPUS];

@@ -10,7 +10,7 @@ use faultline_process::Members;
 use faultline_profile::ProbeChoice::Ebpf;
 use faultline_profile::{Profiler, Settings};
 
-use crate::planted::{self, MANY, PAGES, ROUNDS, THREADS};
+use crate::planted::{self, MANY, PAGES, ROUNDS, SLEEPS, THREADS};
 use crate::support::{
     LEAST_PAGE_NS, NAP, NAP_NS, assert_adds_up, assert_faults_match_rusage, attach, drain, row, wait_until,
 };
@@ -121,6 +121,21 @@ fn populating_and_the_teardown_at_exit_are_counted() {
     let least_ns = populated * LEAST_PAGE_NS;
     let teardown_ns = row(&hoard, Row::Munmap).saturating_sub(hoard.syscalls.munmap.ns.unwrap());
     assert!(teardown_ns > least_ns && row(&hoard, Row::FaultGuest) > least_ns, "{hoard:#?}");
+}
+
+#[test]
+#[ignore = "needs eBPF privilege"]
+fn waiting_for_our_own_reads_of_proc_is_not_the_programs_lock_wait() {
+    let (profiler, held) = Profiler::for_command(planted::command("held-up")).unwrap();
+    let attachment = attach(&profiler, Ebpf);
+    let mut running = held.release().unwrap();
+    while !attachment.has_ended() {
+        // It fails once the program has let go of its memory.
+        drop(std::fs::read(format!("/proc/{}/smaps_rollup", running.pid())));
+    }
+    assert!(running.wait().unwrap().success());
+    let waits = attachment.snapshot().lock_waits.unwrap();
+    assert!(waits.count < SLEEPS / 8, "{waits:?}");
 }
 
 #[test]

@@ -15,6 +15,7 @@ const VARIABLE: &str = "FAULTLINE_PLANTED";
 pub(crate) const PAGES: u64 = 251;
 pub(crate) const THREADS: u64 = 4;
 pub(crate) const ROUNDS: u64 = 10;
+pub(crate) const SLEEPS: u64 = 1000;
 /// More than the probes have slots for.
 pub(crate) const MANY: u64 = 4500;
 
@@ -44,6 +45,7 @@ extern "C" fn run_if_asked() {
         "many" => (0..MANY).for_each(|_| std::thread::spawn(|| ()).join().unwrap()),
         "nap" => (std::thread::sleep(NAP), spin(NAP)).1,
         "file" => read_own_file(),
+        "held-up" => held_up(),
         "hoard" => (0..100).for_each(|_| _ = map(MapFlags::POPULATE)),
         // SAFETY: not safe, which is the point: the write ends the program.
         "crash" => unsafe { std::ptr::without_provenance_mut::<u8>(64).write_volatile(1) },
@@ -94,6 +96,14 @@ fn read_own_file() {
             start.cast::<u8>().read_volatile();
             mm::munmap(start, 1).unwrap();
         }
+    }
+}
+
+/// Maps, faults and unmaps until it has slept [`SLEEPS`] times, which only waiting for its address space makes it do.
+fn held_up() {
+    let sleeps = || procfs::process::Process::myself().unwrap().status().unwrap().voluntary_ctxt_switches.unwrap();
+    while sleeps() < SLEEPS {
+        read_own_file();
     }
 }
 
