@@ -83,6 +83,10 @@ impl<'a> Supply<'a> {
         (options.resident_bytes, options.spill) = (self.spec.resident.map(|bytes| bytes / self.cpus), spill);
         // These backends are there to show what the table of pages costs.
         options.dense_regions = !matches!(self.spec.backend, Backend::Map | Backend::LastPage);
+        if self.spec.backend == Backend::Fast {
+            // Its loops reach the pages of a smaller guest as quickly where they lie, so moving them would not pay.
+            options.moves_from_bytes = 64 << 20;
+        }
         match snapshot {
             Some(snapshot) => Memory::restore(snapshot, options),
             None => Memory::with_options(options),

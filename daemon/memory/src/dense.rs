@@ -31,6 +31,7 @@ pub(crate) type PageBits = [u64; REGION_PAGES as usize / 64];
 #[derive(Debug, Default)]
 pub(crate) struct Density {
     pub(crate) is_enabled: bool,
+    moves_from_pages: u64,
     /// The regions that wait to be looked at, while no page may move.
     pub(crate) postponed: Vec<u64>,
     /// The dense regions that have lost pages.
@@ -40,8 +41,8 @@ pub(crate) struct Density {
 }
 
 impl Density {
-    pub(crate) fn new(is_enabled: bool) -> Self {
-        Self { is_enabled, ..Self::default() }
+    pub(crate) fn new(is_enabled: bool, moves_from_bytes: u64) -> Self {
+        Self { is_enabled, moves_from_pages: Page::of(moves_from_bytes).0, ..Self::default() }
     }
 
     /// Notes that `page`, of a dense region, is unwritten again.
@@ -76,7 +77,7 @@ impl Pages {
     pub(crate) fn consider_region_of(&mut self, page: Page) {
         let is_due = match page.place_in_region() {
             0 => self.follows_a_full_region(page.region()),
-            place => place % SAMPLE_EVERY == SAMPLE_EVERY - 1 && self.paged() >= HALF as u64,
+            place => place % SAMPLE_EVERY == SAMPLE_EVERY - 1 && self.may_move_around(page),
         };
         if !is_due || !self.density.is_enabled || page.is_copy() {
             return;
@@ -86,6 +87,15 @@ impl Pages {
         } else {
             self.promote([(page.region(), None)], |moves| moves.iter_mut().for_each(Moves::run));
         }
+    }
+
+    /// Writing in order is always worth one move, since it runs on into further regions with none.
+    fn may_move_around(&self, page: Page) -> bool {
+        let is_in_order = || {
+            let place = page.place_in_region();
+            place == HALF + SAMPLE_EVERY - 1 && self.frames_in(page.region())[..place].iter().all(Option::is_some)
+        };
+        self.paged() >= HALF as u64 && (self.resident >= self.density.moves_from_pages || is_in_order())
     }
 
     /// Makes those of `regions` dense that should be, each counting the pages that are sure to be written next, if it

@@ -45,6 +45,9 @@ pub struct Options {
     pub window: Range<u64>,
     #[doc(hidden)]
     pub first_pages: FirstPages,
+    /// While the memory holds less, pages move only for bins and in a region that is written in order.
+    #[doc(hidden)]
+    pub moves_from_bytes: u64,
 }
 
 impl Options {
@@ -63,6 +66,7 @@ impl Options {
             dense_regions: true,
             window: 0..0,
             first_pages: FirstPages::Heap,
+            moves_from_bytes: 0,
         }
     }
 }

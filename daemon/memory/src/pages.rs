@@ -67,7 +67,8 @@ pub(crate) struct Pages {
 
 impl Pages {
     pub(crate) fn new(options: Options) -> Result<Self, Error> {
-        let Options { mapper, hasher, thp, prefault, window, dense_regions, first_pages, .. } = options;
+        let Options { mapper, hasher, thp, prefault, window, dense_regions, first_pages, moves_from_bytes, .. } =
+            options;
         let window = RamWindow::new(page::numbers_of(window)?, &mapper, thp, prefault)?;
         #[cfg(feature = "tiers")]
         let (tiers, resident_bytes) = Tiers::new(options.resident_bytes, options.spill, &window, &mapper).unzip();
@@ -82,7 +83,7 @@ impl Pages {
             table: Table::new(hasher, &mapper, thp)?,
             regions: Regions::new(&mapper),
             // Tiers bound and move single pages.
-            density: Density::new(dense_regions && tiers.is_none()),
+            density: Density::new(dense_regions && tiers.is_none(), moves_from_bytes),
             arena: Arena::new(&mapper, thp, prefault, first_pages, resident_bytes)?,
             zeros: PageSet::new(&mapper),
             tiers,

@@ -51,6 +51,21 @@ fn regions_just_over_half_full_take_under_twice_as_much() {
 }
 
 #[test]
+fn a_guest_too_small_to_move_its_pages_is_dense_only_where_it_is_written_in_order() {
+    let regions = |addresses: Vec<u64>, moves_from_bytes| {
+        let mut options = bounded(u64::MAX, None, false);
+        options.moves_from_bytes = moves_from_bytes;
+        let mut memory = Memory::with_options(options).unwrap();
+        mark(&mut memory, addresses.iter().copied());
+        assert_marked(&mut memory, addresses.into_iter());
+        memory.usage().dense_regions
+    };
+    let shuffled = || (0..6 * 512).map(|index| index * 1237 % (6 * 512) * PAGE).collect();
+    assert_eq!([16 * MIB, 4 * MIB].map(|least| regions(shuffled(), least)), [0, 6]);
+    assert_eq!(regions((0..6 * 512).map(|page| page * PAGE).collect(), 16 * MIB), 6);
+}
+
+#[test]
 fn a_full_guest_reuses_the_frames_that_its_pages_left() {
     let in_order = (0..32 * 512).map(|page| page * PAGE);
     for (bytes, regions) in [peak(in_turn(0..32, 512), true), peak(in_order, true)] {
