@@ -2,7 +2,7 @@
 
 use faultline_account::{Basis, Event, FaultKind};
 
-use crate::causes::{self, FEW_PAGES, HUGE_PAGES, PAGES, ROUNDS};
+use crate::causes::{self, HUGE_PAGES, PAGES, ROUNDS};
 use crate::kernel_commands::run;
 
 fn of_kind(events: &[Event], kind: FaultKind) -> u64 {
@@ -55,7 +55,7 @@ fn process_madvise_is_advice_that_gives_memory_back() {
 #[cfg(target_arch = "x86_64")]
 fn reads_of_the_zero_page_repeat_no_more_than_was_given_back() {
     let fresh = run("zero-reads").0.faults;
-    assert!(fresh.repeat <= Some(2 * FEW_PAGES) && fresh.first_touch > Some(ROUNDS * PAGES), "{fresh:?}");
+    assert!(fresh.repeat <= Some(2 * causes::FEW_PAGES) && fresh.first_touch > Some(ROUNDS * PAGES), "{fresh:?}");
     let (churning, planted) = (run("read-then-write").0.faults, 2 * (ROUNDS - 1) * PAGES);
     assert!(churning.repeat.unwrap().abs_diff(planted) < planted / 20, "{churning:?}");
 }
