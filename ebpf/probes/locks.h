@@ -59,15 +59,16 @@ int fl_lock_wanted(struct raw_context *context)
 	struct fl_session *session = thread ? element(&fl_sessions, thread->session) : NULL;
 	struct fl_control *control = element(&fl_control, 0);
 	struct mm_struct *mm = bpf_get_current_task_btf()->mm;
-	__u64 address = (__u64)BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
 	struct space *space;
 	struct moment at;
+	__u64 address;
 	bool is_ours;
 
 	/* The hooks on one lock cost about as much as those on a call, and no calibration covers them. */
 	COUNT_ON_CPU(calls, 1);
 	if (!session || !control)
 		return 0;
+	address = (__u64)BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
 	thread->locks.is_contended = context->args[0] != address;
 	is_ours = session->foreign && is_held_by_us(control, mm, address);
 	if (thread->locks.since_ns || !mm->mmap_lock.count.counter || !(thread->locks.is_contended || hooked(thread)))
