@@ -129,6 +129,17 @@ pub(crate) fn html(blocks: &[Block]) -> String {
 }
 
 impl Table {
+    /// With `rows` under `header`.
+    pub fn new(
+        header: &[&str],
+        word_columns: usize,
+        last_word_columns: usize,
+        rows: impl Iterator<Item = Vec<String>>,
+    ) -> Self {
+        let header = header.iter().map(|&name| name.to_owned()).collect();
+        Self { word_columns, last_word_columns, rows: std::iter::once(header).chain(rows).collect() }
+    }
+
     fn has_words(&self, column: usize) -> bool {
         column < self.word_columns || column + self.last_word_columns >= self.rows[0].len()
     }

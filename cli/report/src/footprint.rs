@@ -218,8 +218,7 @@ fn block_sizes(footprint: &Footprint) -> Option<Block> {
 }
 
 fn table(header: Vec<&str>, last_word_columns: usize, rows: impl Iterator<Item = Vec<String>>) -> Block {
-    let rows = std::iter::once(header.into_iter().map(str::to_owned).collect()).chain(rows).collect();
-    Block::Table(Table { word_columns: 1, last_word_columns, rows })
+    Block::Table(Table::new(&header, 1, last_word_columns, rows))
 }
 
 fn change(gain: i64) -> String {

@@ -25,14 +25,13 @@ impl OutcomeText<'_> {
     fn write_cpus(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let Some(drift_ns) = self.0.largest_drift_ns else { return Ok(()) };
         line(out, "largest drift", duration(drift_ns))?;
-        let header = ["cpu", "accesses", "virtual", "checksum", "digest", "trace"].map(str::to_owned);
+        let header = ["cpu", "accesses", "virtual", "checksum", "digest", "trace"];
         let rows = self.0.cpus.iter().enumerate().map(|(index, cpu)| {
             let (accesses, time) = (quantity(cpu.accesses as f64), known(cpu.virtual_ns, duration));
             let digest = known(cpu.memory_digest, |digest| digest.to_string());
-            [index.to_string(), accesses, time, cpu.load_checksum.to_string(), digest, cpu.trace.clone()]
+            vec![index.to_string(), accesses, time, cpu.load_checksum.to_string(), digest, cpu.trace.clone()]
         });
-        let rows = std::iter::once(header).chain(rows).map(Vec::from).collect();
-        write!(out, "\n{}", Table { word_columns: 1, last_word_columns: 1, rows })
+        write!(out, "\n{}", Table::new(&header, 1, 1, rows))
     }
 
     fn write_tiers(&self, out: &mut Formatter<'_>) -> fmt::Result {

@@ -153,8 +153,8 @@ type Cell<'a> = &'a dyn Fn(&Thread) -> String;
 
 /// A table whose first column is words, as are its last `last_word_columns`; or nothing, if it has no rows.
 fn table(header: &[&str], last_word_columns: usize, rows: impl Iterator<Item = Vec<String>>) -> Vec<Block> {
-    let rows: Vec<_> = std::iter::once(header.iter().map(|&name| name.to_owned()).collect()).chain(rows).collect();
-    Vec::from_iter((rows.len() > 1).then_some(Block::Table(Table { word_columns: 1, last_word_columns, rows })))
+    let table = Table::new(header, 1, last_word_columns, rows);
+    Vec::from_iter((table.rows.len() > 1).then_some(Block::Table(table)))
 }
 
 /// Whether there is more than one process. Zero stands for a sum.

@@ -78,9 +78,8 @@ fn table(jobs: &[JobInfo]) -> String {
             description(job),
         ]
     };
-    let header = ["ID", "STATE", "UID", "DONE", "ACCESSES", "TIME", "JOB"].map(str::to_owned).to_vec();
-    let rows = std::iter::once(header).chain(jobs.iter().map(row)).collect();
-    Table { word_columns: 2, last_word_columns: 1, rows }.to_string()
+    let header = ["ID", "STATE", "UID", "DONE", "ACCESSES", "TIME", "JOB"];
+    Table::new(&header, 2, 1, jobs.iter().map(row)).to_string()
 }
 
 fn description(job: &JobInfo) -> String {

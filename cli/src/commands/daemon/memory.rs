@@ -252,7 +252,6 @@ fn table(memories: &[MemoryInfo]) -> String {
         let dirty = known(memory.dirty_pages, |pages| bytes(pages.saturating_mul(PAGE_SIZE as u64)));
         vec![memory.name.clone(), memory.uid.to_string(), touched, resident, dirty, state]
     };
-    let header = ["NAME", "UID", "TOUCHED", "RESIDENT", "DIRTY", "STATE"].map(str::to_owned).to_vec();
-    let rows = std::iter::once(header).chain(memories.iter().map(row)).collect();
-    Table { word_columns: 1, last_word_columns: 1, rows }.to_string().trim_end().to_owned()
+    let header = ["NAME", "UID", "TOUCHED", "RESIDENT", "DIRTY", "STATE"];
+    Table::new(&header, 1, 1, memories.iter().map(row)).to_string().trim_end().to_owned()
 }
